@@ -1,0 +1,8 @@
+"""Differentiable, matrix-free, high-order finite elements in JAX."""
+
+from ._basis.contraction import TensorBasis as TensorBasis
+from ._basis.contraction import contract as contract
+from ._mesh.cylinder import cylinder_channel as cylinder_channel
+from ._mesh.generators import box as box
+from ._mesh.mesh import Mesh as Mesh
+from ._mesh.probes import Probes as Probes

@@ -1,0 +1,1 @@
+"""One-dimensional bases and quadrature, and sum factorisation."""

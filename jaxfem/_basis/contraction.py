@@ -1,0 +1,138 @@
+"""Sum factorisation: small matrices applied along one direction of a tensor at a time."""
+
+import math
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from .polynomials import (
+    Quadrature,
+    Rule,
+    checked_degree,
+    is_count,
+    lagrange,
+    lagrange_slopes,
+    select_rule,
+)
+from .polynomials import nodes as lobatto_nodes
+
+
+def working_dtype(array: Array) -> np.dtype:
+    """Half precision is stored as such, but summed in float32."""
+    return np.dtype(np.float32) if array.dtype.itemsize < 4 else array.dtype
+
+
+def contract(matrix: ArrayLike, u: ArrayLike, axis: int = -1) -> Array:
+    """Apply `matrix` along one axis of `u`: out[..., i, ...] = Σ_j matrix[i, j] u[..., j, ...]."""
+    u = jnp.asarray(u)
+    u = u if eqx.is_inexact_array(u) else u.astype(float)
+    matrix = jnp.asarray(matrix, working_dtype(u))
+    if matrix.ndim != 2 or matrix.shape[1] != u.shape[axis]:
+        raise ValueError(
+            f"matrix must have shape (any, {u.shape[axis]}) to act on axis {axis} of an array of "
+            f"shape {u.shape}, not {matrix.shape}."
+        )
+    axis %= u.ndim
+    before, after = u.shape[:axis], u.shape[axis + 1 :]
+    rows = u.reshape(math.prod(before), u.shape[axis], math.prod(after)).astype(matrix.dtype)
+    if after:
+        # As a batched product it leaves XLA nothing to transpose.
+        matrices = jnp.broadcast_to(matrix, (len(rows), *matrix.shape))
+        result = jnp.einsum("bij,bjk->bik", matrices, rows, precision="highest")
+    else:
+        result = jnp.matmul(rows[..., 0], matrix.T, precision="highest")
+    return result.reshape(*before, len(matrix), *after).astype(u.dtype)
+
+
+def is_identity(matrix: np.ndarray) -> bool:
+    return np.array_equal(matrix, np.eye(len(matrix)))
+
+
+def contract_all(matrices: Sequence[np.ndarray], u: Array, axis: int) -> Array:
+    """Apply one matrix a direction to a tensor grid flattened on `axis`, direction 0 fastest."""
+    axis %= u.ndim
+    before, after = u.shape[:axis], u.shape[axis + 1 :]
+    u = u.reshape(*before, *(matrix.shape[1] for matrix in reversed(matrices)), *after)
+    for direction, matrix in enumerate(matrices):
+        if not is_identity(matrix):
+            u = contract(matrix, u, axis + len(matrices) - 1 - direction)
+    return u.reshape(*before, math.prod(len(matrix) for matrix in matrices), *after)
+
+
+def tables(
+    support: Sequence[float], points: Sequence[Sequence[float]], slope: int | None = None
+) -> list[np.ndarray]:
+    """The matrices that take values on `support` to values, or one derivative, at `points`."""
+    return [
+        (lagrange_slopes if direction == slope else lagrange)(support, line)
+        for direction, line in enumerate(points)
+    ]
+
+
+class TensorBasis(eqx.Module):
+    """The Q_k basis on the reference cell [-1, 1]^dim, applied by sum factorisation.
+
+    Arrays hold a cell's nodes or points on their last axis, x fastest, and any batch before it.
+    A gradient has one more axis at the end, for the direction. With `transpose=True` each method
+    applies its transpose, without quadrature weights.
+    """
+
+    dim: int = eqx.field(static=True)
+    degree: int = eqx.field(static=True)
+    rule: Rule = eqx.field(static=True)
+
+    def __init__(self, dim: int, degree: int, quadrature: Quadrature = "gauss"):
+        if not is_count(dim, 1, 3):
+            raise ValueError(f"dim must be 1, 2 or 3, not {dim!r}.")
+        self.dim, self.degree = dim, checked_degree(degree)
+        self.rule = select_rule(quadrature, degree)
+
+    @property
+    def nodes(self) -> np.ndarray:
+        """The Gauss–Lobatto nodes along one direction."""
+        return np.array(lobatto_nodes(self.degree))
+
+    @property
+    def points(self) -> np.ndarray:
+        """The quadrature points along one direction."""
+        return np.array(self.rule.points)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The quadrature weights along one direction."""
+        return np.array(self.rule.weights)
+
+    def values(self, u: ArrayLike, transpose: bool = False) -> Array:
+        """From values at the nodes to values at the points."""
+        return self._apply(lobatto_nodes(self.degree), u, [None], transpose)
+
+    def gradients(self, u: ArrayLike, transpose: bool = False) -> Array:
+        """From values at the nodes to reference gradients at the points."""
+        return self._apply(lobatto_nodes(self.degree), u, range(self.dim), transpose)
+
+    def collocation_gradients(self, u: ArrayLike, transpose: bool = False) -> Array:
+        """From values at the points to the gradients, there, of their interpolant."""
+        return self._apply(self.rule.points, u, range(self.dim), transpose)
+
+    def _apply(
+        self, support: Sequence[float], u: ArrayLike, slopes: Sequence[int | None], transpose: bool
+    ) -> Array:
+        u = jnp.asarray(u)
+        u = u if eqx.is_inexact_array(u) else u.astype(float)
+        directions = () if slopes[0] is None else (self.dim,)
+        at_points = (len(self.rule.points) ** self.dim, *directions)
+        expected = at_points if transpose else (len(support) ** self.dim,)
+        if u.shape[-len(expected) :] != expected:
+            raise ValueError(f"u must end in the shape {expected}, but has shape {u.shape}.")
+        wide = u.astype(working_dtype(u))
+        chains = [tables(support, [self.rule.points] * self.dim, slope) for slope in slopes]
+        if transpose:
+            parts = jnp.unstack(wide, axis=-1) if directions else [wide]
+            pairs = zip(chains, parts, strict=True)
+            results = [contract_all([m.T for m in chain], part, -1) for chain, part in pairs]
+            return sum(results[1:], results[0]).astype(u.dtype)
+        results = [contract_all(chain, wide, -1) for chain in chains]
+        return (jnp.stack(results, -1) if directions else results[0]).astype(u.dtype)

@@ -1,0 +1,1 @@
+"""Fused kernels that know no physics: one contract, and an implementation for each device."""

@@ -1,0 +1,167 @@
+"""Write a Pallas Mosaic GPU kernel from the view of one lane, which is one CUDA thread.
+
+Mosaic has no indexed load or store and no float64 atomic, so this file emits them, and the
+arithmetic between them, as MLIR. It is the only file that touches JAX's GPU internals. A kernel's
+body sees just a `Block` and its `Memory`, so tests can run it on emulated lanes.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.mosaic.gpu import utils
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import arith, gpu, llvm, math, scf
+from jaxtyping import Array
+
+from .machine import LANES, Body, Output
+
+_MATH_NAMES = {"abs": "absf", "pow": "powf"}
+_COMPARISONS = {"eq": "OEQ", "ne": "UNE", "lt": "OLT", "le": "OLE", "gt": "OGT", "ge": "OGE"}
+
+
+def _emitted(value: Any, kind: Any) -> Any:
+    return value.value if isinstance(value, _Lane) else utils.c(np.asarray(value).item(), kind)
+
+
+def _operator(on_floats: str, on_integers: Callable[..., Any] | None, swap: bool = False) -> Any:
+    def method(self: "_Lane", other: Any) -> "_Lane":
+        pair = (self.value, _emitted(other, self.value.type))[:: -1 if swap else 1]
+        if on_integers and isinstance(self.value.type, ir.IntegerType):
+            return _Lane(on_integers(*pair))
+        # `contract` lets a product and a sum become one instruction.
+        return _Lane(getattr(arith, on_floats)(*pair, fastmath=arith.FastMathFlags.contract))
+
+    return method
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Lane:
+    """A float, an int32 or a condition, in every lane."""
+
+    value: Any
+
+    __array_ufunc__ = None  # NumPy scalars defer to the methods below
+    __add__ = __radd__ = _operator("addf", arith.addi)
+    __mul__ = __rmul__ = _operator("mulf", arith.muli)
+    __sub__ = _operator("subf", arith.subi)
+    __rsub__ = _operator("subf", arith.subi, swap=True)
+    __truediv__ = _operator("divf", None)
+    __rtruediv__ = _operator("divf", None, swap=True)
+    __floordiv__ = _operator("", arith.divui)
+    __mod__ = _operator("", arith.remui)
+    __and__ = _operator("", arith.andi)
+    __lt__ = _operator("", functools.partial(arith.cmpi, arith.CmpIPredicate.slt))
+
+
+class _Memory:
+    def __init__(self, ref: Any):
+        self.element = ir.MemRefType(ref.type).element_type
+        self.base = utils.memref_ptr(ref)
+        self.is_global = not utils.is_smem_ref(ref)
+        if self.is_global:
+            self.base = llvm.addrspacecast(llvm.PointerType.get(1), self.base)
+
+    def _address(self, index: _Lane | int, offset: int) -> Any:
+        start = _emitted(index, ir.IntegerType.get_signless(32))
+        row = utils.getelementptr(self.base, [start], self.element)
+        return utils.getelementptr(row, [int(offset)], self.element)
+
+    def load(self, index: _Lane | int, offset: int = 0) -> _Lane:
+        address = self._address(index, offset)
+        return _Lane(llvm.load(self.element, address, invariant=self.is_global))
+
+    def store(self, index: _Lane, offset: int, value: Any) -> None:
+        llvm.store(_emitted(value, self.element), self._address(index, offset))
+
+    def add(self, index: _Lane, offset: int, value: Any) -> None:
+        register = {"f64": "d", "f32": "f"}[str(self.element)]
+        operands = [self._address(index, offset), _emitted(value, self.element)]
+        _assembly(f"red.global.add.{self.element} [$0], $1;", f"l,{register}", operands)
+
+    def prefetch(self, index: _Lane, offset: int = 0) -> None:
+        _assembly("prefetch.global.L2 [$0];", "l", [self._address(index, offset)])
+
+
+def _assembly(text: str, registers: str, operands: list[Any]) -> None:
+    llvm.inline_asm(ir.Type.parse("!llvm.void"), operands, text, registers, has_side_effects=True)
+
+
+class _Block:
+    def __init__(self, shared: Any):
+        self.shared = _Memory(shared)
+        as_lane = lambda index: _Lane(arith.index_cast(ir.IntegerType.get_signless(32), index))
+        self.lane = as_lane(gpu.thread_id(gpu.Dimension.x))
+        self.index = as_lane(gpu.block_id(gpu.Dimension.x))
+
+    def barrier(self) -> None:
+        gpu.barrier()
+
+    def when(self, condition: _Lane, run: Callable[[], Any]) -> Any:
+        # The types that a branch yields must be known before it, so it is filled elsewhere first.
+        draft = scf.IfOp(condition.value)
+        with ir.InsertionPoint(draft.then_block):
+            results, structure = jax.tree.flatten(run())
+            values = [_emitted(result, self.shared.element) for result in results]
+            scf.yield_(values)
+        branch = scf.IfOp(condition.value, [value.type for value in values], has_else=True)
+        for operation in list(draft.then_block):
+            branch.then_block.append(operation)
+        draft.erase()
+        with ir.InsertionPoint(branch.else_block):
+            scf.yield_([utils.c(0, value.type) for value in values])
+        return jax.tree.unflatten(structure, [_Lane(result) for result in branch.results])
+
+    def apply(self, name: str, *arguments: Any) -> _Lane:
+        kind = self.shared.element
+        values = [_emitted(argument, kind) for argument in arguments]
+        if name in _COMPARISONS:
+            holds = arith.cmpf(getattr(arith.CmpFPredicate, _COMPARISONS[name]), *values)
+            return _Lane(arith.select(holds, utils.c(1, kind), utils.c(0, kind)))
+        if name == "select":
+            holds = arith.cmpf(arith.CmpFPredicate.UNE, values[0], utils.c(0, kind))
+            return _Lane(arith.select(holds, *values[1:]))
+        if name in ("max", "min"):
+            return _Lane(getattr(arith, f"{name}imumf")(*values))
+        if name in ("add", "sub", "mul", "div", "neg", "rem"):
+            return _Lane(getattr(arith, f"{name}f")(*values, fastmath=arith.FastMathFlags.contract))
+        return _Lane(getattr(math, _MATH_NAMES.get(name, name))(*values))
+
+
+def launch(
+    body: Body, inputs: Sequence[Array], outputs: Sequence[Output], blocks: int, shared: int
+) -> list[Array]:
+    """Run `body` in `blocks` blocks, each with `shared` entries of shared memory."""
+    sums = [jax.new_ref(jnp.zeros(o.size, o.dtype)) for o in outputs if o.summed]
+    written = [jax.ShapeDtypeStruct((o.size,), o.dtype) for o in outputs if not o.summed]
+
+    def in_order(summed: Sequence[Any], others: Sequence[Any]) -> list[Any]:
+        sources = iter(others), iter(summed)
+        return [next(sources[output.summed]) for output in outputs]
+
+    # JAX 0.12 refuses a writable RefType on a kernel's input; 0.11 has no such flag.
+    flags = {"write": False} if hasattr(plgpu.RefType(), "write") else {}
+    kinds = [plgpu.RefType(**flags)] * len(inputs) + [plgpu.RefType()] * (len(outputs) + 1)
+
+    @plgpu.inline_mgpu(arg_types=tuple(kinds))
+    def emit(_: Any, *refs: Any) -> None:
+        memories = [_Memory(ref) for ref in refs[:-1]]
+        targets = memories[len(inputs) :]
+        body(_Block(refs[-1]), memories[: len(inputs)], in_order(targets, targets[len(sums) :]))
+
+    results = plgpu.kernel(
+        lambda *refs: emit(*refs),
+        out_type=written,
+        scratch_types=[plgpu.SMEM((max(shared, LANES),), outputs[0].dtype)],
+        grid=(blocks,),
+        grid_names=("block",),
+        compiler_params=plgpu.CompilerParams(
+            lowering_semantics=plgpu.LoweringSemantics.Lane, reduction_scratch_bytes=0
+        ),
+    )(*(array.ravel() for array in inputs), *sums)
+    return in_order([jax.freeze(ref) for ref in sums], results)

@@ -1,0 +1,1 @@
+"""Topology, geometry, generators, refinement and point location."""

@@ -1,0 +1,203 @@
+"""How cells join: a conforming root mesh, and the levels split from it.
+
+A cell's corners and children are numbered by bits, x lowest. Its side 2a + b is where
+coordinate a is at its lower (b = 0) or upper (b = 1) end.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from .._basis.polynomials import lattice
+
+
+@functools.cache
+def side_corners(dim: int) -> np.ndarray:
+    """The corners of each side, shaped (sides, corners of a side)."""
+    bits = lattice(*[2] * dim)
+    return np.array([np.flatnonzero(bits[:, side // 2] == side % 2) for side in range(2 * dim)])
+
+
+@functools.cache
+def side_nodes(dim: int, degree: int) -> np.ndarray:
+    """Whether each node of a cell lies on each side, shaped (sides, nodes)."""
+    index = lattice(*[degree + 1] * dim)
+    return np.array([index[:, side // 2] == side % 2 * degree for side in range(2 * dim)])
+
+
+class Links(NamedTuple):
+    """Pairs of cells that share a whole face."""
+
+    cells: np.ndarray  # (links, 2)
+    corners: np.ndarray  # (links, 2, corners of a face): the face in each cell, in matched order
+    wraps: np.ndarray  # (links,) whether the link crosses a periodic boundary
+
+    def select(self, mask: np.ndarray) -> "Links":
+        return Links(*(array[mask] for array in self))
+
+
+def join_links(parts: list[Links]) -> Links:
+    return Links(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+
+
+def aligned_links(lower: np.ndarray, upper: np.ndarray, dim: int, axis: int, wraps: bool) -> Links:
+    """Links between cells of the same orientation that follow each other along `axis`."""
+    corners = side_corners(dim)[[2 * axis + 1, 2 * axis]].astype(np.int8)
+    count = lower.size
+    cells = np.stack([lower.ravel(), upper.ravel()], 1)
+    return Links(cells, np.tile(corners, (count, 1, 1)), np.full(count, wraps))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Level:
+    """All cells of one depth, whether split further or not. They conform to each other."""
+
+    dim: int
+    size: int
+    links: Links
+    inner: np.ndarray  # (cells, sides) faces towards a coarser cell, which carry hanging nodes
+    seams: np.ndarray  # (cells, sides) faces on a periodic boundary
+
+    def linked_sides(self, links: Links) -> np.ndarray:
+        mask = np.zeros((self.size, 2 * self.dim), bool)
+        mask[links.cells, link_sides(links, self.dim)] = True
+        return mask
+
+    def number(self, degree: int, periodic: bool = True) -> np.ndarray:
+        """Node numbers (cells, nodes), shared across links and in order of first appearance."""
+        links = self.links if periodic else self.links.select(~self.links.wraps)
+        per_cell = (degree + 1) ** self.dim
+        total = self.size * per_cell
+        index = np.int32 if total < 2**31 else np.int64
+        # A node's place in its cell is linear in its position, so three corners span a face.
+        place = (lattice(*[2] * self.dim) @ (degree + 1) ** np.arange(self.dim)).astype(index)
+        origin = place[links.corners[..., :1]]
+        slots = links.cells[..., None].astype(index) * per_cell + origin * degree
+        for axis, steps in enumerate(lattice(*[degree + 1] * (self.dim - 1)).T.astype(index)):
+            slots = slots + (place[links.corners[..., 2**axis, None]] - origin) * steps
+        ends = slots[:, 0].ravel(), slots[:, 1].ravel()
+        graph = sparse.csr_array((np.ones(len(ends[0]), bool), ends), shape=(total, total))
+        return connected_components(graph, directed=False)[1].reshape(self.size, per_cell)
+
+    def children(self, split: np.ndarray) -> "Level":
+        """The next level: the children of the cells that `split` marks, in their order."""
+        dim, brood = self.dim, 2**self.dim
+        first = (np.cumsum(split) - 1) * brood
+        shared = self.links.select(split[self.links.cells].all(1))
+        parts = [
+            shared._replace(cells=first[shared.cells] + shared.corners[..., corner])
+            for corner in range(brood // 2)
+        ]
+        for axis in range(dim):
+            lower, upper = (first[split, None] + side_corners(dim)[2 * axis + b] for b in (0, 1))
+            parts.append(aligned_links(lower, upper, dim, axis, wraps=False))
+        unmatched = self.linked_sides(self.links) & ~self.linked_sides(shared)
+        inner, seams = (
+            (mask[split, None] & side_nodes(dim, 1).T).reshape(-1, 2 * dim)
+            for mask in (self.inner | unmatched, self.seams)
+        )
+        return Level(dim, len(inner), join_links(parts), inner, seams)
+
+
+def link_sides(links: Links, dim: int) -> np.ndarray:
+    """The side of each cell of each link: the one bit that a face's corners have in common."""
+    first, last = links.corners[..., 0], links.corners[..., -1]
+    axis = ((2**dim - 1) ^ first ^ last) // 2
+    return 2 * axis + (first >> axis & 1)
+
+
+def root_level(dim: int, size: int, links: Links) -> Level:
+    none = np.zeros((size, 2 * dim), bool)
+    level = Level(dim, size, links, none, none)
+    return dataclasses.replace(level, seams=level.linked_sides(links.select(links.wraps)))
+
+
+class Descent(NamedTuple):
+    """Where each cell of a finer mesh lies in a coarser one."""
+
+    source: np.ndarray  # (cells,) the coarser cell
+    child: np.ndarray  # (cells,) which of its children, or -1 for the whole of it
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Forest:
+    """The mesh's cells are those left unsplit, level by level. Hashed by identity."""
+
+    levels: tuple[Level, ...] = dataclasses.field(repr=False)
+    split: tuple[np.ndarray, ...] = dataclasses.field(repr=False)  # a mask for each level
+    memo: dict = dataclasses.field(default_factory=dict, repr=False)  # what set-up derives from it
+
+    def __repr__(self) -> str:
+        return f"Forest({self.num_cells} cells, {len(self.levels)} levels)"
+
+    @classmethod
+    def from_root(cls, root: Level) -> "Forest":
+        return cls((root,), (np.zeros(root.size, bool),))
+
+    @property
+    def dim(self) -> int:
+        return self.levels[0].dim
+
+    @functools.cached_property
+    def num_cells(self) -> int:
+        return sum(int((~mask).sum()) for mask in self.split)
+
+    @functools.cached_property
+    def outer(self) -> np.ndarray:
+        """Which sides of the mesh's cells are on its boundary, shaped (cells, sides)."""
+        masks = [~(level.linked_sides(level.links) | level.inner) for level in self.levels]
+        return np.concatenate([m[~split] for m, split in zip(masks, self.split, strict=True)])
+
+    def _cell_numbers(self) -> list[np.ndarray]:
+        """For each level, the mesh's number of each unsplit cell."""
+        numbers = np.cumsum(~np.concatenate(self.split)) - 1
+        return np.split(numbers, np.cumsum([level.size for level in self.levels])[:-1])
+
+    def _balanced(self, marked: np.ndarray) -> list[np.ndarray]:
+        """Split masks with enough more cells that those which touch differ by one level at most."""
+        brood, numbers = 2**self.dim, self._cell_numbers()
+        split = [old | marked[number] for old, number in zip(self.split, numbers, strict=True)]
+        for depth in range(len(split) - 1, 0, -1):
+            if not split[depth - 1].all():
+                vertices = self.levels[depth - 1].number(1)
+                # A child touches only the cells around the corner that it shares with its parent.
+                touched = vertices[self.split[depth - 1]][split[depth].reshape(-1, brood)]
+                split[depth - 1] |= np.isin(vertices, touched).any(1)
+        return split
+
+    def refine(self, marked: np.ndarray) -> tuple["Forest", Descent]:
+        brood, wanted, numbers = 2**self.dim, self._balanced(marked), self._cell_numbers()
+        level, levels, splits, sources, children = self.levels[0], [], [], [], []
+        old = np.arange(level.size)  # each cell's index in the old level, or -1 if it is new
+        parent = old
+        for depth in range(len(self.levels) + 1):
+            kept, split = old >= 0, np.zeros(level.size, bool)
+            source = parent.copy()
+            if kept.any():
+                split[kept], source[kept] = wanted[depth][old[kept]], numbers[depth][old[kept]]
+            levels.append(level)
+            splits.append(split)
+            sources.append(source[~split])
+            children.append(np.where(kept, -1, np.arange(level.size) % brood)[~split])
+            if not split.any():
+                break
+            before = self.split[depth]
+            first = np.where(before, (np.cumsum(before) - 1) * brood, -brood)[old[split]]
+            old = (first[:, None] + np.arange(brood)).ravel()
+            level, parent = level.children(split), np.repeat(source[split], brood)
+        descent = Descent(np.concatenate(sources), np.concatenate(children))
+        return Forest(tuple(levels), tuple(splits)), descent
+
+    def coarsen(self) -> tuple["Forest", Descent]:
+        """The forest without its deepest level."""
+        brood, parents = 2**self.dim, self.split[-2]
+        coarse = Forest(self.levels[:-1], (*self.split[:-2], np.zeros_like(parents)))
+        numbers = coarse._cell_numbers()
+        kept = np.concatenate([n[~s] for n, s in zip(numbers, self.split, strict=False)])
+        merged = np.repeat(numbers[-1][parents], brood)
+        child = np.r_[np.full(len(kept), -1), np.arange(len(merged)) % brood]
+        return coarse, Descent(np.r_[kept, merged], child)

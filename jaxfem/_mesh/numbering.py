@@ -1,0 +1,105 @@
+"""Number the Gauss–Lobatto nodes of a forest, and tie hanging nodes to the others."""
+
+import dataclasses
+import functools
+
+import numpy as np
+from scipy import sparse
+
+from .._basis.polynomials import lagrange, lattice, nodes
+from .forest import Forest, side_nodes
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Numbering:
+    """Numbers from `count` on belong to hanging nodes, which are no unknowns."""
+
+    cell_nodes: np.ndarray  # (cells, nodes of a cell)
+    count: int
+    hanging: sparse.csr_array  # (hanging nodes, count): their values, from the other nodes'
+
+    @functools.cached_property
+    def extension(self) -> sparse.csr_array:
+        """From the unknowns to all nodes, hanging ones included."""
+        return sparse.csr_array(sparse.vstack([sparse.eye_array(self.count), self.hanging]))
+
+    @functools.cached_property
+    def owners(self) -> np.ndarray:
+        """For each node, its first place in the flattened `cell_nodes`."""
+        return first_places(self.cell_nodes)
+
+    def nodes_on(self, faces: np.ndarray, dim: int, degree: int) -> np.ndarray:
+        """The unknowns that determine a field on `faces`, given as cell * sides + side."""
+        cells, sides = np.divmod(faces, 2 * dim)
+        touched = np.unique(self.cell_nodes[cells][side_nodes(dim, degree)[sides]])
+        parents = self.hanging[touched[touched >= self.count] - self.count].indices
+        return np.union1d(touched[touched < self.count], parents)
+
+
+def first_places(numbers: np.ndarray) -> np.ndarray:
+    places = np.full(numbers.max() + 1, numbers.size)
+    np.minimum.at(places, numbers.ravel(), np.arange(numbers.size))
+    return places
+
+
+@functools.cache
+def child_tables(degree: int) -> np.ndarray:
+    """From a line's nodes to those of its lower half, its upper half, and itself."""
+    x = np.array(nodes(degree))
+    return lagrange(x, np.array([(x - 1) / 2, (x + 1) / 2, x]))
+
+
+def inherit(
+    parent_nodes: np.ndarray, child: np.ndarray, node: np.ndarray, dim: int, degree: int, size: int
+) -> sparse.csr_array:
+    """Row i interpolates `node[i]` of child `child[i]` (-1: the parent itself) from its parent."""
+    position, weights = lattice(*[degree + 1] * dim)[node], np.ones((len(node), 1))
+    for axis in range(dim):
+        factor = child_tables(degree)[np.where(child < 0, 2, child >> axis & 1), position[:, axis]]
+        weights = (factor[:, :, None] * weights[:, None]).reshape(-1, (degree + 1) ** (axis + 1))
+    rows, columns = np.nonzero(weights)
+    entries = weights[rows, columns], (rows, parent_nodes[rows, columns])
+    return sparse.csr_array(entries, shape=(len(node), size))
+
+
+def number_nodes(forest: Forest, degree: int, periodic: bool = True) -> Numbering:
+    key = "numbering", degree, periodic
+    if key not in forest.memo:
+        forest.memo[key] = _number_nodes(forest, degree, periodic)
+    return forest.memo[key]
+
+
+def _number_nodes(forest: Forest, degree: int, periodic: bool) -> Numbering:
+    """Number each level by itself. A node facing a coarser cell takes its parent cell's value."""
+    dim, top = forest.dim, next(i for i, split in enumerate(forest.split) if not split.all())
+    levels, splits = forest.levels[top:], forest.split[top:]
+    numbers = [level.number(degree, periodic) for level in levels]
+    if len(levels) == 1:
+        count = int(numbers[0].max()) + 1
+        return Numbering(numbers[0], count, sparse.csr_array((0, count)))
+    starts = np.cumsum([0] + [number.max() + 1 for number in numbers])
+    numbers = [number + start for number, start in zip(numbers, starts, strict=False)]
+    total, hangs = starts[-1], np.zeros(starts[-1], bool)
+    values = sparse.eye_array(total, format="csr")  # each node in terms of those that do not hang
+    for depth in range(1, len(levels)):
+        level = levels[depth]
+        inner = level.inner if periodic else level.inner & ~level.seams
+        cell, node = np.nonzero(inner @ side_nodes(dim, degree))
+        rows, first = np.unique(numbers[depth][cell, node], return_index=True)
+        family, child = np.divmod(cell[first], 2**dim)
+        parents = numbers[depth - 1][splits[depth - 1]][family]
+        inherited = inherit(parents, child, node[first], dim, degree, total) @ values
+        hangs[rows] = True
+        identity = sparse.eye_array(total, format="csr")
+        values = values + identity[rows].T @ (inherited - identity[rows])
+    values = sparse.csr_array(values)
+    values.eliminate_zeros()
+    cell_nodes = np.concatenate([n[~split] for n, split in zip(numbers, splits, strict=True)])
+    # A node that coincides with a coarser one is that node.
+    single = np.diff(values.indptr) == 1
+    cell_nodes = np.where(single, values.indices[values.indptr[:-1]], np.arange(total))[cell_nodes]
+    used = np.unique(cell_nodes)
+    free, tied = used[~hangs[used]], used[hangs[used]]
+    renumbered = np.zeros(total, np.int32)
+    renumbered[np.r_[free, tied]] = np.arange(len(used))
+    return Numbering(renumbered[cell_nodes], len(free), values[tied][:, free])

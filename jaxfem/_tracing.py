@@ -1,0 +1,95 @@
+"""Helpers that let users' values and functions pass through JAX's transformations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Jaxpr
+from jaxtyping import Array, PyTree
+
+
+def is_concrete(tree: PyTree) -> bool:
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def float_array(value: Any) -> Array:
+    """`value` as a strongly typed float array, so that 1 and 1.5 share a compiled program."""
+    with jax.ensure_compile_time_eval():
+        array = jnp.asarray(value)
+        return array.astype(array.dtype if eqx.is_inexact_array(array) else float)
+
+
+def floats_as_arrays(tree: PyTree) -> PyTree:
+    """Python floats would be static under `eqx.filter_jit`, and recompile with each value."""
+    return jax.tree.map(lambda leaf: float_array(leaf) if type(leaf) is float else leaf, tree)
+
+
+def on_device(array: np.ndarray) -> Array:
+    """Host data as an array that stays concrete under `jit`; integers become int32."""
+    with jax.ensure_compile_time_eval():
+        return jnp.asarray(array, np.int32 if array.dtype.kind == "i" else None)
+
+
+class Function(eqx.Module):
+    """A function or callable module whose arrays are leaves and whose code is static."""
+
+    arrays: list[Array | None]
+    others: tuple[Any, ...] = eqx.field(static=True)
+    structure: Any = eqx.field(static=True)
+
+    def __init__(self, function: Callable[..., Any]):
+        leaves, self.structure = jax.tree.flatten(floats_as_arrays(function))
+        self.arrays, others = eqx.partition(leaves, eqx.is_array)
+        self.others = tuple(others)
+
+    def unwrap(self) -> Callable[..., Any]:
+        pairs = zip(self.arrays, self.others, strict=True)
+        return jax.tree.unflatten(self.structure, [b if a is None else a for a, b in pairs])
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.unwrap()(*arguments)
+
+
+Coefficient = Array | Function
+
+
+def as_coefficient(value: Any) -> Coefficient:
+    """Store a number, an array, a function of position or a callable module."""
+    if isinstance(value, Function):
+        return value
+    return Function(value) if callable(value) else float_array(value)
+
+
+def value_at(coefficient: Coefficient, x: Array) -> Array:
+    value = coefficient(x) if isinstance(coefficient, Function) else coefficient
+    return jnp.asarray(value).astype(x.dtype)
+
+
+class Hoisted(eqx.Module):
+    """A traced function with everything that it closed over, globals too, lifted into leaves."""
+
+    consts: list[Array]
+    jaxpr: Jaxpr = eqx.field(static=True)
+    structure: Any = eqx.field(static=True)
+
+    def __init__(self, function: Callable[..., Any], *examples: PyTree):
+        closed, result = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*examples)
+        self.consts, self.jaxpr = list(closed.consts), closed.jaxpr
+        self.structure = jax.tree.structure(result)
+
+    def __call__(self, *arguments: PyTree) -> PyTree:
+        results = jax.core.eval_jaxpr(self.jaxpr, self.consts, *jax.tree.leaves(arguments))
+        return jax.tree.unflatten(self.structure, results)
+
+
+def run_opaque(function: Callable[..., Any], *arguments: PyTree) -> PyTree:
+    """Call `function` hidden from derivatives and, under `vmap`, one member at a time.
+
+    Iterations then stop when their own member has converged, branches stay branches, and host
+    callbacks never see a batch.
+    """
+    call = jax.custom_batching.sequential_vmap(lambda hoisted, values: hoisted(*values))
+    return call(*jax.lax.stop_gradient((Hoisted(function, *arguments), arguments)))

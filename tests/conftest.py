@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+import hypothesis
+import jax
+import pytest
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+hypothesis.settings.register_profile(
+    "quick", max_examples=20, deadline=None, derandomize=True, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of outside data files."""
+    if "JAXFEM_CORPUS" not in os.environ:
+        pytest.skip("JAXFEM_CORPUS is not set")
+    return Path(os.environ["JAXFEM_CORPUS"])
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _forget_compiled_programs():
+    yield
+    jax.clear_caches()
