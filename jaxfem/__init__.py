@@ -6,3 +6,8 @@ from ._mesh.cylinder import cylinder_channel as cylinder_channel
 from ._mesh.generators import box as box
 from ._mesh.mesh import Mesh as Mesh
 from ._mesh.probes import Probes as Probes
+from ._ranges import parameter as parameter
+from ._rheology import Carreau as Carreau
+from ._rheology import CarreauYasuda as CarreauYasuda
+from ._rheology import Newtonian as Newtonian
+from ._rheology import ViscosityLaw as ViscosityLaw

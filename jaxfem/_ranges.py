@@ -1,0 +1,92 @@
+"""The physical ranges that a module's fields declare."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, PyTree
+
+from ._tracing import float_array, is_concrete
+
+
+class Range(NamedTuple):
+    lower: float = -math.inf
+    upper: float = math.inf
+    strict: tuple[bool, bool] = (False, False)
+    logarithmic: bool = False
+
+    def contains(self, value: Any) -> Any:
+        """Elementwise, for NumPy and JAX arrays alike. NaN and infinity are never inside."""
+        above = value > self.lower if self.strict[0] else value >= self.lower
+        below = value < self.upper if self.strict[1] else value <= self.upper
+        return above & below & (abs(value) < math.inf)
+
+    def __str__(self) -> str:
+        words = ("greater than" if self.strict[0] else "at least",)
+        words += ("less than" if self.strict[1] else "at most",)
+        limits = zip(words, (self.lower, self.upper), strict=True)
+        return " and ".join(["finite", *(f"{w} {x:g}" for w, x in limits if math.isfinite(x))])
+
+
+def parameter(
+    lower: float = -math.inf,
+    upper: float = math.inf,
+    *,
+    strict: bool | tuple[bool, bool] = False,
+    logarithmic: bool = False,
+    **options: Any,
+) -> Any:
+    """A field of an Equinox module that holds a float array between `lower` and `upper`.
+
+    `strict` excludes the bounds themselves; a pair says so for each. `logarithmic` marks a scale
+    that may be wrong by orders of magnitude, so `fit` varies the logarithm of its distance from
+    `lower`. Other options, such as `default`, go to `equinox.field`.
+    """
+    if not lower < upper:
+        raise ValueError(f"lower must be less than upper, but they are {lower} and {upper}.")
+    if logarithmic and not math.isfinite(lower):
+        raise ValueError("logarithmic=True needs a finite lower bound, such as lower=0.")
+    pair = (strict, strict) if isinstance(strict, bool) else strict
+    metadata = {"range": Range(lower, upper, pair, logarithmic)}
+    return eqx.field(converter=float_array, metadata=metadata, **options)
+
+
+def _range_at(tree: PyTree, path: tuple[Any, ...]) -> Range | None:
+    fields = dataclasses.fields(tree) if dataclasses.is_dataclass(tree) else ()
+    name = getattr(path[0], "name", None)
+    return next((field.metadata.get("range") for field in fields if field.name == name), None)
+
+
+def leaf_ranges(tree: PyTree, limits: Range | None = None) -> Iterator[Range | None]:
+    """The declared range of each leaf, or None, in the order of `jax.tree.leaves`."""
+    children = jax.tree.leaves_with_path(tree, is_leaf=lambda node: node is not tree)
+    for path, child in children:
+        yield from leaf_ranges(child, _range_at(tree, path)) if path else [limits]
+
+
+def _declared(tree: PyTree) -> Iterator[tuple[str, Any, Range]]:
+    pairs = zip(jax.tree.leaves_with_path(tree), leaf_ranges(tree), strict=True)
+    for (path, leaf), limits in pairs:
+        if limits is not None:
+            yield jax.tree_util.keystr(path), leaf, limits
+
+
+def within_ranges(tree: PyTree) -> Bool[Array, ""]:
+    """Whether every field that declares a range lies in it. The values may be traced."""
+    checks = [jnp.all(limits.contains(leaf)) for _, leaf, limits in _declared(tree)]
+    return jnp.array(checks, bool).all()
+
+
+def check_ranges(tree: PyTree, name: str) -> None:
+    """Raise if a concrete field of `tree`, which the message calls `name`, is out of range."""
+    for path, leaf, limits in _declared(tree):
+        if is_concrete(leaf):
+            values = np.asarray(leaf).ravel()
+            outside = values[~limits.contains(values)]
+            if outside.size:
+                raise ValueError(f"{name}{path} must be {limits}, not {outside[0]:g}.")
