@@ -1,0 +1,125 @@
+"""A straight-line program on single numbers, which any back end can run on its own lanes."""
+
+import functools
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from jax import lax
+from scipy import special
+
+from .dispatch import Unsupported
+
+MAX_STEPS = 5000  # beyond this, unrolling costs more to compile than it saves
+
+COMPARISONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
+_FUNCTIONS = "abs acos acosh add asin asinh atan atan2 atanh cbrt ceil cos cosh erf exp exp2 expm1"
+_FUNCTIONS += " floor log log1p pow sin sinh sqrt tan tanh"
+
+# By JAX's names, with NumPy's. All numbers are floats: a condition is 0 or 1.
+OPERATIONS = {
+    **{name: name for name in _FUNCTIONS.split()},
+    **COMPARISONS,
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "rem": "fmod",
+    "neg": "negative",
+    "max": "maximum",
+    "min": "minimum",
+    "select": "where",
+}
+
+
+def calculate(xp: ModuleType, dtype: Any, name: str, *arguments: Any) -> Any:
+    """One operation, with `numpy` or `jax.numpy`."""
+    if name == "erf":
+        return (special if xp is np else lax).erf(*arguments)
+    result = getattr(xp, OPERATIONS[name])(*arguments)
+    return result.astype(dtype) if name in COMPARISONS or name == "select" else result
+
+
+class Program:
+    """Values are numbered steps. Equal steps are shared, and constants are folded at once."""
+
+    def __init__(self):
+        self.steps: list[tuple[Any, ...]] = []
+        self.constants: dict[int, float] = {}
+        self.results: list[np.ndarray] = []
+        self._numbers: dict[tuple[Any, ...], int] = {}
+
+    def _step(self, *step: Any) -> int:
+        if step not in self._numbers:
+            if len(self.steps) == MAX_STEPS:
+                raise Unsupported(f"the point function takes over {MAX_STEPS} scalar operations")
+            self._numbers[step] = len(self.steps)
+            self.steps.append(step)
+        return self._numbers[step]
+
+    def constant(self, value: Any) -> int:
+        number = self._step("constant", repr(float(value)))
+        self.constants[number] = float(value)
+        return number
+
+    def input(self, operand: int, entry: int) -> int:
+        return self._step("input", operand, entry)
+
+    def apply(self, name: str, *operands: int) -> int:
+        operands = tuple(map(int, operands))
+        known = [self.constants.get(operand) for operand in operands]
+        if None not in known:
+            with np.errstate(all="ignore"):
+                return self.constant(calculate(np, float, name, *known))
+        first, last = operands[0], operands[-1]
+        match name, *known:
+            case ("add", 0, _) | ("mul", 1, _) | ("mul", _, 0):
+                return last
+            case ("add" | "sub", _, 0) | ("mul" | "div" | "pow", _, 1) | ("mul" | "div", 0, _):
+                return first
+            case "sub", 0, _:
+                return self.apply("neg", last)
+            case "div", _, float(divisor) if divisor:
+                return self.apply("mul", first, self.constant(1 / divisor))
+            case "pow", _, 2:
+                return self.apply("mul", first, first)
+            case "select", float(holds), _, _:
+                return operands[1] if holds else last
+            case "select", *_ if operands[1] == last:
+                return last
+        return self._step(name, *(sorted(operands) if name in ("add", "mul") else operands))
+
+    @functools.cached_property
+    def _needed(self) -> list[int]:
+        needed = {int(number) for result in self.results for number in result.flat}
+        for number, (name, *operands) in reversed(list(enumerate(self.steps))):
+            if number in needed and name in OPERATIONS:
+                needed.update(operands)
+        return sorted(needed)
+
+    def reads(self, operand: int) -> list[int]:
+        """The entries of an operand that the results depend on."""
+        steps = (self.steps[number] for number in self._needed)
+        return [step[2] for step in steps if step[:2] == ("input", operand)]
+
+    def writes(self, result: int) -> list[int]:
+        """The entries of a result that are not always zero."""
+        return [i for i, n in enumerate(self.results[result].flat) if self.constants.get(n) != 0]
+
+    def run(self, read: Callable[[int, int], Any], apply: Callable[..., Any]) -> Iterator[list]:
+        """Each result's flattened entries, constant ones as Python floats."""
+        values: dict[int, Any] = dict(self.constants)
+        for number in self._needed:
+            name, *operands = self.steps[number]
+            if name == "input":
+                values[number] = read(*operands)
+            elif name != "constant":
+                values[number] = apply(name, *(values[operand] for operand in operands))
+        return ([values[number] for number in result.flat] for result in self.results)
