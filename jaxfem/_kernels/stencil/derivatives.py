@@ -1,0 +1,71 @@
+"""The terms of a stencil's derivative and of its transpose."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from .stencil import Link, Stencil, reverse
+
+
+def _chosen(values: Sequence[Any], flags: Sequence[bool], wanted: bool = True) -> tuple[Any, ...]:
+    return tuple(value for value, flag in zip(values, flags, strict=True) if flag == wanted)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Derived:
+    base: Stencil
+    varied: tuple[bool, ...]  # by operand
+
+    @property
+    def flags(self) -> list[bool]:
+        """`varied` by component."""
+        return [*itertools.chain(*map(itertools.repeat, self.varied, self.base.inputs))]
+
+    def of_varied(self, link: Link, *fixed: Sequence[Array]) -> Any:
+        """The base term as a function of the varied components at both ends."""
+
+        def merged(*parts: Sequence[Array]) -> list[Array]:
+            sources = [iter(part) for part in parts]
+            return [next(sources[flag]) for flag in self.flags]
+
+        return lambda *varied: self.base.term(link, *map(merged, fixed, varied))
+
+
+class _Tangent(_Derived):
+    def __call__(self, link: Link, *ends: list[Array]) -> list[Array]:
+        count = len(self.flags)
+        fixed, varied = ([_chosen(e[:count], self.flags, v) for e in ends] for v in (False, True))
+        tangents = [tuple(end[count:]) for end in ends]
+        return jax.jvp(self.of_varied(link, *fixed), varied, tangents)[1]
+
+
+class _Transposed(_Derived):
+    def __call__(self, link: Link, here: list[Array], there: list[Array]) -> list[Array]:
+        # A cell enters its own term for this link, and its neighbour's for the link back.
+        as_start, _ = self.pull_back(link, here, there)
+        _, as_end = self.pull_back(reverse(link), there, here)
+        return [a + b for a, b in zip(as_start, as_end, strict=True)]
+
+    def pull_back(self, link: Link, start: list[Array], end: list[Array]) -> Any:
+        count = self.flags.count(False)
+        zeros = [jnp.zeros_like(start[0])] * self.flags.count(True)
+        _, pull = jax.vjp(self.of_varied(link, start[:count], end[:count]), zeros, zeros)
+        return pull(start[count:])
+
+
+def tangent(stencil: Stencil, varied: tuple[bool, ...]) -> Stencil:
+    """From all operands and the tangents of the `varied` ones to the results' tangents."""
+    inputs = stencil.inputs + _chosen(stencil.inputs, varied)
+    return Stencil(_Tangent(stencil, varied), stencil.dim, inputs, stencil.outputs)
+
+
+def transposed(stencil: Stencil, linear: tuple[bool, ...]) -> Stencil:
+    """From the other operands and the results' cotangents to those of the `linear` operands."""
+    inputs = _chosen(stencil.inputs, linear, False) + stencil.outputs
+    outputs = _chosen(stencil.inputs, linear)
+    return Stencil(_Transposed(stencil, linear), stencil.dim, inputs, outputs)

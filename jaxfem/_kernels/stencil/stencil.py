@@ -1,0 +1,107 @@
+"""What a stencil computes, in a form that arrays, GPU lanes and TPU blocks can all evaluate."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from ..program import Program
+from ..scalarize import scalarize
+
+Link = tuple[int, ...]
+Offset = tuple[int, ...]  # always along three axes
+Term = Callable[[Link, list[Array], list[Array]], list[Array]]
+Load = Callable[[int, int, Offset], Any]  # of an operand, a component and a place
+
+
+def links(dim: int) -> list[Link]:
+    """From a cell to all its neighbours, and last to itself: that term is often the largest."""
+    return sorted(itertools.product((-1, 0, 1), repeat=dim), key=lambda link: not any(link))
+
+
+def reverse(link: Link) -> Link:
+    return tuple(-c for c in link)
+
+
+def grid_of(operands: Sequence[Any]) -> tuple[int, ...]:
+    """Operands have shape (components, nx, ny, nz), with 1 for axes they are constant along."""
+    return np.broadcast_shapes(*(operand.shape[1:] for operand in operands))
+
+
+@dataclasses.dataclass(frozen=True)
+class Stencil:
+    """In each cell, `term(link, here, there)` combined over all links.
+
+    A term takes the components of all operands at the two ends of a link, and returns those of all
+    results. The derivative and the transpose of such a sum are again such sums.
+    """
+
+    term: Term
+    dim: int
+    inputs: tuple[int, ...]  # the number of components of each operand
+    outputs: tuple[int, ...]
+    combine: str = "add"
+
+    def results(self, operands: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
+        grid, dtype = grid_of(operands), operands[0].dtype
+        return [jax.ShapeDtypeStruct((count, *grid), dtype) for count in self.outputs]
+
+    def evaluator(
+        self, operands: Sequence[Any], load: Load, apply: Callable[..., Any]
+    ) -> Callable[[Offset], list[list[Any]]]:
+        """A function from a cell's place to its results. Calls share loads and operations."""
+        scalars = [(i, c) for i, count in enumerate(self.inputs) for c in range(count)]
+        load, apply = functools.cache(load), _remembering(apply)
+
+        def read(ends: tuple[Offset, Offset], number: int, _: int) -> Any:
+            end, scalar = divmod(number, len(scalars))
+            operand, component = scalars[scalar]
+            counts = operands[operand].shape[1:]
+            place = tuple(p * (count > 1) for p, count in zip(ends[end], counts, strict=True))
+            return load(operand, component, place)
+
+        def evaluate(here: Offset) -> list[list[Any]]:
+            totals: list[Any] = [None] * sum(self.outputs)
+            for link, program in _programs(self, operands[0].dtype).items():
+                there = tuple(p + c for p, c in zip(here, link, strict=True))
+                for i, (term,) in enumerate(
+                    program.run(functools.partial(read, (here, there)), apply)
+                ):
+                    if program.writes(i) or self.combine != "add":
+                        first = totals[i] is None
+                        totals[i] = term if first else apply(self.combine, totals[i], term)
+            rest = (0.0 if total is None else total for total in totals)
+            return [list(itertools.islice(rest, count)) for count in self.outputs]
+
+        return evaluate
+
+    def survey(self, operands: Sequence[Any]) -> tuple[list[tuple[int, int, Offset]], int]:
+        """The loads that one cell needs, and its number of operations."""
+        loads, operations = [], []
+        record = lambda into: lambda *what: into.append(what) or object()
+        self.evaluator(operands, record(loads), record(operations))((0, 0, 0))
+        return loads, len(operations)
+
+
+@functools.lru_cache(maxsize=256)
+def _programs(stencil: Stencil, dtype: np.dtype) -> dict[Offset, Program]:
+    cell = [jax.ShapeDtypeStruct((), dtype)] * sum(stencil.inputs)
+    trace = lambda link: jax.make_jaxpr(functools.partial(stencil.term, link))(cell, cell)
+    return {(0,) * (3 - stencil.dim) + link: scalarize(trace(link)) for link in links(stencil.dim)}
+
+
+def _remembering(apply: Callable[..., Any]) -> Callable[..., Any]:
+    known: dict[tuple[Any, ...], Any] = {}
+
+    def remembered(name: str, *arguments: Any) -> Any:
+        key = name, *(repr(a) if isinstance(a, float) else id(a) for a in arguments)
+        if key not in known:
+            known[key] = apply(name, *arguments), arguments  # kept, so that their ids stay theirs
+        return known[key][0]
+
+    return remembered

@@ -1,0 +1,95 @@
+"""A periodic grid of equal cubes, and the forms in which values on it may be given."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from .._tracing import float_array, is_concrete
+
+
+def checked_number(name: str, value: Any, sign: str | None = None) -> Array:
+    """One finite number as an array; `sign` is "positive" or "non-negative"."""
+    number = float_array(value)
+    if number.shape:
+        raise ValueError(f"{name} must be one number, not an array of shape {number.shape}")
+    if is_concrete(number):
+        x = float(number)
+        if not (math.isfinite(x) and {"positive": x > 0, "non-negative": x >= 0, None: True}[sign]):
+            raise ValueError(f"{name} must be {sign + ' and ' if sign else ''}finite, not {x:g}")
+    return number
+
+
+class Grid(eqx.Module):
+    """A periodic grid with 1 to 3 counts of `cells`, whose edges are all `spacing` long.
+
+    `lower` is the grid's corner. A value on the grid is a constant, a function of position, an
+    array of shape `cells`, or an array with a row for each of `centres`. A vector's components
+    come last.
+    """
+
+    cells: tuple[int, ...] = eqx.field(static=True)
+    spacing: Float[Array, ""]
+    lower: Float[Array, " dim"]
+
+    def __init__(
+        self, cells: Sequence[int], spacing: ArrayLike, lower: ArrayLike | Sequence[float] = 0.0
+    ):
+        counts = np.atleast_1d(cells)
+        if counts.shape not in ((1,), (2,), (3,)) or counts.dtype.kind != "i" or min(counts) < 1:
+            raise ValueError(f"cells must be 1 to 3 positive counts, not {cells!r}")
+        corner = float_array(lower)
+        if corner.shape not in ((), counts.shape):
+            raise ValueError(f"lower must have shape () or {counts.shape}, not {corner.shape}")
+        self.cells = tuple(counts.tolist())
+        self.spacing = checked_number("spacing", spacing, "positive")
+        self.lower = jnp.broadcast_to(corner, counts.shape)
+
+    @property
+    def dim(self) -> int:
+        return len(self.cells)
+
+    @property
+    def centres(self) -> Float[Array, "count dim"]:
+        """The centres of all cells, as `mesh.locate` takes points."""
+        indices = jnp.indices(self.cells, self.spacing.dtype).reshape(self.dim, -1).T
+        return self.lower[None] + (indices + 0.5) * self.spacing
+
+    def sample(self, value: Any) -> Float[Array, " *cells"]:
+        """A scalar value on the grid, as an array of shape `cells`."""
+        return jnp.broadcast_to(scalar_on(self, value, "value"), self.cells)
+
+    def integrate(self, density: Any) -> Float[Array, ""]:
+        """The amount of a species on the whole grid."""
+        values = jnp.broadcast_to(scalar_on(self, density, "density"), self.cells)
+        return values.sum() * self.spacing.astype(values.dtype) ** self.dim
+
+
+def scalar_on(grid: Grid, value: Any, name: str) -> Float[Array, " *#cells"]:
+    """A value on the grid. A constant keeps axes of length 1, so kernels need not load it."""
+    return _values_on(grid, value, name, ())
+
+
+def vector_on(grid: Grid, value: Any, name: str) -> Float[Array, "dim *#cells"]:
+    return jnp.moveaxis(_values_on(grid, value, name, (grid.dim,)), -1, 0)
+
+
+def _values_on(grid: Grid, value: Any, name: str, each: tuple[int, ...]) -> Array:
+    by_cell, by_row = (*grid.cells, *each), (math.prod(grid.cells), *each)
+    if callable(value):
+        array = jax.vmap(lambda x: float_array(value(x)))(grid.centres)
+        if array.shape != by_row:
+            raise ValueError(f"{name} must return shape {each} at a point, not {array.shape[1:]}")
+    else:
+        array = float_array(value)
+    if array.shape == each:
+        return array.reshape((1,) * grid.dim + each)
+    if array.shape not in (by_cell, by_row):
+        shapes = " or ".join(map(str, dict.fromkeys([each, by_cell, by_row])))
+        raise ValueError(f"{name} must have shape {shapes} on this grid, not {array.shape}")
+    return array.reshape(by_cell)

@@ -1,0 +1,109 @@
+"""The time steps for which densities stay positive and the scheme stable."""
+
+import decimal
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from .._tracing import is_concrete, run_opaque
+from ._links import total_weight
+
+MAX_PECLET = 2  # beyond it, migration makes densities negative however short the step
+
+
+class Rates(NamedTuple):
+    """How fast each process changes a cell, per second."""
+
+    diffusion: Float[Array, " species"]  # D / h²
+    peclet: Float[Array, " species"]  # the largest drop in energy along a link, over kT
+    relaxation: Float[Array, ""]  # the largest conductivity over the permittivity
+    advection: Float[Array, "dim *#cells"]  # u / h
+
+
+def _staying(advection: Array, dt: Array) -> Array:
+    """The least share of any cell that the flow leaves in it; negative if it skips a cell."""
+    shares = 1 - dt * abs(advection)
+    return jnp.where((shares >= 0).all(0), shares.prod(0), -1).min()
+
+
+def _allows(rates: Rates, dt: Array, staying: Array) -> Bool[Array, ""]:
+    leaving = dt * rates.diffusion * (1 + rates.peclet / 2) * total_weight(len(rates.advection))
+    positive = (leaving <= staying) & (rates.peclet <= MAX_PECLET) & (rates.diffusion >= 0)
+    # The shortest wave of charge decays by both diffusion and conduction, and must not overshoot.
+    stable = dt * (4 * rates.diffusion.max() + rates.relaxation) <= 2
+    return positive.all() & stable & (dt >= 0)
+
+
+@jax.jit
+def largest_step(rates: Rates) -> Array:
+    """By bisection, as flow and diffusion together limit it by a cubic in each cell."""
+    rates = jax.lax.stop_gradient(rates)
+    diffusion = (rates.diffusion * (1 + rates.peclet / 2)).max()
+    fastest = jnp.stack([4 * diffusion, rates.relaxation, abs(rates.advection).max()]).max()
+
+    def halve(_: Any, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (bounds[0] + bounds[1]) / 2
+        allowed = _allows(rates, middle, _staying(rates.advection, middle))
+        return jnp.where(allowed, middle, bounds[0]), jnp.where(allowed, bounds[1], middle)
+
+    halvings = jnp.finfo(fastest.dtype).nmant + 6
+    largest, _ = jax.lax.fori_loop(0, halvings, halve, (jnp.zeros_like(fastest), 4 / fastest))
+    return jnp.where(fastest == 0, jnp.inf, largest)
+
+
+def _refuse(dt: Any, largest: Any, peclet: Any) -> Any:
+    """Raise, saying what would be allowed."""
+    dt, largest, peclet = float(dt), float(largest), float(np.max(peclet))
+    if peclet > MAX_PECLET:
+        raise ValueError(
+            f"no dt keeps densities positive: an ion's energy drops by {peclet:.3g} kT between "
+            f"neighbouring cells, and at most {MAX_PECLET} kT is allowed; use a finer grid"
+        )
+    if not (largest > 0 and dt >= 0):
+        raise ValueError(
+            "dt and diffusivities must not be negative, and velocity, potential and the densities "
+            "of ions must be finite; cells where the velocity is NaN belong in walls"
+        )
+    rounded_down = decimal.Context(6, decimal.ROUND_DOWN).create_decimal(repr(largest))
+    raise ValueError(
+        f"dt = {dt:.6g} breaks the limit of stability and positivity; the largest allowed is "
+        f"{float(rounded_down):.6g} (see max_time_step)"
+    )
+
+
+class Guard(eqx.Module):
+    """Lets a time step through while it is allowed, also under `jit`."""
+
+    dt: Array
+    tested: Array
+    staying: Array  # costly to find, and the same in all steps
+    throw: bool = eqx.field(static=True)
+
+    def __init__(self, rates: Rates, dt: Array, throw: bool):
+        self.dt, self.throw = dt, throw
+        # A step at the very limit must pass whichever way round-off falls.
+        self.tested = jax.lax.stop_gradient(dt) * (1 - 16 * float(jnp.finfo(dt.dtype).eps))
+        self.staying = _staying(rates.advection, self.tested)
+
+    def allows(self, rates: Rates) -> Bool[Array, ""]:
+        return _allows(rates, self.tested, self.staying)
+
+    def __call__(self, rates: Rates) -> Array:
+        """The time step. If it is not allowed, raises or returns NaN."""
+        allowed = self.allows(rates)
+        if not self.throw:
+            return self.dt * jnp.where(allowed, 1, jnp.nan).astype(self.dt.dtype)
+        if is_concrete((allowed, rates)):
+            return self.dt if allowed else _refuse(self.tested, largest_step(rates), rates.peclet)
+
+        def one_or_error(allowed: Array, dt: Array, rates: Rates) -> Array:
+            # `error_if` cannot put a traced number in its message.
+            like = jax.ShapeDtypeStruct((), dt.dtype)
+            fail = lambda: jax.pure_callback(_refuse, like, dt, largest_step(rates), rates.peclet)
+            return jax.lax.cond(allowed, lambda: jnp.ones_like(dt), fail)
+
+        return self.dt * run_opaque(one_or_error, allowed, self.dt, rates)

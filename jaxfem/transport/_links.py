@@ -1,0 +1,91 @@
+"""The amount that moves between two neighbouring cells in one step, with lengths in cells."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from .._kernels.stencil import Link, links, reverse
+
+_WEIGHT_SCALE = 1 + 2 * math.sqrt(2) + 4 / math.sqrt(3)  # makes the sum of w c cᵀ the identity
+
+
+class Cell(NamedTuple):
+    """What a link sees of the cell at one of its ends. `None` leaves a term out of the kernel."""
+
+    density: Any = None
+    dt: Any = None
+    diffusivity: Any = None
+    valency: Any = None
+    potential: Any = None  # in thermal voltages
+    electric_field: Any = None
+    velocity: Any = None
+    blocked: Any = None  # 1 in walls and fixed-flux cells
+    fixed_flux: Any = None  # 0 in all other cells
+
+
+def weight(link: Link) -> float:
+    """In fewer than three dimensions, a link stands for all those in space that project on it."""
+    lifts = itertools.product((-1, 0, 1), repeat=3 - len(link))
+    return sum(1 / math.hypot(*link, *rest) for rest in lifts) / _WEIGHT_SCALE
+
+
+def total_weight(dim: int) -> float:
+    """The share of a cell that diffuses away in a step, per diffusivity: 1 / 0.32128 in 3D."""
+    return sum(weight(link) for link in links(dim) if any(link))
+
+
+def gain(link: Link, here: Cell, there: Cell) -> Array:
+    """One term of a cell's next density."""
+    if not any(link):
+        return here.density
+    # Both ends compute a link in the same direction, so one gains exactly what the other loses.
+    return -_flux(link, here, there) if link < reverse(link) else _flux(reverse(link), there, here)
+
+
+def open_drop(link: Link, here: Cell, there: Cell) -> Array:
+    """The voltage along a link, if anything can migrate along it."""
+    drop = _drop(link, here, there)
+    return drop if here.blocked is None else jnp.where(here.blocked + there.blocked > 0, 0, drop)
+
+
+def _flux(link: Link, here: Cell, there: Cell) -> Array:
+    force = here.density - there.density
+    if here.valency is not None:
+        force += here.valency / 2 * _drop(link, here, there) * (here.density + there.density)
+    flux = here.dt * here.diffusivity * weight(link) * force
+    if here.velocity is not None:
+        flux += _carried(link, here) - _carried(reverse(link), there)
+    if here.blocked is None:
+        return flux
+    return jnp.where(here.blocked + there.blocked > 0, _prescribed(link, here, there), flux)
+
+
+def _along(link: Link, vector: Any) -> Any:
+    return sum(c * component for c, component in zip(link, vector, strict=True) if c)
+
+
+def _drop(link: Link, here: Cell, there: Cell) -> Any:
+    drop = 0.0 if here.potential is None else here.potential - there.potential
+    return drop if here.electric_field is None else drop + _along(link, here.electric_field)
+
+
+def _carried(link: Link, cell: Cell) -> Array:
+    """The part of a cell's content that overlaps a neighbour once the flow has moved it."""
+    amount = cell.density
+    for c, component in zip(link, cell.velocity, strict=True):
+        speed = cell.dt * component
+        ahead, behind = jnp.maximum(speed, 0), jnp.maximum(-speed, 0)
+        # 1 - |speed| would have a one-sided derivative at rest, unlike the other two shares.
+        amount *= {1: ahead, -1: behind, 0: 1 - ahead - behind}[c]
+    return amount
+
+
+def _prescribed(link: Link, here: Cell, there: Cell) -> Any:
+    if here.fixed_flux is None:
+        return 0
+    links_through_face = 3 ** (len(link) - 1)
+    total = _along(link, here.fixed_flux) + _along(link, there.fixed_flux)
+    return total * (1 - here.blocked * there.blocked / 2) * (here.dt / links_through_face)

@@ -1,0 +1,37 @@
+"""A loop whose gradient needs memory for only the square root of its length."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PyTree
+
+
+def checkpointed_scan(
+    step: Callable[[PyTree], tuple[PyTree, PyTree]], state: PyTree, length: int, unroll: int = 1
+) -> tuple[PyTree, PyTree]:
+    """Like `lax.scan`. Equinox's checkpointed loop has no forward mode, so no Hessian either."""
+
+    def stretch(state: PyTree, count: int) -> tuple[PyTree, PyTree]:
+        return jax.lax.scan(lambda state, _: step(state), state, length=count, unroll=unroll)
+
+    size = _stretch_size(length, unroll)
+    if length <= size:
+        return stretch(state, length)
+    recomputed = jax.checkpoint(lambda state, _: stretch(state, size), prevent_cse=False)
+    state, outputs = jax.lax.scan(recomputed, state, length=length // size)
+    outputs = jax.tree.map(lambda stacked: jax.lax.collapse(stacked, 0, 2), outputs)
+    if length % size:
+        state, rest = stretch(state, length % size)
+        outputs = jax.tree.map(lambda *parts: jnp.concatenate(parts), outputs, rest)
+    return state, outputs
+
+
+def _stretch_size(length: int, unroll: int) -> int:
+    """Near the root of `length` and if possible a divisor: a remainder compiles the step again."""
+    root = max(math.isqrt(length), 4)
+    if length <= 2 * root:
+        return length
+    sizes = [size for size in range(root // 2, 2 * root + 1) if size % unroll == 0]
+    return min(sizes, key=lambda size: (length % size > 0, abs(size - root)))

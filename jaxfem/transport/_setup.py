@@ -1,0 +1,80 @@
+"""From a problem as the user states it, in SI units, to the arrays of the scheme."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+from scipy import constants
+
+from ._grid import Grid, scalar_on, vector_on
+from ._scheme import Prescribed, Scheme, Solute
+from ._species import FixedFlux, Species
+
+if TYPE_CHECKING:
+    from ._transport import Transport
+
+FARADAY = constants.e * constants.N_A
+
+
+def thermal_voltage(temperature: Array) -> Array:
+    return temperature * (constants.k / constants.e)
+
+
+def is_species(node: Any) -> bool:
+    return isinstance(node, Species)
+
+
+def build_scheme(problem: "Transport", dtype: Any) -> Scheme:
+    """Also checks every shape."""
+    grid, volt = problem.grid, thermal_voltage(problem.temperature)
+
+    def scaled(name: str, on_grid: Any, unit: Any) -> Array | None:
+        value = getattr(problem, name)
+        return None if value is None else on_grid(grid, value, name) / unit
+
+    walls = None if problem.walls is None else scalar_on(grid, problem.walls, "walls") != 0
+    named = jax.tree.leaves_with_path(problem.species, is_leaf=is_species)
+    solutes = [_solute(grid, one, walls, f"species{jax.tree_util.keystr(p)}") for p, one in named]
+    closed = [solute.flux.where for solute in solutes if solute.flux]
+    walls = functools.reduce(jnp.logical_and, closed) if len(closed) == len(solutes) else None
+    velocity = scaled("velocity", vector_on, grid.spacing)
+    if velocity is not None and walls is not None and velocity[0].size > 1:
+        velocity = jnp.where(walls[None], 0, velocity)  # outside a mesh it is NaN
+    electric_field = scaled("electric_field", vector_on, volt / grid.spacing)
+    if electric_field is not None and electric_field[0].size > 1:
+        raise ValueError("electric_field must be one vector; give one that varies as a potential")
+    permittivity = problem.permittivity
+    scheme = Scheme(
+        solutes,
+        walls,
+        velocity,
+        electric_field,
+        scaled("potential", scalar_on, volt),
+        scaled("fixed_charge", scalar_on, FARADAY),
+        None
+        if permittivity is None
+        else FARADAY / volt * grid.spacing / permittivity * grid.spacing,
+        problem.backend,
+    )
+    return jax.tree.map(lambda array: array.astype(dtype), scheme)
+
+
+def _solute(grid: Grid, species: Species, walls: Array | None, name: str) -> Solute:
+    flux, density = None if walls is None else Prescribed(walls, None), None
+    for number, boundary in enumerate(species.boundaries):
+        label = f"{name}.boundaries[{number}]"
+        where = scalar_on(grid, boundary.where, f"{label}.where") != 0
+        if isinstance(boundary, FixedFlux):
+            value = vector_on(grid, boundary.value, f"{label}.value") / grid.spacing
+            flux = _overlaid(flux, where, value)
+        else:
+            density = _overlaid(density, where, scalar_on(grid, boundary.value, f"{label}.value"))
+    return Solute(species.diffusivity / grid.spacing**2, species.valency, flux, density)
+
+
+def _overlaid(earlier: Prescribed | None, where: Array, value: Array) -> Prescribed:
+    covered, below = earlier or (False, None)
+    chosen = where.reshape((1,) * (value.ndim - where.ndim) + where.shape)
+    return Prescribed(covered | where, jnp.where(chosen, value, 0 if below is None else below))

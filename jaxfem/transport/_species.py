@@ -1,0 +1,55 @@
+"""What is transported, and the cells in which its flux or density is prescribed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+from jaxtyping import Array, ArrayLike, Float
+
+from .._tracing import Coefficient, as_coefficient
+from ._grid import checked_number
+
+
+class _Boundary(eqx.Module):
+    where: Coefficient
+    value: Coefficient
+
+    def __init__(self, where: Any, value: Any):
+        self.where, self.value = as_coefficient(where), as_coefficient(value)
+
+
+class FixedFlux(_Boundary):
+    """Prescribes the flux vector, in mol/(m² s), on all links of the cells `where` is true.
+
+    A zero vector is a wall for this species alone. These cells keep account of what they take up
+    and give off, so the total amount is conserved and their own density can be negative.
+    """
+
+
+class FixedDensity(_Boundary):
+    """Resets the density, in mol/m³, of the cells `where` is true after each step."""
+
+
+class Species(eqx.Module):
+    """A solute with a `diffusivity` in m²/s and, if it is an ion, a `valency`.
+
+    Where `boundaries` of one kind overlap, the later one wins.
+    """
+
+    diffusivity: Float[Array, ""]
+    valency: Float[Array, ""] | None
+    boundaries: tuple[FixedFlux | FixedDensity, ...]
+
+    def __init__(
+        self,
+        diffusivity: ArrayLike,
+        valency: ArrayLike | None = None,
+        boundaries: Sequence[FixedFlux | FixedDensity] = (),
+    ):
+        if not isinstance(boundaries, Sequence) or not all(
+            isinstance(boundary, _Boundary) for boundary in boundaries
+        ):
+            raise TypeError("boundaries must be a list of FixedFlux and FixedDensity")
+        self.diffusivity = checked_number("diffusivity", diffusivity, "non-negative")
+        self.valency = None if valency is None else checked_number("valency", valency)
+        self.boundaries = tuple(boundaries)

@@ -1,0 +1,190 @@
+"""Several species on one grid, stepped in time."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PyTree
+
+from .._kernels.dispatch import Backend, checked_backend
+from .._tracing import Coefficient, Function, as_coefficient
+from ._grid import Grid, checked_number, scalar_on
+from ._limits import Guard, Rates, largest_step
+from ._loop import checkpointed_scan
+from ._setup import build_scheme, is_species, thermal_voltage
+from ._species import Species
+
+# A loop copies each step's result back, unless it takes two steps a turn between two buffers.
+_CELLS_WORTH_UNROLLING = 2**20
+
+
+class Transport(eqx.Module):
+    """Solves ∂ρ/∂t + ∇·(−D∇ρ + (Dze/kT)ρ(E − ∇φ) + ρu) = 0 for each species, in SI units.
+
+    `species` is one `Species`, or a list, dict or other pytree of them. A density, in mol/m³, is
+    then the same pytree of values on the grid, and its precision is that of the whole scheme.
+    Nothing passes through cells where `walls` is true. `velocity` is u, `electric_field` is the
+    constant E, and φ is `potential` plus, if a `permittivity` in F/m is given, the potential of
+    the ions and of `fixed_charge` in C/m³.
+    """
+
+    grid: Grid
+    species: PyTree[Species]
+    walls: Coefficient | None
+    velocity: Coefficient | None
+    electric_field: Coefficient | None
+    potential: Coefficient | None
+    fixed_charge: Coefficient | None
+    permittivity: Float[Array, ""] | None
+    temperature: Float[Array, ""]
+    backend: Backend = eqx.field(static=True)
+
+    def __init__(
+        self,
+        grid: Grid,
+        species: PyTree[Species],
+        *,
+        walls: Any = None,
+        velocity: Any = None,
+        electric_field: Any = None,
+        potential: Any = None,
+        fixed_charge: Any = None,
+        permittivity: ArrayLike | None = None,
+        temperature: ArrayLike = 298.15,
+        backend: Backend = "auto",
+    ):
+        members = jax.tree.leaves(species, is_leaf=is_species)
+        if not members or not all(map(is_species, members)):
+            raise TypeError("species must be a Species, or a list or dict of them")
+        if fixed_charge is not None and permittivity is None:
+            raise ValueError("fixed_charge has no effect without a permittivity")
+        self.grid, self.species, self.backend = grid, species, checked_backend(backend)
+        self.walls, self.velocity, self.electric_field, self.potential, self.fixed_charge = (
+            None if value is None else as_coefficient(value)
+            for value in (walls, velocity, electric_field, potential, fixed_charge)
+        )
+        self.permittivity = (
+            None
+            if permittivity is None
+            else checked_number("permittivity", permittivity, "positive")
+        )
+        self.temperature = checked_number("temperature", temperature, "positive")
+
+    def __check_init__(self):
+        jax.eval_shape(lambda problem: build_scheme(problem, float), self)
+
+    def advance(self, density: PyTree, dt: ArrayLike, steps: int = 1, throw: bool = True) -> PyTree:
+        """The density after `steps` steps of `dt` seconds.
+
+        A `dt` above `max_time_step` at any step raises, or with `throw=False` gives NaN.
+        """
+        return self.evolve(density, dt, steps, _nothing, throw=throw)[0]
+
+    def evolve(
+        self,
+        density: PyTree,
+        dt: ArrayLike,
+        steps: int,
+        observe: Callable[[PyTree], PyTree],
+        every: int = 1,
+        throw: bool = True,
+    ) -> tuple[PyTree, PyTree]:
+        """Like `advance`, and also `observe(density)` after each `every` steps, stacked."""
+        for name, count, least in ("steps", steps, 0), ("every", every, 1):
+            if not isinstance(count, Integral) or count < least:
+                raise ValueError(
+                    f"{name} must be a Python integer of at least {least}, not {count}"
+                )
+        if steps % every:
+            raise ValueError(f"steps = {steps} must be a multiple of every = {every}")
+        densities = self._densities(density)
+        dt = checked_number("dt", dt, "non-negative" if throw else None).astype(densities[0].dtype)
+        guard, rates = _start(self, densities, dt, throw)
+        allowed = guard(rates)  # outside `jit`, so that concrete values raise a plain ValueError
+        return _evolve(
+            self, densities, allowed, guard, Function(observe), int(steps // every), int(every)
+        )
+
+    def max_time_step(self, density: PyTree) -> Float[Array, ""]:
+        """The largest `dt` that is allowed in this state, or 0 if the grid is too coarse for any.
+
+        It depends on the density only if there is a permittivity. It has no derivative.
+        """
+        return largest_step(_rates(self, self._densities(density)))
+
+    def electric_potential(self, density: PyTree) -> Float[Array, " *cells"]:
+        """φ in volts. The charges' part has mean 0, and takes any net charge as neutralised."""
+        return _electric_potential(self, self._densities(density))
+
+    @property
+    def _structure(self) -> Any:
+        return jax.tree.structure(self.species, is_leaf=is_species)
+
+    def _densities(self, density: PyTree) -> list[Array]:
+        named = jax.tree.leaves_with_path(self.species, is_leaf=is_species)
+        names = [f"density{jax.tree_util.keystr(path)}" for path, _ in named]
+        try:
+            values = self._structure.flatten_up_to(density)
+        except ValueError:
+            raise ValueError(f"density must be laid out like species: {', '.join(names)}") from None
+        arrays = [scalar_on(self.grid, *pair) for pair in zip(values, names, strict=True)]
+        # As in arithmetic, a Python number takes the precision of the arrays beside it.
+        typed = [a for a, v in zip(arrays, values, strict=True) if not isinstance(v, int | float)]
+        dtype = jnp.result_type(*(typed or arrays))
+        return [jnp.broadcast_to(array.astype(dtype), self.grid.cells) for array in arrays]
+
+
+def _nothing(_: PyTree) -> None:
+    return None
+
+
+@jax.jit
+def _rates(problem: Transport, densities: list[Array]) -> Rates:
+    scheme = build_scheme(problem, densities[0].dtype)
+    return scheme.rates(densities, scheme.potential(densities))
+
+
+@eqx.filter_jit
+def _start(problem: Transport, densities: list[Array], dt: Array, throw: bool) -> Any:
+    rates = _rates(problem, densities)
+    return Guard(rates, dt, throw), rates
+
+
+@jax.jit
+def _electric_potential(problem: Transport, densities: list[Array]) -> Array:
+    like = densities[0]
+    potential = build_scheme(problem, like.dtype).potential(densities)
+    volt = thermal_voltage(problem.temperature).astype(like.dtype)
+    return jnp.full_like(like, 0 if potential is None else potential * volt)
+
+
+@eqx.filter_jit
+def _evolve(
+    problem: Transport,
+    densities: list[Array],
+    dt: Array,
+    guard: Guard,
+    observe: Function,
+    records: int,
+    every: int,
+) -> tuple[PyTree, PyTree]:
+    scheme, structure = build_scheme(problem, dt.dtype), problem._structure
+    self_consistent = scheme.coupling is not None  # only then do the limits change with time
+    unroll = 2 if densities[0].size >= _CELLS_WORTH_UNROLLING and not self_consistent else 1
+
+    def step(densities: list[Array]) -> tuple[list[Array], None]:
+        potential = scheme.potential(densities)
+        allowed = guard(scheme.rates(densities, potential)) if self_consistent else dt
+        return scheme.step(densities, potential, allowed), None
+
+    def record(densities: list[Array]) -> tuple[list[Array], PyTree]:
+        densities, _ = (
+            step(densities) if every == 1 else checkpointed_scan(step, densities, every, unroll)
+        )
+        return densities, observe(structure.unflatten(densities))
+
+    densities, observed = checkpointed_scan(record, densities, records, unroll if every == 1 else 1)
+    return structure.unflatten(densities), observed
