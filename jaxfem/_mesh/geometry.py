@@ -83,6 +83,7 @@ class Geometry(eqx.Module):
     weights: Float[Array, "cells points"]
     faces: Faces | None
     points: Points = eqx.field(static=True)
+    rule: Rule = eqx.field(static=True)
 
 
 def outward_normal(inverse: Float[Array, "dim dim"]) -> Float[Array, " dim"]:
@@ -104,4 +105,4 @@ def tabulate(cell_nodes: Array, degree: int, rule: Rule, faces: Faces | None = N
         measure = abs(determinant) * jnp.linalg.norm(inverse[:, 0], axis=1)
     reference = functools.reduce(np.kron, [np.array(each.weights) for each in rules[::-1]])
     weights = measure * reference.astype(measure.dtype)[None]
-    return Geometry(interpolate(cell_nodes, degree, points), inverse, weights, faces, points)
+    return Geometry(interpolate(cell_nodes, degree, points), inverse, weights, faces, points, rule)

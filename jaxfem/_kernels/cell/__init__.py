@@ -1,0 +1,1 @@
+"""The cell kernel: scatter ∘ integrate ∘ point function ∘ evaluate ∘ gather."""

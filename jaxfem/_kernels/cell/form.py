@@ -1,0 +1,136 @@
+"""The contract of the cell kernel: a point function, and where its operands and results live.
+
+Operands and results come in the same kinds, and reading a kind is the transpose of writing it.
+So the derivative and the transpose of a form are forms again.
+"""
+
+import dataclasses
+import enum
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+
+from ..program import Program
+from ..scalarize import scalarize
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Nodal:
+    """An array (size, *entry) that is gathered to cells and interpolated to their points.
+
+    The point function sees (*entry, channels). Each chain, one matrix (points, nodes) for each
+    direction, gives a channel. With `slopes` there is one chain, and that matrix differentiates
+    its result along each direction to give further channels.
+    """
+
+    size: int
+    chains: tuple[tuple[np.ndarray, ...], ...] = dataclasses.field(repr=False)
+    slopes: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    table: int | None = None  # which table to gather by; without, cells follow each other
+
+    @property
+    def channels(self) -> int:
+        return len(self.chains) if self.slopes is None else 1 + len(self.chains[0])
+
+    @property
+    def nodes(self) -> int:
+        """The number of a cell's nodes along one direction."""
+        return self.chains[0][0].shape[1]
+
+
+class Per(enum.Enum):
+    """The other kinds. The point function sees `entry`; results are summed over the points."""
+
+    POINT = "(cells, *entry, points)"
+    CELL = "(cells, *entry)"
+    MESH = "entry"  # for operands only
+
+
+Kind = Nodal | Per
+
+
+def point_shape(kind: Kind, shape: tuple[int, ...]) -> tuple[int, ...]:
+    if isinstance(kind, Nodal):
+        return (*shape[1:], kind.channels)
+    return {Per.POINT: shape[1:-1], Per.CELL: shape[1:], Per.MESH: shape}[kind]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Form:
+    """Hashed by identity, so that two point functions never share a kernel."""
+
+    jaxpr: ClosedJaxpr = dataclasses.field(repr=False)
+    operands: tuple[Kind, ...]
+    results: tuple[Kind, ...]
+    cells: int
+    grid: tuple[int, ...]  # a cell's points along each direction
+    dtype: np.dtype
+    _derived: dict[Any, "Form"] = dataclasses.field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def points(self) -> int:
+        return math.prod(self.grid)
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return scalarize(self.jaxpr)
+
+    def result_shapes(self) -> list[jax.ShapeDtypeStruct]:
+        def shape(kind: Kind, aval: Any) -> tuple[int, ...]:
+            if isinstance(kind, Nodal):
+                return kind.size, *aval.shape[:-1]
+            return self.cells, *aval.shape, *[self.points] * (kind is Per.POINT)
+
+        shapes = map(shape, self.results, self.jaxpr.out_avals)
+        return [jax.ShapeDtypeStruct(each, self.dtype) for each in shapes]
+
+    def tangent(self, moving: tuple[int, ...]) -> "Form":
+        """Takes the operands, then the tangents of those in `moving`."""
+
+        def push(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+            at = [primals[i] for i in moving]
+            return jax.jvp(self._varying(primals, moving), at, list(tangents))[1]
+
+        first = list(zip(self.operands, self.jaxpr.in_avals, strict=True))
+        return self._derive(("tangent", moving), push, first, [first[i] for i in moving], None)
+
+    def transpose(self, linear: tuple[int, ...]) -> "Form":
+        """Takes the operands outside `linear`, then a cotangent of each result."""
+        pairs: list[Any] = list(zip(self.operands, self.jaxpr.in_avals, strict=True))
+
+        def pull(known: Sequence[Any], cotangents: Sequence[Any]) -> Any:
+            zeros = [jnp.zeros(pairs[i][1].shape, self.dtype) for i in linear]
+            rest = iter(known)
+            primals = [None if i in linear else next(rest) for i in range(len(pairs))]
+            return jax.vjp(self._varying(primals, linear), *zeros)[1](list(cotangents))
+
+        first = [pair for i, pair in enumerate(pairs) if i not in linear]
+        second = list(zip(self.results, self.jaxpr.out_avals, strict=True))
+        results = tuple(Per.CELL if pairs[i][0] is Per.MESH else pairs[i][0] for i in linear)
+        return self._derive(("transpose", linear), pull, first, second, results)
+
+    def _varying(self, primals: Sequence[Any], chosen: tuple[int, ...]) -> Callable[..., Any]:
+        def function(*values: Any) -> Any:
+            merged = dict(enumerate(primals)) | dict(zip(chosen, values, strict=True))
+            return jaxpr_as_fun(self.jaxpr)(*merged.values())
+
+        return function
+
+    def _derive(
+        self, key: Any, function: Any, first: list, second: list, results: tuple[Kind, ...] | None
+    ) -> "Form":
+        if key not in self._derived:
+            avals = ([aval for _, aval in part] for part in (first, second))
+            self._derived[key] = dataclasses.replace(
+                self,
+                jaxpr=jax.make_jaxpr(function)(*avals),
+                operands=tuple(kind for kind, _ in first + second),
+                results=results or self.results,
+            )
+        return self._derived[key]

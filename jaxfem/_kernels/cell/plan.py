@@ -1,0 +1,71 @@
+"""Where the GPU kernel keeps each operand and result in shared memory."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from .form import Form, Nodal, Per
+from .layout import Layout
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scalar:
+    """One entry of a nodal operand or result, under one chain, and its place in shared memory."""
+
+    kind: Nodal
+    chain: tuple[np.ndarray, ...]
+    entry: int
+    value: int | None  # the flat entry of the point function's array, if it is used
+    slopes: dict[int, int]  # likewise, by direction
+    buffers: tuple[int, ...]  # one for each direction but the last; the last holds the values
+
+    @property
+    def home(self) -> int:
+        return self.buffers[-1]
+
+
+class Plan:
+    """Shares out shared memory. Results reuse the operands' buffers."""
+
+    def __init__(self, form: Form, layout: Layout):
+        self.form, self.layout, self._next = form, layout, 0
+        reads, writes = form.program.reads, form.program.writes
+        self.operands = {
+            i: self._scalars(kind, form.jaxpr.in_avals[i], reads(i))
+            for i, kind in enumerate(form.operands)
+            if isinstance(kind, Nodal) and reads(i)
+        }
+        operands_end, self._next = self._next, 0
+        self.results = {
+            i: self._scalars(kind, form.jaxpr.out_avals[i], writes(i) or [0])
+            for i, kind in enumerate(form.results)
+            if isinstance(kind, Nodal)
+        }
+        self.sums = {
+            i: self._allocate(math.ceil(form.program.results[i].size / layout.extent))[0]
+            for i, kind in enumerate(form.results)
+            if kind is Per.CELL
+        }
+        self.shared = max(operands_end, self._next)
+
+    def _allocate(self, count: int) -> tuple[int, ...]:
+        start, self._next = self._next, self._next + count * self.layout.buffer
+        return tuple(range(start, self._next, self.layout.buffer))
+
+    def _scalars(self, kind: Nodal, aval: Any, used: list[int]) -> list[Scalar]:
+        channels, dim = {entry % kind.channels for entry in used}, self.layout.dim
+        sloped = [axis for axis in range(dim) if kind.slopes is not None and axis + 1 in channels]
+        return [
+            Scalar(
+                kind,
+                kind.chains[c],
+                entry,
+                entry * kind.channels + c if c in channels else None,
+                {axis: entry * kind.channels + 1 + axis for axis in sloped},
+                self._allocate(max(dim - 1, 1) if sloped else 1),
+            )
+            for c in (sorted(channels) if kind.slopes is None else [0])
+            for entry in range(aval.size // kind.channels)
+        ]

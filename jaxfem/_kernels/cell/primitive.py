@@ -1,0 +1,110 @@
+"""The cell kernel as a JAX primitive, with derivatives of every order."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.interpreters import ad
+from jaxtyping import Array, PyTree
+
+from ..._tracing import Hoisted, is_concrete
+from ..dispatch import Backend, portable_primitive
+from . import gpu, xla
+from .form import Form, Kind, Nodal, Per, point_shape
+
+
+def _adapted(run: Callable[..., Any]) -> Callable[..., Any]:
+    """The primitive's arguments are the form's operands, then the tables."""
+
+    def implementation(*arguments: Array, form: Form, **options: Any) -> Any:
+        count = len(form.operands)
+        return run(form, arguments[:count], arguments[count:], **options)
+
+    return implementation
+
+
+_cells_p = portable_primitive(
+    "cell_kernel",
+    lambda *_, form: form.result_shapes(),
+    _adapted(xla.run),
+    {"cuda": _adapted(gpu.run)},
+)
+
+
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, form: Form, backend: Backend) -> Any:
+    count = len(form.operands)
+    moving = tuple(i for i in range(count) if type(tangents[i]) is not ad.Zero)
+    arguments = *primals[:count], *(tangents[i] for i in moving), *primals[count:]
+    results = _cells_p.bind(*primals, form=form, backend=backend)
+    return results, _cells_p.bind(*arguments, form=form.tangent(moving), backend=backend)
+
+
+def _transpose(cotangents: Sequence[Any], *arguments: Any, form: Form, backend: Backend) -> Any:
+    count = len(form.operands)
+    linear = tuple(i for i in range(count) if ad.is_undefined_primal(arguments[i]))
+    known = [arguments[i] for i in range(count) if i not in linear]
+    arguments = *known, *map(ad.instantiate_zeros, cotangents), *arguments[count:]
+    results = _cells_p.bind(*arguments, form=form.transpose(linear), backend=backend)
+    pulled = {
+        i: result.sum(0) if form.operands[i] is Per.MESH else result
+        for i, result in zip(linear, results, strict=True)
+    }
+    tables = len(arguments) - len(known) - len(cotangents)
+    return [pulled.get(i) for i in range(count + tables)]
+
+
+ad.primitive_jvps[_cells_p] = _jvp
+ad.primitive_transposes[_cells_p] = _transpose
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Slot:
+    """An operand of the kernel, or the pattern of a result."""
+
+    kind: Kind
+    array: Array
+    table: Array | None = None  # (cells, nodes), by which a nodal array is gathered
+
+
+def over_cells(
+    function: Callable[..., Sequence[Array]],
+    operands: Sequence[PyTree[Slot]],
+    results: Sequence[Slot],
+    *,
+    cells: int,
+    grid: tuple[int, ...],
+    dtype: np.dtype,
+    backend: Backend,
+) -> list[Array]:
+    """Apply `function` to the operands at every point of every cell, computing in `dtype`."""
+    slots, structure = jax.tree.flatten(operands)
+    tables = {id(slot.table): slot.table for slot in (*slots, *results) if slot.table is not None}
+
+    def kind(slot: Slot) -> Kind:
+        if isinstance(slot.kind, Nodal) and slot.table is not None:
+            return dataclasses.replace(slot.kind, table=list(tables).index(id(slot.table)))
+        return slot.kind
+
+    cast = lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x
+    at_point = lambda kind, x: jax.ShapeDtypeStruct(point_shape(kind, x.shape), x.dtype)
+    kinds, arrays = list(map(kind, slots)), [cast(slot.array) for slot in slots]
+    hoisted = Hoisted(
+        lambda *flat: [result.astype(dtype) for result in function(*structure.unflatten(flat))],
+        *map(at_point, kinds, arrays),
+    )
+    # What the function closed over is folded in if it is concrete, and an operand if not.
+    traced = {i: const for i, const in enumerate(hoisted.consts) if not is_concrete(const)}
+
+    def closed(*flat: Array) -> Any:
+        extras = zip(traced.items(), flat[len(slots) :], strict=True)
+        given = {i: extra.astype(const.dtype) for (i, const), extra in extras}
+        consts = (dict(enumerate(hoisted.consts)) | given).values()
+        return jax.core.eval_jaxpr(hoisted.jaxpr, list(consts), *flat[: len(slots)])
+
+    kinds, arrays = kinds + [Per.MESH] * len(traced), arrays + list(map(cast, traced.values()))
+    jaxpr = jax.make_jaxpr(closed)(*map(at_point, kinds, arrays))
+    form = Form(jaxpr, tuple(kinds), tuple(map(kind, results)), cells, grid, dtype)
+    return _cells_p.bind(*arrays, *tables.values(), form=form, backend=backend)

@@ -1,0 +1,1 @@
+"""Operators from point functions, the built-in forms, and their matrices."""

@@ -1,0 +1,60 @@
+"""Coefficients that vary in space."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from .._space.space import Space
+from .._tracing import Coefficient, as_coefficient, value_at
+
+
+class Field(eqx.Module):
+    """A finite element field. A point function sees its `.value` and `.grad`."""
+
+    space: Space
+    array: Array
+
+    def __init__(self, space: Space, array: ArrayLike):
+        self.space, self.array = space, space.checked(array, "A Field's array")
+
+
+class FieldValue(NamedTuple):
+    value: Array
+    grad: Array
+
+
+class PerCell(eqx.Module):
+    """An array (cells, ...), in the order of `mesh.centres()`."""
+
+    array: Array = eqx.field(converter=jnp.asarray)
+
+
+class PerPoint(eqx.Module):
+    """An array (cells, points, ...), in the order of the operator's `points`."""
+
+    array: Array = eqx.field(converter=jnp.asarray)
+
+
+Varying = Field | PerCell | PerPoint
+
+
+def is_varying(leaf: Any) -> bool:
+    return isinstance(leaf, Varying)
+
+
+def as_varying(value: Any) -> Coefficient | Varying:
+    """Store anything that a built-in form takes as a coefficient."""
+    return value if is_varying(value) else as_coefficient(value)
+
+
+def scalar_at(coefficient: Any, x: Array, name: str) -> Array:
+    """Inside a point function, the value of what `as_varying` stored."""
+    value = value_at(coefficient.value if isinstance(coefficient, FieldValue) else coefficient, x)
+    if value.shape:
+        raise ValueError(
+            f"{name} must be one number at each point, not an array of shape {value.shape}. Wrap "
+            "an array of values in Field, PerCell or PerPoint."
+        )
+    return value

@@ -1,0 +1,101 @@
+"""Element matrices, and the exact diagonal, by applying a form to one unknown of every cell."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy import sparse
+
+from .._space.space import Space
+from .._space.sparse import SparseMap
+from .._tracing import on_device
+from .weak_form import Fields, WeakForm
+
+
+class Support(NamedTuple):
+    """The nodes that determine a field in each cell.
+
+    They are the cell's own, unless some hang or, on a periodic mesh, coincide. Then `spread` takes
+    their values to those at its own, and a row may end in repeats that it ignores.
+    """
+
+    nodes: np.ndarray  # (cells, width)
+    spread: sparse.csr_array | None
+
+
+def cell_support(space: Space) -> Support:
+    if space.discontinuous:
+        return Support(np.arange(space.num_nodes).reshape(space.mesh.num_cells, -1), None)
+    memo, key = space.mesh.topology.forest.memo, ("support", space.degree)
+    if key not in memo:
+        memo[key] = _cell_support(space)
+    return memo[key]
+
+
+def _cell_support(space: Space) -> Support:
+    table, count = space.numbering.cell_nodes, space.num_nodes
+    if space.hanging is None and np.diff(np.sort(table), axis=1).all():
+        return Support(table, None)
+    entries = sparse.coo_array(space.numbering.extension[table.ravel()])
+    keys = entries.row.astype(np.int64) // table.shape[1] * count + entries.col
+    keys, which = np.unique(keys, return_inverse=True)
+    cell, node = np.divmod(keys, count)
+    starts = np.searchsorted(cell, np.arange(len(table)))
+    rank = np.arange(len(keys)) - starts[cell]
+    nodes = np.repeat(node[starts, None], rank.max() + 1, 1)
+    nodes[cell, rank] = node
+    places = entries.row, (cell * nodes.shape[1] + rank)[which]
+    return Support(nodes, sparse.csr_array((entries.data, places), (table.size, nodes.size)))
+
+
+def element_unknowns(spaces: tuple[Space, ...]) -> np.ndarray:
+    """For each row of each element matrix, its place among the flattened, concatenated fields."""
+    blocks, start = [], 0
+    for space in spaces:
+        count, nodes = math.prod(space.value_shape), cell_support(space).nodes
+        blocks.append((start + nodes[..., None] * count + np.arange(count)).reshape(len(nodes), -1))
+        start += space.size
+    return np.concatenate(blocks, 1)
+
+
+def _columns(form: WeakForm, fields: Fields, keep: Callable[[Array, Array], Array]) -> Array:
+    """Stack `keep(column j of every element matrix, j)`."""
+    jacobian, cells = form.linearized(fields), form.spaces[0].mesh.num_cells
+    supports = [cell_support(space) for space in form.spaces]
+    spreads = [None if s.spread is None else SparseMap.of(s.spread) for s in supports]
+    widths = [s.nodes.shape[1] * math.prod(v.value_shape) for s, v in zip(supports, form.spaces, strict=True)]
+
+    def through(matrix: Any, space: Space, u: Array) -> Array:
+        u = u if matrix is None else matrix @ u.reshape(-1, *space.value_shape)
+        return u.reshape(cells, -1, *space.value_shape)
+
+    def column(j: Array) -> Array:
+        unit = jnp.tile(jax.nn.one_hot(j, sum(widths), dtype=fields[0].dtype), (cells, 1))
+        parts = jnp.split(unit, np.cumsum(widths)[:-1], 1)
+        results = jacobian(tuple(map(through, spreads, form.spaces, parts)), local=True)
+        results = map(through, [s and s.T for s in spreads], form.spaces, results)
+        return keep(jnp.concatenate([result.reshape(cells, -1) for result in results], 1), j)
+
+    return jax.lax.map(column, jnp.arange(sum(widths)))
+
+
+@jax.jit
+def element_matrices(form: WeakForm, fields: Fields) -> Float[Array, "cells rows columns"]:
+    """The Jacobian's share from each cell and its boundary faces; see `element_unknowns`."""
+    return jnp.moveaxis(_columns(form, fields, lambda column, _: column), 0, 2)
+
+
+@jax.jit
+def diagonal(form: WeakForm, fields: Fields) -> Fields:
+    if all(cell_support(space).spread is None for space in form.spaces):
+        return form.lumped_diagonal(fields)
+    entries = _columns(form, fields, lambda column, j: column[:, j]).T
+    sizes = [space.size for space in form.spaces]
+    unknowns = on_device(element_unknowns(form.spaces).ravel())
+    flat = jax.ops.segment_sum(entries.ravel(), unknowns, sum(sizes))
+    parts = jnp.split(flat, np.cumsum(sizes)[:-1])
+    return tuple(part.reshape(u.shape) for part, u in zip(parts, fields, strict=True))

@@ -1,0 +1,82 @@
+"""Diffusion with a reaction term, for any components or for the full stress."""
+
+from typing import Any
+
+import equinox as eqx
+from jaxtyping import Array, PyTree
+
+from .._basis.polynomials import Quadrature
+from .._kernels.dispatch import Backend, checked_backend
+from .._mesh.geometry import Geometry
+from .._space.space import Space
+from .coefficients import FieldValue, as_varying, scalar_at
+from .operator import AbstractOperator, cell_geometry
+from .weak_form import Term, Values, WeakForm
+
+
+class _Integrand(eqx.Module):
+    h1: Any
+    h2: Any
+    stress: bool = eqx.field(static=True)
+
+    def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
+        ((u, grad_u),) = fields
+        strain = grad_u + grad_u.T if self.stress else grad_u
+        return (FieldValue(scalar_at(self.h2, x, "h2") * u, scalar_at(self.h1, x, "h1") * strain),)
+
+
+class _AbstractHelmholtz(AbstractOperator):
+    space: Space
+    h1: Any
+    h2: Any
+    geometry: Geometry
+    backend: Backend = eqx.field(static=True)
+
+    def _set_up(self, space: Space, h1: Any, h2: Any, quadrature: Quadrature, backend: Backend):
+        self.space, self.geometry = space, cell_geometry((space,), quadrature)
+        self.h1, self.h2, self.backend = as_varying(h1), as_varying(h2), checked_backend(backend)
+
+    def bind(self, params: PyTree = None) -> WeakForm:
+        if params is not None:
+            raise ValueError(f"{type(self).__name__} takes no params: it holds h1 and h2 itself.")
+        integrand = _Integrand(self.h1, self.h2, isinstance(self, StressHelmholtz))
+        return WeakForm(self.spaces, (Term(self.geometry, integrand),), self.backend)
+
+
+class Helmholtz(_AbstractHelmholtz):
+    """∫ h1 ∇u·∇z + h2 u z, for each component.
+
+    A coefficient is a number, a function of position, a `Field`, `PerCell` or `PerPoint`.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        h1: Any = 1,
+        h2: Any = 0,
+        quadrature: Quadrature = "gauss",
+        *,
+        backend: Backend = "auto",
+    ):
+        self._set_up(space, h1, h2, quadrature, backend)
+
+
+class StressHelmholtz(_AbstractHelmholtz):
+    """∫ h1 (∇u + ∇uᵀ):∇z + h2 u·z, with coefficients as for `Helmholtz`."""
+
+    def __init__(
+        self,
+        space: Space,
+        h1: Any = 1,
+        h2: Any = 0,
+        quadrature: Quadrature = "lobatto",
+        *,
+        backend: Backend = "auto",
+    ):
+        self._set_up(space, h1, h2, quadrature, backend)
+        need_velocity_space(space, "StressHelmholtz")
+
+
+def need_velocity_space(space: Space, user: str) -> None:
+    if space.components != space.mesh.dim or space.discontinuous:
+        raise ValueError(f"{user} needs a continuous space with components={space.mesh.dim}.")

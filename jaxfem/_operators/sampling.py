@@ -1,0 +1,132 @@
+"""How fields and coefficients reach the points of cells or faces, in the cell kernel's terms."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from .._basis.contraction import tables
+from .._basis.polynomials import lagrange_slopes, nodes
+from .._kernels.cell.form import Nodal, Per
+from .._kernels.cell.primitive import Slot
+from .._mesh.geometry import Geometry
+from .._mesh.mesh import Mesh
+from .._space.modes import modal_value
+from .._space.space import Space
+from .coefficients import Field, FieldValue, PerCell, Varying
+
+
+def _of_cells(array: Array, geometry: Geometry) -> Slot:
+    return Slot(Per.CELL, array if geometry.faces is None else array[geometry.faces.cells])
+
+
+def _of_nodes(
+    array: Array, table: Array | None, support: Sequence[float], geometry: Geometry
+) -> Slot:
+    """Values and reference slopes of an array (nodes, ...); without a table, cell after cell."""
+    points, dim = geometry.points, len(geometry.points)
+    if geometry.faces is not None:
+        table = jnp.arange(len(array)).reshape(-1, len(support) ** dim) if table is None else table
+        table = geometry.faces.select(table, len(support) - 1)
+    if geometry.faces is None and len(points[0]) >= len(support):
+        chains, slopes = [tables(support, points)], lagrange_slopes(points[0], points[0])
+    else:
+        chains, slopes = [tables(support, points, slope) for slope in (None, *range(dim))], None
+    return Slot(Nodal(len(array), tuple(map(tuple, chains)), slopes), array, table)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampler:
+    """A space on a region. If `local`, its fields are gathered ones."""
+
+    space: Space
+    geometry: Geometry
+    local: bool = False
+
+    def slot(self, u: Array) -> Slot:
+        space = self.space
+        if space.discontinuous:
+            return _of_cells(u.reshape(space.local_shape), self.geometry)
+        if self.local:
+            return _of_nodes(u.reshape(-1, *space.value_shape), None, nodes(space.degree), self.geometry)
+        return _of_nodes(space.extend(u), space.cell_nodes, nodes(space.degree), self.geometry)
+
+    def frame(self) -> Slot | None:
+        return None if self.space.frames is None else _of_cells(self.space.frames, self.geometry)
+
+    def physical(self, raw: Array, frame: Array | None, x: Array, inverse: Array) -> FieldValue:
+        """At one point, from what the kernel reads of `slot` and `frame`."""
+        if frame is None:
+            return FieldValue(raw[..., 0], jnp.matmul(raw[..., 1:], inverse, precision="highest"))
+        value = lambda x: modal_value(raw, frame, x, self.space.degree)
+        return FieldValue(value(x), jax.jacfwd(value)(x))
+
+    def collect(self, result: Array, squared: bool = False) -> Array:
+        """From what the kernel wrote, to the shape of a field: the transpose of `slot`."""
+        space, faces = self.space, self.geometry.faces
+        if space.discontinuous and faces is not None:
+            result = jax.ops.segment_sum(result, faces.cells, space.mesh.num_cells)
+        if space.discontinuous or self.local:
+            return result.reshape(space.local_shape if self.local else space.shape)
+        if squared and space.hanging is not None:
+            return result[: space.num_nodes] + space.hanging.squared().T @ result[space.num_nodes :]
+        return space.condense(result)
+
+    def _channel_pairs(self) -> list[tuple[int, int]]:
+        return list(itertools.combinations_with_replacement(range(self.space.mesh.dim + 1), 2))
+
+    def diagonal_slot(self, slot: Slot) -> Slot:
+        """Products of two channels of a basis function are tensor products too."""
+        if not isinstance(slot.kind, Nodal):
+            return slot
+        support, points = nodes(self.space.degree), self.geometry.points
+        chains = [tables(support, points, slope) for slope in (None, *range(len(points)))]
+        products = [tuple(map(np.multiply, chains[a], chains[b])) for a, b in self._channel_pairs()]
+        return dataclasses.replace(slot, kind=Nodal(slot.kind.size, tuple(products)))
+
+    def diagonal_entries(self, jacobian: Array) -> Array:
+        """What to write to `diagonal_slot`, from a point's derivative of raw result by operand."""
+        shape = jacobian.shape[: jacobian.ndim // 2]
+        channels = 1 if self.space.discontinuous else shape[-1]
+        count = math.prod(shape) // channels
+        blocks = jacobian.reshape(count, channels, count, channels)
+        own = jnp.stack([blocks[i, :, i] for i in range(count)])
+        if self.space.discontinuous:
+            return own.reshape(shape)
+        both = [own[:, a, b] + own[:, b, a] * (a != b) for a, b in self._channel_pairs()]
+        return jnp.stack(both, -1).reshape(*shape[:-1], -1)
+
+
+def coefficient_slots(leaf: Varying, mesh: Mesh, geometry: Geometry) -> Any:
+    """On a face, a `PerPoint` array is extrapolated from the points of the cell."""
+    rule = geometry.rule.points
+    if isinstance(leaf, Field):
+        if leaf.space.mesh.topology.forest is not mesh.topology.forest:
+            raise ValueError("A Field must live on the operator's own mesh.")
+        sampler = Sampler(leaf.space, geometry)
+        return sampler.slot(leaf.array), sampler.frame()
+    leading = (mesh.num_cells, len(rule) ** mesh.dim)[: 1 if isinstance(leaf, PerCell) else 2]
+    if leaf.array.shape[: len(leading)] != leading:
+        raise ValueError(
+            f"The shape of a {type(leaf).__name__} array must begin with {leading}, but it is "
+            f"{leaf.array.shape}."
+        )
+    if isinstance(leaf, PerCell):
+        return _of_cells(leaf.array, geometry)
+    if geometry.faces is None:
+        return Slot(Per.POINT, jnp.moveaxis(leaf.array, 1, -1))
+    by_point = leaf.array.reshape(-1, *leaf.array.shape[2:]).astype(geometry.x.dtype)
+    return _of_nodes(by_point, None, rule, geometry)
+
+
+def coefficient_at(leaf: Varying, read: Any, geometry: Geometry, x: Array, inverse: Array) -> Any:
+    """At one point, from what the kernel reads of `coefficient_slots`."""
+    if isinstance(leaf, Field):
+        return Sampler(leaf.space, geometry).physical(read[0], read[1], x, inverse)
+    return read if isinstance(leaf, PerCell) or geometry.faces is None else read[..., 0]

@@ -1,0 +1,115 @@
+"""A sum of integrals against test functions, with every parameter in place."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from .._basis.contraction import working_dtype
+from .._kernels.cell.form import Per
+from .._kernels.cell.primitive import Slot, over_cells
+from .._kernels.dispatch import Backend
+from .._mesh.geometry import Geometry, outward_normal
+from .._space.space import Space
+from .._tracing import Function
+from .coefficients import Field, FieldValue, is_varying
+from .sampling import Sampler, coefficient_at, coefficient_slots
+
+Fields = tuple[Array, ...]  # one for each space
+Values = tuple[FieldValue, ...]
+
+# From each field's value and gradient, x and the normal, to what multiplies each test function's
+# value and gradient. A pytree, whose varying coefficients are replaced by their values.
+Integrand = Callable[[Values, Array, Array], Values]
+
+
+class Term(eqx.Module):
+    """An integral over the cells, or over some faces."""
+
+    geometry: Geometry
+    integrand: Function = eqx.field(converter=Function)
+
+
+class _Tangent(eqx.Module):
+    integrand: Integrand
+    state: Any
+
+    def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
+        return jax.jvp(lambda at: self.integrand(at, x, normal), (self.state,), (fields,))[1]
+
+
+class WeakForm(eqx.Module):
+    spaces: tuple[Space, ...]
+    terms: tuple[Term, ...]  # the first is over the cells
+    backend: Backend = eqx.field(static=True)
+
+    @functools.partial(jax.jit, static_argnames="local")
+    def __call__(self, fields: Fields, local: bool = False) -> Fields:
+        """The residual. If `local`, fields are gathered ones, and nothing is scattered."""
+        return self._sum(fields, local, diagonal=False)
+
+    @jax.jit
+    def lumped_diagonal(self, fields: Fields) -> Fields:
+        """The Jacobian's diagonal, save that two nodes of a cell never share an unknown."""
+        return self._sum(fields, local=False, diagonal=True)
+
+    def linearized(self, fields: Fields, spaces: Sequence[Space] | None = None) -> "WeakForm":
+        """The Jacobian at `fields`. On subspaces it is their Galerkin operator."""
+        state = tuple(map(Field, self.spaces, fields))
+        tangent = self.with_integrands(lambda integrand: _Tangent(integrand, state))
+        return WeakForm(tuple(spaces or self.spaces), tangent.terms, self.backend)
+
+    def with_integrands(self, wrap: Callable[[Integrand], Integrand]) -> "WeakForm":
+        terms = tuple(Term(term.geometry, wrap(term.integrand.unwrap())) for term in self.terms)
+        return WeakForm(self.spaces, terms, self.backend)
+
+    def _sum(self, fields: Fields, local: bool, diagonal: bool) -> Fields:
+        stored = jnp.result_type(*fields)
+        wide = tuple(u.astype(working_dtype(jnp.zeros((), stored))) for u in fields)
+        parts = [self._integrate(term, wide, local, diagonal) for term in self.terms]
+        return tuple(sum(part[1:], part[0]).astype(stored) for part in zip(*parts, strict=True))
+
+    def _integrate(self, term: Term, fields: Fields, local: bool, diagonal: bool) -> Fields:
+        geometry, mesh = term.geometry, self.spaces[0].mesh
+        samplers = [Sampler(space, geometry, local) for space in self.spaces]
+        leaves, structure = jax.tree.flatten(term.integrand.unwrap(), is_leaf=is_varying)
+        varying = {i: leaf for i, leaf in enumerate(leaves) if is_varying(leaf)}
+        slots = list(map(Sampler.slot, samplers, fields))
+        operands = (
+            slots,
+            [sampler.frame() for sampler in samplers],
+            {i: coefficient_slots(c, mesh, geometry) for i, c in varying.items()},
+            [Slot(Per.POINT, a) for a in (geometry.x, geometry.inverse, geometry.weights)],
+        )
+
+        def at_point(raws: list[Array], frames: Any, reads: Any, place: list[Array]) -> Any:
+            x, inverse, weight = place
+            sampled = {i: coefficient_at(varying[i], reads[i], geometry, x, inverse) for i in reads}
+            integrand = structure.unflatten((dict(enumerate(leaves)) | sampled).values())
+
+            def physical(raws: list[Array]) -> Values:
+                triples = zip(samplers, raws, frames, strict=True)
+                return tuple(each.physical(raw, frame, x, inverse) for each, raw, frame in triples)
+
+            values, test = jax.vjp(physical, raws)
+            results = integrand(values, x, outward_normal(inverse))
+            return test(jax.tree.map(lambda r: weight * r.astype(weight.dtype), results))[0]
+
+        def diagonal_at_point(raws: list[Array], *rest: Any) -> Any:
+            jacobian = jax.jacfwd(at_point)(raws, *rest)
+            return [each.diagonal_entries(jacobian[i][i]) for i, each in enumerate(samplers)]
+
+        results = over_cells(
+            diagonal_at_point if diagonal else at_point,
+            operands,
+            list(map(Sampler.diagonal_slot, samplers, slots)) if diagonal else slots,
+            cells=len(geometry.weights),
+            grid=tuple(map(len, geometry.points)),
+            dtype=fields[0].dtype,
+            backend=self.backend if geometry.faces is None else "xla",
+        )
+        return tuple(s.collect(r, squared=diagonal) for s, r in zip(samplers, results, strict=True))

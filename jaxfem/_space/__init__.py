@@ -1,0 +1,1 @@
+"""Finite element spaces: their unknowns, and how cells share them."""

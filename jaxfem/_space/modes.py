@@ -1,0 +1,35 @@
+"""The basis of a discontinuous space: polynomials in physical coordinates, cell by cell."""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._basis.polynomials import gauss, lattice
+from .._mesh.mesh import Mesh
+
+
+@functools.cache
+def mode_orders(dim: int, degree: int) -> np.ndarray:
+    """The order along each direction of each mode. The first is the constant 1."""
+    orders = lattice(*[degree + 1] * dim)
+    return orders[orders.sum(1) <= degree]
+
+
+def cell_frames(mesh: Mesh) -> Float[Array, "cells dim+1 dim"]:
+    """Each cell's centre, then the rows of its inverse Jacobian there."""
+    middle = mesh.geometry(gauss(1))
+    return jnp.concatenate([middle.x[:, None, :, 0], middle.inverse[..., 0]], 1)
+
+
+def modal_value(coefficients: Array, frame: Array, x: Array, degree: int) -> Array:
+    """A sum of products of Legendre polynomials, in coordinates that run over about [-1, 1]."""
+    s = (frame[1:] * (x - frame[0])[None]).sum(1)
+    legendre = [jnp.ones_like(s), s]
+    for k in range(1, degree):
+        legendre.append(((2 * k + 1) * s * legendre[k] - k * legendre[k - 1]) / (k + 1))
+    lines = [[row[axis] for row in legendre] for axis in range(len(x))]
+    product = lambda orders: functools.reduce(jnp.multiply, map(list.__getitem__, lines, orders))
+    modes = jnp.stack([product(orders) for orders in mode_orders(len(x), degree)])
+    return jnp.tensordot(modes, coefficients, 1, precision="highest")

@@ -1,0 +1,227 @@
+"""A finite element space on a mesh."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
+
+from .._basis.polynomials import (
+    Quadrature,
+    checked_degree,
+    gauss,
+    is_count,
+    nodes,
+    select_rule,
+)
+from .._mesh.geometry import Geometry, interpolate
+from .._mesh.mesh import Mesh
+from .._mesh.numbering import Numbering, number_nodes
+from .._mesh.probes import Probes
+from .._tracing import Coefficient, as_coefficient, float_array, on_device, value_at
+from .modes import cell_frames, modal_value, mode_orders
+from .sparse import SparseMap
+
+
+class Space(eqx.Module):
+    """Continuous Q_k on Gauss–Lobatto nodes, or discontinuous P_k; scalar without `components`.
+
+    A field is an array of shape `space.shape`. In a discontinuous space its "nodes" are the
+    coefficients of each cell's polynomial, cell after cell, the constant first.
+    """
+
+    mesh: Mesh
+    cell_nodes: Int[Array, "cells nodes"] | None  # numbers from `num_nodes` on are hanging nodes
+    hanging: SparseMap | None
+    frames: Float[Array, "cells dim+1 dim"] | None
+    degree: int = eqx.field(static=True)
+    components: int | None = eqx.field(static=True)
+    discontinuous: bool = eqx.field(static=True)
+
+    def __init__(
+        self, mesh: Mesh, degree: int, components: int | None = None, discontinuous: bool = False
+    ):
+        if not isinstance(mesh, Mesh):
+            raise TypeError(f"mesh must be a Mesh, not {type(mesh).__name__}.")
+        if components is not None and not is_count(components, 1):
+            raise ValueError(f"components must be None or a positive integer, not {components!r}.")
+        self.mesh, self.degree = mesh, checked_degree(degree, 0 if discontinuous else 1)
+        self.components, self.discontinuous = components, bool(discontinuous)
+        self.cell_nodes = self.hanging = self.frames = None
+        if discontinuous:
+            self.frames = cell_frames(mesh)
+        else:
+            numbering = self.numbering
+            self.cell_nodes = on_device(numbering.cell_nodes)
+            self.hanging = SparseMap.of(numbering.hanging) if numbering.hanging.nnz else None
+
+    @property
+    def numbering(self) -> Numbering:
+        return number_nodes(self.mesh.topology.forest, self.degree)
+
+    @property
+    def nodes_per_cell(self) -> int:
+        dim = self.mesh.dim
+        return len(mode_orders(dim, self.degree)) if self.discontinuous else (self.degree + 1) ** dim
+
+    @property
+    def num_nodes(self) -> int:
+        if self.discontinuous:
+            return self.mesh.num_cells * self.nodes_per_cell
+        return self.numbering.count
+
+    @property
+    def value_shape(self) -> tuple[int, ...]:
+        return () if self.components is None else (self.components,)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of a field."""
+        return self.num_nodes, *self.value_shape
+
+    @property
+    def local_shape(self) -> tuple[int, ...]:
+        """The shape of a gathered field."""
+        return self.mesh.num_cells, self.nodes_per_cell, *self.value_shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def checked(self, u: ArrayLike, name: str = "u", local: bool = False) -> Array:
+        u, expected = float_array(u), self.local_shape if local else self.shape
+        if u.shape != expected:
+            raise ValueError(f"{name} must have the space's shape {expected}, not {u.shape}.")
+        return u
+
+    def extend(self, u: Array) -> Array:
+        """Append the values at hanging nodes."""
+        return u if self.hanging is None else jnp.concatenate([u, self.hanging @ u])
+
+    def condense(self, extended: Array) -> Array:
+        """The transpose of `extend`."""
+        if self.hanging is None:
+            return extended
+        return extended[: self.num_nodes] + self.hanging.T @ extended[self.num_nodes :]
+
+    @property
+    def num_extended(self) -> int:
+        return self.num_nodes + (0 if self.hanging is None else self.hanging.shape[0])
+
+    def gather(self, u: ArrayLike) -> Float[Array, "cells nodes ..."]:
+        """Each cell's own copy of its nodal values, x fastest."""
+        u = self.checked(u)
+        if self.cell_nodes is None:
+            return u.reshape(self.local_shape)
+        return self.extend(u)[self.cell_nodes]
+
+    def scatter(self, by_cell: ArrayLike) -> Array:
+        """The transpose of `gather`: sum the cells' contributions to each node."""
+        flat = self.checked(by_cell, "by_cell", local=True).reshape(-1, *self.value_shape)
+        if self.cell_nodes is None:
+            return flat
+        return self.condense(jax.ops.segment_sum(flat, self.cell_nodes.ravel(), self.num_extended))
+
+    def positions(self, chosen: np.ndarray | None = None) -> Float[Array, "nodes dim"]:
+        """Where the nodes of a continuous space are: all of them, or those `chosen`."""
+        if self.discontinuous:
+            raise ValueError("The unknowns of a discontinuous space are modes, with no positions.")
+        owners = self.numbering.owners[slice(self.num_nodes) if chosen is None else chosen]
+        cells, within = np.divmod(owners, self.nodes_per_cell)
+        cells, rank = np.unique(cells, return_inverse=True)
+        return _positions(self.mesh, self.degree, *map(on_device, (cells, rank, within)))
+
+    def values_at(self, f: Coefficient, x: Float[Array, "... dim"], name: str = "f") -> Array:
+        """A value of this space at each position; one number serves for every component."""
+        values = jax.vmap(lambda x: value_at(f, x))(x.reshape(-1, self.mesh.dim))
+        if values.shape[1:] not in ((), self.value_shape):
+            raise ValueError(f"{name} must give the shape {self.value_shape}, not {values.shape[1:]}.")
+        values = values.reshape(*x.shape[:-1], *(values.shape[1:] or [1] * len(self.value_shape)))
+        return jnp.broadcast_to(values, x.shape[:-1] + self.value_shape)
+
+    def interpolate(self, f: Any) -> Array:
+        """The field with the values `f(x)` at the nodes; if discontinuous, the L² projection."""
+        if self.frames is None:
+            return self.values_at(as_coefficient(f), self.positions())
+        geometry = self.mesh.geometry(gauss(self.degree + self.mesh.degree + 1))
+        x = geometry.x.swapaxes(1, 2)
+        return _project(self, x, geometry.weights, self.values_at(as_coefficient(f), x))
+
+    def evaluate(self, u: ArrayLike, probes: Probes) -> Array:
+        """The field at probes from `mesh.locate`. Between cells it is the mean of them all."""
+        if not isinstance(probes, Probes) or probes.forest is not self.mesh.topology.forest:
+            raise ValueError(
+                "probes must come from `mesh.locate(points)` on this mesh, or on one that it is "
+                "a transform of. After `refine`, locate the points again."
+            )
+        return _evaluate(self, self.checked(u), probes)
+
+    def integrate(
+        self,
+        integrand: Callable[[Array, Array, Array], PyTree],
+        u: ArrayLike,
+        quadrature: Quadrature | None = None,
+    ) -> PyTree:
+        """∫ integrand(u, grad_u, x), by default with degree + 2 Gauss points a direction."""
+        rule = select_rule(self.degree + 2 if quadrature is None else quadrature, self.degree)
+        geometry = self.mesh.geometry(rule)
+        at_points = jax.vmap(lambda *a: jax.tree.map(float_array, _listless(integrand(*a))))
+        *arguments, weights = _sample(self, self.checked(u), geometry)
+        total = lambda values: jnp.tensordot(weights, values, 1, precision="highest")
+        return jax.tree.map(total, at_points(*arguments))
+
+
+def _listless(value: Any) -> Any:
+    return jnp.asarray(value) if isinstance(value, list) else value
+
+
+@eqx.filter_jit
+def _positions(mesh: Mesh, degree: int, cells: Array, rank: Array, within: Array) -> Array:
+    x = interpolate(mesh.nodes[cells], mesh.degree, (nodes(degree),) * mesh.dim)
+    return x[rank, :, within]
+
+
+@jax.jit
+def _project(space: Space, x: Array, weights: Array, values: Array) -> Array:
+    def in_cell(frame: Array, x: Array, weights: Array, values: Array) -> Array:
+        identity = jnp.eye(space.nodes_per_cell, dtype=x.dtype)
+        modes = jax.vmap(lambda x: modal_value(identity, frame, x, space.degree))(x)
+        dot = lambda right: jnp.tensordot(modes.T * weights[None], right, 1, precision="highest")
+        return jnp.linalg.solve(dot(modes), dot(values))
+
+    # A batched LAPACK call can starve a small thread pool.
+    arrays = space.frames, x, weights, values
+    return jax.lax.map(lambda each: in_cell(*each), arrays).reshape(space.shape)
+
+
+@jax.jit
+def _evaluate(space: Space, u: Array, probes: Probes) -> Array:
+    if space.cell_nodes is not None:
+        by_node = space.extend(u)[space.cell_nodes[probes.cells]]
+        return probes.average(probes.interpolate(by_node, space.degree))
+    assert space.frames is not None
+    x = probes.interpolate(space.mesh.nodes[probes.cells], space.mesh.degree)
+    at_hits = jax.vmap(lambda *arguments: modal_value(*arguments, space.degree))
+    values = at_hits(space.gather(u)[probes.cells], space.frames[probes.cells], x)
+    return probes.average(values.astype(u.dtype))
+
+
+@jax.jit
+def _sample(space: Space, u: Array, geometry: Geometry) -> list[Array]:
+    """Values, gradients, positions and weights, with all points on the first axis."""
+    by_cell, x = space.gather(u), geometry.x.swapaxes(1, 2)
+    if space.frames is not None:
+        value = lambda c, frame, x: modal_value(c, frame, x, space.degree)
+        everywhere = lambda f: jax.vmap(jax.vmap(f, (None, None, 0)))(by_cell, space.frames, x)
+        values, gradients = everywhere(value), everywhere(jax.jacfwd(value, 2))
+    else:
+        at = lambda slope: interpolate(by_cell, space.degree, geometry.points, slope)
+        slopes = jnp.stack([at(slope) for slope in range(space.mesh.dim)])
+        values = jnp.moveaxis(at(None), -1, 1)
+        gradients = jnp.einsum("rc...p,crxp->cp...x", slopes, geometry.inverse, precision="highest")
+    arrays = values, gradients, x, geometry.weights
+    return [array.reshape(-1, *array.shape[2:]).astype(u.dtype) for array in arrays]
