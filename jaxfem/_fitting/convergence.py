@@ -1,0 +1,52 @@
+"""Decide whether a point is the minimum, by the same test for every optimiser."""
+
+import numpy as np
+
+from .coordinates import choose_coordinates
+from .problem import Point, Problem
+
+
+def decrement(problem: Problem, point: Point) -> float:
+    """How far a Gauss–Newton step would lower χ².
+
+    The step keeps to the bounds, and changes a logarithmic unknown by no more than its own size,
+    so the decrement vanishes also where the best value is on a bound or at infinity.
+    """
+    unknowns, sensitivities = problem.unknowns, point.sensitivities
+    far = problem.eps**-0.4 * np.sqrt(point.chi_squared) / np.where(sensitivities, sensitivities, 1)
+    downhill = np.where(point.residuals @ point.jacobian > 0, unknowns.lower, unknowns.upper)
+    reach = np.minimum(far, abs(downhill - point.values))
+    size = np.where(unknowns.logarithmic, point.values - unknowns.lower, np.inf)
+    basis, singular, _ = np.linalg.svd(point.jacobian * np.minimum(reach, size), False)
+    wanted = abs(point.residuals @ basis)
+    removed = np.minimum(wanted, singular) * (singular > 10 * problem.eps * singular[0])
+    return float(removed @ (2 * wanted - removed))
+
+
+def negligible(problem: Problem, chi_squared: float, tolerance: float) -> float:
+    """The fall in χ² from a step of `tolerance` standard errors, or from rounding."""
+    variance = chi_squared / max(problem.num_data - len(problem.unknowns.start), 1)
+    return tolerance**2 * variance + (problem.eps**0.8 * problem.data_norm) ** 2
+
+
+def blur(problem: Problem, chi_squared: float) -> float:
+    """The change in χ² that the prediction's own error can hide."""
+    error = problem.accuracy * problem.data_norm
+    return error * (2 * np.sqrt(chi_squared) + error)
+
+
+def acceptable(problem: Problem, chi_squared: float) -> float:
+    """The decrement that may remain when a search can get no further."""
+    return negligible(problem, chi_squared, 0.1) + blur(problem, chi_squared)
+
+
+def settle_on_bounds(problem: Problem, point: Point, start: Point) -> Point:
+    """Put unknowns on the bounds that they have all but reached; optimisers stay inside."""
+    _, scale, _, lower, upper = choose_coordinates(problem.unknowns, start, abs(start.values))
+    bound = np.where(point.values - lower < upper - point.values, lower, upper)
+    room = abs(bound - point.values)
+    near = (room < 1e-3 * scale) & ~problem.unknowns.logarithmic
+    effect = np.where(near, room, 0) * point.sensitivities
+    near &= effect**2 <= negligible(problem, point.chi_squared, 0.01) + blur(problem, 0)
+    values = np.where(near, bound, point.values)
+    return Point(values, point.residuals + point.jacobian @ (values - point.values), point.jacobian)

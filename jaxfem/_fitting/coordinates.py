@@ -1,0 +1,56 @@
+"""Coordinates without units, in which a step of 1 is a large but sensible change."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .problem import Point
+from .unknowns import Unknowns
+
+
+class Coordinates(NamedTuple):
+    """The values are origin + scale x, or origin + scale exp(x − 1) where logarithmic."""
+
+    origin: np.ndarray
+    scale: np.ndarray
+    logarithmic: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+    def values(self, x: Any, xp: Any = np) -> Any:
+        stretched = xp.where(self.logarithmic, xp.exp(xp.where(self.logarithmic, x - 1, 0)), x)
+        values = self.origin + self.scale * stretched
+        values = xp.where(values < self.lower, self.lower, values)  # clip halves slopes at a tie
+        return xp.where(values > self.upper, self.upper, values)
+
+    def slopes(self, values: np.ndarray) -> np.ndarray:
+        return np.where(self.logarithmic, values - self.origin, self.scale)
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        ratio = (values - self.origin) / self.scale
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(self.logarithmic, 1 + np.log(ratio), ratio)
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.of(self.lower), self.of(self.upper)
+
+    def inside(self, values: np.ndarray) -> np.ndarray:
+        """The coordinates of `values`, moved off the bounds, where slopes often vanish."""
+        lower, upper = self.bounds()
+        margin = 0.01 * np.minimum(upper - lower, 1)
+        return np.clip(self.of(values), lower + margin, upper - margin)
+
+
+def choose_coordinates(unknowns: Unknowns, start: Point, sizes: np.ndarray) -> Coordinates:
+    """Scale each unknown by its size, or where that is as good as 0, by its effect on the data."""
+    lower, upper = unknowns.lower, unknowns.upper
+    effective = np.sqrt(start.chi_squared) / np.where(
+        start.sensitivities, start.sensitivities, np.inf
+    )
+    scale = np.where(sizes < 1e-6 * effective, np.clip(effective, sizes, np.fmax(sizes, 1)), sizes)
+    scale = np.where(sizes > 0, scale, np.where(effective > 0, effective, 1))
+    scale = np.minimum(scale, upper - lower)
+    logarithmic = unknowns.logarithmic & (unknowns.start > lower)
+    origin = np.where(logarithmic, lower, 0)
+    scale = np.where(logarithmic, unknowns.start - lower, scale)
+    return Coordinates(origin, scale, logarithmic, lower, upper)

@@ -1,0 +1,146 @@
+"""Minimise with an Optax optimiser, from reverse-mode gradients."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, PyTree
+
+from .convergence import acceptable, decrement, negligible
+from .history import History
+from .loss import Loss, build_loss
+from .problem import Point, Problem
+
+_TOLERANCE = 1e-3  # standard errors
+_SHORTEST_STRIDE = 1e-6
+
+
+class _Iterate(NamedTuple):
+    z: Array
+    value: Array
+    grad: Array
+    state: PyTree
+
+
+def _strongly_typed(tree: PyTree) -> PyTree:
+    """Optax's first state has weak types that later ones lack, which would compile twice."""
+    return jax.tree.map(lambda x: x.astype(x.dtype) if eqx.is_array(x) else x, tree)
+
+
+@eqx.filter_jit
+def _value_and_grad(loss: Loss, z: Array) -> tuple[Array, Array]:
+    return jax.value_and_grad(loss)(z)
+
+
+@eqx.filter_jit
+def _update(loss: Loss, optimizer: Any, at: _Iterate) -> tuple[Array, PyTree]:
+    extras = {"value": at.value, "grad": at.grad, "value_fn": lambda z: loss(z)}
+    updates, state = optimizer.update(at.grad, at.state, at.z, **extras)
+    return (at.z + updates).astype(at.z.dtype), _strongly_typed(state)
+
+
+def _kept_by_line_search(state: PyTree) -> tuple[Array, Array] | None:
+    kinds = optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState
+    for part in jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kinds)):
+        if isinstance(part, kinds) and part.grad is not None:
+            return jnp.asarray(part.value), jnp.asarray(part.grad)
+    return None
+
+
+class _Descent:
+    """Takes steps, and after one that fails starts again from the best with a shorter stride."""
+
+    def __init__(self, problem: Problem, start: Point, optimizer: optax.GradientTransformation):
+        self._loss, z = build_loss(problem, start)
+        self._unit = float(self._loss.unit)
+        self._optimizer = optax.with_extra_args_support(optimizer)
+        self._restart(_Iterate(z, *_value_and_grad(self._loss, z), None))
+
+    @property
+    def is_stuck(self) -> bool:
+        return float(self._loss.stride) < _SHORTEST_STRIDE
+
+    @property
+    def chi_squared(self) -> float:
+        return float(self._current.value) * self._unit**2
+
+    @property
+    def best_chi_squared(self) -> float:
+        return float(self._best.value) * self._unit**2
+
+    def best_values(self) -> np.ndarray:
+        return np.asarray(self._loss.values(self._best.z), float)
+
+    def step(self) -> bool:
+        """Whether the prediction succeeded."""
+        trial = _attempt(self._optimizer_step)
+        if trial is None:
+            self._retreat()
+        elif self._searches and not self._improves(trial):  # the search would only repeat itself
+            self._retreat()
+            self.idle_steps = np.inf
+        elif self._improves(trial):
+            self._current, self._best, self.idle_steps = trial, trial, 0
+        else:
+            self._current, self.idle_steps = trial, self.idle_steps + 1
+        return trial is not None
+
+    def _improves(self, trial: _Iterate) -> bool:
+        return float(trial.value) < float(self._best.value)
+
+    def _optimizer_step(self) -> _Iterate:
+        z, state = _update(self._loss, self._optimizer, self._current)
+        return _Iterate(z, *(_kept_by_line_search(state) or _value_and_grad(self._loss, z)), state)
+
+    def _steepest_step(self) -> _Iterate:
+        z = self._best.z - self._best.grad / (4 * jnp.linalg.norm(self._best.grad))
+        return _Iterate(z, *_value_and_grad(self._loss, z), None)
+
+    def _retreat(self) -> None:
+        # However short its start, a line search may run into the same failure, so step without it.
+        trial = _attempt(self._steepest_step) if self._searches else None
+        if trial is not None and self._improves(trial):
+            self._restart(trial)
+        else:
+            self._loss = eqx.tree_at(lambda loss: loss.stride, self._loss, self._loss.stride / 4)
+            self._restart(self._best._replace(z=4 * self._best.z, grad=self._best.grad / 4))
+
+    def _restart(self, at: _Iterate) -> None:
+        state = _strongly_typed(self._optimizer.init(at.z))
+        self._current = self._best = at._replace(state=state)
+        self._searches = _kept_by_line_search(state) is not None
+        self.idle_steps = 0
+
+
+def _attempt(step: Callable[[], _Iterate]) -> _Iterate | None:
+    try:
+        trial = step()
+    except eqx.EquinoxRuntimeError:
+        return None
+    return trial if all(np.isfinite(np.asarray(array)).all() for array in trial[:3]) else None
+
+
+def minimise(
+    problem: Problem, start: Point, history: History, optimizer: optax.GradientTransformation
+) -> Point:
+    descent, next_test = _Descent(problem, start, optimizer), 0
+    while not (history.exhausted or descent.is_stuck):
+        before = descent.chi_squared
+        succeeded = descent.step()
+        history.record(descent.best_chi_squared, failed=not succeeded)
+        enough = negligible(problem, descent.best_chi_squared, _TOLERANCE)
+        stalled = descent.idle_steps > 20 + history.steps // 4
+        # The test needs a Jacobian, so it waits until χ² has settled, and longer each time.
+        if history.steps >= next_test and (stalled or abs(before - descent.chi_squared) <= enough):
+            point = problem.attempt(descent.best_values())
+            allowed = acceptable(problem, descent.best_chi_squared) if stalled else enough
+            if point is not None and decrement(problem, point) <= allowed:
+                return point
+            next_test = history.steps + np.clip(
+                len(start.values), history.steps // 8, history.steps
+            )
+    return problem.attempt(descent.best_values()) or start

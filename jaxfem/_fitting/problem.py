@@ -1,0 +1,115 @@
+"""Weighted residuals and their Jacobian, compiled once."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from .._tracing import Hoisted
+from .measurements import flatten
+from .unknowns import Unknowns
+
+_DIRECTIONS_AT_ONCE = 32
+
+
+class Point(NamedTuple):
+    """The unknowns' values, with the weighted residuals and their Jacobian there."""
+
+    values: np.ndarray
+    residuals: np.ndarray
+    jacobian: np.ndarray
+
+    @property
+    def chi_squared(self) -> float:
+        return float(self.residuals @ self.residuals)
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.chi_squared) and np.isfinite(self.jacobian).all())
+
+    @property
+    def sensitivities(self) -> np.ndarray:
+        return np.linalg.norm(self.jacobian, axis=0)
+
+
+class Residuals(eqx.Module):
+    predict: Hoisted
+    observed: Array
+    sigma: Array
+
+    def __call__(self, values: Array) -> Array:
+        parts = [leaf.ravel() for leaf in jax.tree.leaves(self.predict(values))]
+        return (jnp.concatenate(parts) - self.observed) / self.sigma
+
+
+@eqx.filter_jit
+def _linearise(residuals: Residuals, values: Array) -> tuple[Array, Array]:
+    """One evaluation, and a derivative for each unknown or each datum, whichever are fewer."""
+    forward = values.size <= residuals.observed.size
+    if forward:
+        result, derivative = jax.linearize(residuals, values)
+    else:
+        result, pull_back = jax.vjp(residuals, values)
+        derivative = lambda seed: pull_back(seed)[0]
+    like = values if forward else result
+    # Equal batches, since a remainder would be compiled again.
+    batches = -(-like.size // _DIRECTIONS_AT_ONCE)
+    indices = jnp.arange(batches * -(-like.size // batches)).reshape(batches, -1)
+    batch = lambda i: jax.vmap(derivative)(jax.nn.one_hot(i, like.size, dtype=like.dtype))
+    rows = jax.lax.map(batch, indices).reshape(indices.size, -1)[: like.size]
+    return result, rows.T if forward else rows
+
+
+class Problem:
+    """A least-squares problem, evaluated from the host."""
+
+    def __init__(
+        self,
+        predict: Callable[[PyTree], PyTree],
+        unknowns: Unknowns,
+        observed: PyTree,
+        sigma: PyTree,
+    ):
+        example = jnp.asarray(unknowns.start, unknowns.dtype)
+        hoisted = Hoisted(lambda values: predict(unknowns.params(values)), example)
+        shapes = jax.eval_shape(hoisted.__call__, example)
+        observed, sigma = flatten(shapes, observed, sigma)
+        dtypes = [leaf.dtype for leaf in jax.tree.leaves(shapes)]
+        dtype = jnp.result_type(*dtypes)
+        if not jnp.issubdtype(dtype, jnp.floating):
+            raise ValueError(f"predict must return real floating-point numbers, not {dtype}.")
+        self.unknowns = unknowns
+        self.residuals = Residuals(hoisted, jnp.asarray(observed, dtype), jnp.asarray(sigma, dtype))
+        self.num_data = len(observed)
+        self.data_norm = float(np.linalg.norm(observed / sigma))
+        self.eps = max(unknowns.eps, float(jnp.finfo(dtype).eps))
+        self.accuracy = max(1e-8, 100 * self.eps)  # what a prediction from a solver is good to
+
+    def evaluate(self, values: np.ndarray) -> Point:
+        rounded = values.astype(self.unknowns.dtype)
+        results = _linearise(self.residuals, jnp.asarray(rounded))
+        return Point(*(np.asarray(array, float) for array in (rounded, *results)))
+
+    def attempt(self, values: np.ndarray) -> Point | None:
+        """Like `evaluate`, but None where the prediction fails."""
+        try:
+            point = self.evaluate(values)
+        except eqx.EquinoxRuntimeError:
+            return None
+        return point if point.is_finite else None
+
+    def start(self) -> Point:
+        point = self.evaluate(self.unknowns.start)
+        if not point.is_finite:
+            what = "derivatives are" if np.isfinite(point.chi_squared) else "result is"
+            raise ValueError(f"At `initial`, predict's {what} NaN or infinite. Start elsewhere.")
+        if point.chi_squared and not point.jacobian.any():
+            raise ValueError(
+                "At `initial`, predict's result depends on none of the free parameters. "
+                "Check that it uses its argument, or start elsewhere."
+            )
+        return point
