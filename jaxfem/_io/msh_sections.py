@@ -1,0 +1,89 @@
+"""Split an MSH file into sections, and read their numbers, as text or binary alike."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+Kind = Literal["int", "size", "double"]
+
+SAVE_AGAIN = "Save it from Gmsh again, with Mesh.MshFileVersion = 4.1."
+
+_OPENING = re.compile(rb"^[ \t]*\$(\w+)[ \t\r]*(?:\n|\Z)", re.MULTILINE)
+_FORMAT = re.compile(rb"\s*(\d[\d.]*)[ \t]+([01])[ \t]+([48])[ \t\r]*\n(.{4})?", re.DOTALL)
+
+
+def damaged(section: str, fault: str) -> ValueError:
+    return ValueError(f"Its ${section} section is damaged: {fault}. {SAVE_AGAIN}")
+
+
+def sections(data: bytes) -> Iterator[tuple[str, bytes]]:
+    data, end = data.removeprefix(b"\xef\xbb\xbf"), 0
+    while opening := _OPENING.search(data, end):
+        name, closing = opening[1].decode(), b"$End" + opening[1]
+        end = data.find(closing, opening.end())
+        if end < 0:
+            raise ValueError(f"It is truncated: its ${name} section does not end. {SAVE_AGAIN}")
+        yield name, data[opening.end() : end]
+        end += len(closing)
+
+
+def binary_types(header: bytes) -> dict[Kind, np.dtype] | None:
+    """The types of the numbers, from the $MeshFormat section; None for a text file."""
+    match = _FORMAT.match(header)
+    if not match:
+        raise damaged("MeshFormat", "it should read 4.1 0 8 or 4.1 1 8")
+    version, binary, size, one = match.groups()
+    if version != b"4.1":
+        raise ValueError(f"It has MSH version {version.decode()}, not 4.1. {SAVE_AGAIN}")
+    if binary == b"0":
+        return None
+    order = {b"\1\0\0\0": "<", b"\0\0\0\1": ">"}.get(one)
+    if order is None:
+        raise damaged("MeshFormat", "it does not give the byte order")
+    codes: dict[Kind, str] = {"int": "i4", "size": f"u{int(size)}", "double": "f8"}
+    return {kind: np.dtype(order + code) for kind, code in codes.items()}
+
+
+class Numbers:
+    """The numbers of a section, taken in order. Nothing is allocated on a count's word alone."""
+
+    def __init__(self, section: str, body: bytes, types: dict[Kind, np.dtype] | None):
+        self.section, self._types, self._position = section, types, 0
+        self._data = np.frombuffer(body, np.uint8) if types else self._parse(body)
+
+    def take(self, kind: Kind, *shape: int) -> np.ndarray:
+        length = self._types[kind].itemsize if self._types else 1
+        for size in shape:
+            length *= size
+        if not 0 <= length <= len(self._data) - self._position:
+            raise damaged(self.section, f"it gives a count of {shape[0]}, more than it holds")
+        values = self._data[self._position : self._position + length]
+        self._position += length
+        values = (values.view(self._types[kind]) if self._types else values).reshape(shape)
+        return values if kind == "double" else self._whole(values, kind)
+
+    def one(self, kind: Kind) -> int:
+        return int(self.take(kind, 1)[0])
+
+    def finish(self) -> None:
+        rest = self._data[self._position :]
+        if rest.tobytes().strip() if self._types else rest.size:
+            raise damaged(self.section, "it holds more than its counts say")
+
+    def _parse(self, body: bytes) -> np.ndarray:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")  # NumPy before 2.3 only warns at a bad number
+            try:
+                return np.fromstring(body.strip(), sep=" ")
+            except (ValueError, DeprecationWarning):
+                raise damaged(self.section, "it holds text that is not a number") from None
+
+    def _whole(self, values: np.ndarray, kind: Kind) -> np.ndarray:
+        good = (abs(values) < 2.0**53) & (values == np.floor(values))
+        good &= (values >= 0) | (kind == "int")
+        if not good.all():
+            raise damaged(self.section, f"{values[~good][0]:g} is not a valid count or tag")
+        return values.astype(np.int64)
