@@ -17,7 +17,7 @@ from timing import copy_bandwidth, cupy_seconds, seconds
 
 from jaxfem.transport import Grid, Species, Transport, continuity
 
-STEPS = 64
+STEPS = 36
 
 
 def uniform(seed, *shape):
@@ -58,12 +58,12 @@ def check_close(name, actual, expected):
         raise SystemExit(f"{name} differs from the XLA path by {error:.1e}")
 
 
-def time_backends(name, build, *arguments):
+def time_backends(name, build, *arguments, **effort):
     """Seconds for the Pallas and the XLA path, once they agree."""
     runs = [functools.partial(jax.jit(build(backend)), *arguments) for backend in ("pallas", "xla")]
     for actual, expected in zip(*(jax.tree.leaves(run()) for run in runs), strict=True):
         check_close(name, actual, expected)
-    return np.array([seconds(run, repeats=5) for run in runs])
+    return np.array([seconds(run, **effort) for run in runs])
 
 
 def continuity_times(source, n):
@@ -80,10 +80,12 @@ def step_times(n):
     grid, rho = Grid((n, n, n), 1e-9), 1 + uniform(2, n, n, n)
     full = {"velocity": uniform(3, n, n, n, 3) - 0.5, "potential": 0.01 * uniform(4, n, n, n)}
     full["electric_field"] = jnp.array([1e6, 0, 0])
+    walls = uniform(5, n, n, n) < 0.1
     cases = {
         "fused diffusion step": {},
         "with migration and advection": full,
-        "and walls": full | {"walls": uniform(5, n, n, n) < 0.1},
+        "and walls": full | {"walls": walls},
+        "and the Poisson solve": full | {"walls": walls, "permittivity": 7e-10},
     }
 
     def advance(backend, rho, fields):
@@ -96,7 +98,7 @@ def step_times(n):
     runs = [(name, advance, fields) for name, fields in cases.items()]
     for name, run, fields in [*runs, ("diffusion step and its gradient", gradient, {})]:
         build = lambda backend, run=run: functools.partial(run, backend)
-        yield name, time_backends(name, build, rho, fields) / STEPS
+        yield name, time_backends(name, build, rho, fields, repeats=2, samples=3) / STEPS
 
 
 def main():

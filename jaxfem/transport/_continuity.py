@@ -39,9 +39,9 @@ def continuity(
     """
     rho, flux = float_array(rho), float_array(flux)
     if rho.ndim != 3:
-        raise ValueError(f"rho must have shape (nx, ny, nz), not {rho.shape}")
+        raise ValueError(f"rho must have shape (nx, ny, nz), not {rho.shape}.")
     if flux.shape != (expected := (len(LINKS), *rho.shape)):
-        raise ValueError(f"flux must have shape {expected} to match rho, not {flux.shape}")
+        raise ValueError(f"flux must have shape {expected} to match rho, not {flux.shape}.")
     return _update(
         rho, flux, _chosen_cells(rho.shape, region, ghost_layers), checked_backend(backend)
     )
@@ -51,12 +51,12 @@ def _chosen_cells(shape: tuple[int, ...], region: Any, ghosts: int) -> Cells:
     if not isinstance(ghosts, int) or ghosts < 0 or (ghosts and 2 * ghosts >= min(shape)):
         raise ValueError(
             f"ghost_layers must be a count that leaves cells inside rho of shape {shape}, "
-            f"not {ghosts!r}"
+            f"not {ghosts!r}."
         )
     if region is None:
         region = [slice(ghosts, count - ghosts) for count in shape]
     if not isinstance(region, tuple | list) or [type(part) for part in region] != [slice] * 3:
-        raise ValueError(f"region must be three slices, as from numpy.s_[1:4, :, :], not {region}")
+        raise ValueError(f"region must be three slices, as from numpy.s_[1:4, :, :], not {region}.")
     rim = min(ghosts, 1)
     return tuple(
         tuple(i for i in range(count)[part] if rim <= i < count - rim)

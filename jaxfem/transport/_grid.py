@@ -17,11 +17,11 @@ def checked_number(name: str, value: Any, sign: str | None = None) -> Array:
     """One finite number as an array; `sign` is "positive" or "non-negative"."""
     number = float_array(value)
     if number.shape:
-        raise ValueError(f"{name} must be one number, not an array of shape {number.shape}")
+        raise ValueError(f"{name} must be one number, not an array of shape {number.shape}.")
     if is_concrete(number):
         x = float(number)
         if not (math.isfinite(x) and {"positive": x > 0, "non-negative": x >= 0, None: True}[sign]):
-            raise ValueError(f"{name} must be {sign + ' and ' if sign else ''}finite, not {x:g}")
+            raise ValueError(f"{name} must be {sign + ' and ' if sign else ''}finite, not {x:g}.")
     return number
 
 
@@ -42,10 +42,10 @@ class Grid(eqx.Module):
     ):
         counts = np.atleast_1d(cells)
         if counts.shape not in ((1,), (2,), (3,)) or counts.dtype.kind != "i" or min(counts) < 1:
-            raise ValueError(f"cells must be 1 to 3 positive counts, not {cells!r}")
+            raise ValueError(f"cells must be 1 to 3 positive counts, not {cells!r}.")
         corner = float_array(lower)
         if corner.shape not in ((), counts.shape):
-            raise ValueError(f"lower must have shape () or {counts.shape}, not {corner.shape}")
+            raise ValueError(f"lower must have shape () or {counts.shape}, not {corner.shape}.")
         self.cells = tuple(counts.tolist())
         self.spacing = checked_number("spacing", spacing, "positive")
         self.lower = jnp.broadcast_to(corner, counts.shape)
@@ -84,12 +84,12 @@ def _values_on(grid: Grid, value: Any, name: str, each: tuple[int, ...]) -> Arra
     if callable(value):
         array = jax.vmap(lambda x: float_array(value(x)))(grid.centres)
         if array.shape != by_row:
-            raise ValueError(f"{name} must return shape {each} at a point, not {array.shape[1:]}")
+            raise ValueError(f"{name} must return shape {each} at a point, not {array.shape[1:]}.")
     else:
         array = float_array(value)
     if array.shape == each:
         return array.reshape((1,) * grid.dim + each)
     if array.shape not in (by_cell, by_row):
         shapes = " or ".join(map(str, dict.fromkeys([each, by_cell, by_row])))
-        raise ValueError(f"{name} must have shape {shapes} on this grid, not {array.shape}")
+        raise ValueError(f"{name} must have shape {shapes} on this grid, not {array.shape}.")
     return array.reshape(by_cell)

@@ -61,44 +61,41 @@ def _refuse(dt: Any, largest: Any, peclet: Any) -> Any:
     if peclet > MAX_PECLET:
         raise ValueError(
             f"no dt keeps densities positive: an ion's energy drops by {peclet:.3g} kT between "
-            f"neighbouring cells, and at most {MAX_PECLET} kT is allowed; use a finer grid"
+            f"neighbouring cells, and at most {MAX_PECLET} kT is allowed; use a finer grid."
         )
     if not (largest > 0 and dt >= 0):
         raise ValueError(
-            "dt and diffusivities must not be negative, and velocity, potential and the densities "
-            "of ions must be finite; cells where the velocity is NaN belong in walls"
+            "no dt is allowed: spacing, temperature and permittivity must be positive, dt and "
+            "diffusivities not negative, and velocity, potential and the densities of ions finite. "
+            "Cells where the velocity is NaN belong in walls."
         )
     rounded_down = decimal.Context(6, decimal.ROUND_DOWN).create_decimal(repr(largest))
     raise ValueError(
         f"dt = {dt:.6g} breaks the limit of stability and positivity; the largest allowed is "
-        f"{float(rounded_down):.6g} (see max_time_step)"
+        f"{float(rounded_down):.6g} (see max_time_step)."
     )
 
 
 class Guard(eqx.Module):
     """Lets a time step through while it is allowed, also under `jit`."""
 
-    dt: Array
     tested: Array
     staying: Array  # costly to find, and the same in all steps
     throw: bool = eqx.field(static=True)
 
     def __init__(self, rates: Rates, dt: Array, throw: bool):
-        self.dt, self.throw = dt, throw
+        self.throw = throw
         # A step at the very limit must pass whichever way round-off falls.
         self.tested = jax.lax.stop_gradient(dt) * (1 - 16 * float(jnp.finfo(dt.dtype).eps))
         self.staying = _staying(rates.advection, self.tested)
 
-    def allows(self, rates: Rates) -> Bool[Array, ""]:
-        return _allows(rates, self.tested, self.staying)
-
-    def __call__(self, rates: Rates) -> Array:
-        """The time step. If it is not allowed, raises or returns NaN."""
-        allowed = self.allows(rates)
+    def __call__(self, dt: Array, rates: Rates) -> Array:
+        """`dt`, which this was built for. If it is not allowed, raises or returns NaN."""
+        allowed = _allows(rates, self.tested, self.staying)
         if not self.throw:
-            return self.dt * jnp.where(allowed, 1, jnp.nan).astype(self.dt.dtype)
-        if is_concrete((allowed, rates)):
-            return self.dt if allowed else _refuse(self.tested, largest_step(rates), rates.peclet)
+            return dt * jnp.where(allowed, 1, jnp.nan).astype(dt.dtype)
+        if is_concrete((allowed, dt, rates)):
+            return dt if allowed else _refuse(dt, largest_step(rates), rates.peclet)
 
         def one_or_error(allowed: Array, dt: Array, rates: Rates) -> Array:
             # `error_if` cannot put a traced number in its message.
@@ -106,4 +103,4 @@ class Guard(eqx.Module):
             fail = lambda: jax.pure_callback(_refuse, like, dt, largest_step(rates), rates.peclet)
             return jax.lax.cond(allowed, lambda: jnp.ones_like(dt), fail)
 
-        return self.dt * run_opaque(one_or_error, allowed, self.dt, rates)
+        return dt * run_opaque(one_or_error, allowed, dt, rates)

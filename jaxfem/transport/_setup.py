@@ -39,26 +39,35 @@ def build_scheme(problem: "Transport", dtype: Any) -> Scheme:
     solutes = [_solute(grid, one, walls, f"species{jax.tree_util.keystr(p)}") for p, one in named]
     closed = [solute.flux.where for solute in solutes if solute.flux]
     walls = functools.reduce(jnp.logical_and, closed) if len(closed) == len(solutes) else None
-    velocity = scaled("velocity", vector_on, grid.spacing)
-    if velocity is not None and walls is not None and velocity[0].size > 1:
-        velocity = jnp.where(walls[None], 0, velocity)  # outside a mesh it is NaN
     electric_field = scaled("electric_field", vector_on, volt / grid.spacing)
     if electric_field is not None and electric_field[0].size > 1:
-        raise ValueError("electric_field must be one vector; give one that varies as a potential")
-    permittivity = problem.permittivity
+        raise ValueError("electric_field must be one vector; give one that varies as a potential.")
     scheme = Scheme(
         solutes,
         walls,
-        velocity,
+        None if problem.velocity is None else _velocity(grid, problem.velocity, walls),
         electric_field,
         scaled("potential", scalar_on, volt),
         scaled("fixed_charge", scalar_on, FARADAY),
-        None
-        if permittivity is None
-        else FARADAY / volt * grid.spacing / permittivity * grid.spacing,
+        _coupling(problem),
         problem.backend,
     )
     return jax.tree.map(lambda array: array.astype(dtype), scheme)
+
+
+def _coupling(problem: "Transport") -> Array | None:
+    if problem.permittivity is None:
+        return None
+    # In this order, no factor leaves the range of float32 on a grid of nanometres.
+    spacing, volt = problem.grid.spacing, thermal_voltage(problem.temperature)
+    return FARADAY / volt * spacing / problem.permittivity * spacing
+
+
+def _velocity(grid: Grid, value: Any, walls: Array | None) -> Array:
+    velocity = vector_on(grid, value, "velocity")
+    if walls is not None and velocity[0].size > 1:
+        velocity = jnp.where(walls[None], 0, velocity)  # outside a mesh it is NaN
+    return velocity / grid.spacing
 
 
 def _solute(grid: Grid, species: Species, walls: Array | None, name: str) -> Solute:
@@ -71,7 +80,7 @@ def _solute(grid: Grid, species: Species, walls: Array | None, name: str) -> Sol
             flux = _overlaid(flux, where, value)
         else:
             density = _overlaid(density, where, scalar_on(grid, boundary.value, f"{label}.value"))
-    return Solute(species.diffusivity / grid.spacing**2, species.valency, flux, density)
+    return Solute(species.diffusivity / grid.spacing / grid.spacing, species.valency, flux, density)
 
 
 def _overlaid(earlier: Prescribed | None, where: Array, value: Array) -> Prescribed:

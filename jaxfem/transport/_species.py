@@ -49,7 +49,7 @@ class Species(eqx.Module):
         if not isinstance(boundaries, Sequence) or not all(
             isinstance(boundary, _Boundary) for boundary in boundaries
         ):
-            raise TypeError("boundaries must be a list of FixedFlux and FixedDensity")
+            raise TypeError("boundaries must be a list of FixedFlux and FixedDensity.")
         self.diffusivity = checked_number("diffusivity", diffusivity, "non-negative")
         self.valency = None if valency is None else checked_number("valency", valency)
         self.boundaries = tuple(boundaries)

@@ -58,9 +58,9 @@ class Transport(eqx.Module):
     ):
         members = jax.tree.leaves(species, is_leaf=is_species)
         if not members or not all(map(is_species, members)):
-            raise TypeError("species must be a Species, or a list or dict of them")
+            raise TypeError("species must be a Species, or a list or dict of them.")
         if fixed_charge is not None and permittivity is None:
-            raise ValueError("fixed_charge has no effect without a permittivity")
+            raise ValueError("fixed_charge has no effect without a permittivity.")
         self.grid, self.species, self.backend = grid, species, checked_backend(backend)
         self.walls, self.velocity, self.electric_field, self.potential, self.fixed_charge = (
             None if value is None else as_coefficient(value)
@@ -96,14 +96,16 @@ class Transport(eqx.Module):
         for name, count, least in ("steps", steps, 0), ("every", every, 1):
             if not isinstance(count, Integral) or count < least:
                 raise ValueError(
-                    f"{name} must be a Python integer of at least {least}, not {count}"
+                    f"{name} must be a Python integer of at least {least}, not {count}."
                 )
         if steps % every:
-            raise ValueError(f"steps = {steps} must be a multiple of every = {every}")
+            raise ValueError(f"steps = {steps} must be a multiple of every = {every}.")
         densities = self._densities(density)
         dt = checked_number("dt", dt, "non-negative" if throw else None).astype(densities[0].dtype)
         guard, rates = _start(self, densities, dt, throw)
-        allowed = guard(rates)  # outside `jit`, so that concrete values raise a plain ValueError
+        allowed = guard(
+            dt, rates
+        )  # outside `jit`, so that concrete values raise a plain ValueError
         return _evolve(
             self, densities, allowed, guard, Function(observe), int(steps // every), int(every)
         )
@@ -129,7 +131,9 @@ class Transport(eqx.Module):
         try:
             values = self._structure.flatten_up_to(density)
         except ValueError:
-            raise ValueError(f"density must be laid out like species: {', '.join(names)}") from None
+            raise ValueError(
+                f"density must be laid out like species: {', '.join(names)}."
+            ) from None
         arrays = [scalar_on(self.grid, *pair) for pair in zip(values, names, strict=True)]
         # As in arithmetic, a Python number takes the precision of the arrays beside it.
         typed = [a for a, v in zip(arrays, values, strict=True) if not isinstance(v, int | float)]
@@ -144,7 +148,11 @@ def _nothing(_: PyTree) -> None:
 @jax.jit
 def _rates(problem: Transport, densities: list[Array]) -> Rates:
     scheme = build_scheme(problem, densities[0].dtype)
-    return scheme.rates(densities, scheme.potential(densities))
+    rates = scheme.rates(densities, scheme.potential(densities))
+    # Constructors cannot check traced values, so those that are not positive allow no step.
+    positive = jax.tree.leaves([problem.grid.spacing, problem.temperature, problem.permittivity])
+    valid = jnp.stack([number > 0 for number in positive]).all()
+    return rates._replace(diffusion=jnp.where(valid, rates.diffusion, jnp.nan))
 
 
 @eqx.filter_jit
@@ -177,7 +185,7 @@ def _evolve(
 
     def step(densities: list[Array]) -> tuple[list[Array], None]:
         potential = scheme.potential(densities)
-        allowed = guard(scheme.rates(densities, potential)) if self_consistent else dt
+        allowed = guard(dt, scheme.rates(densities, potential)) if self_consistent else dt
         return scheme.step(densities, potential, allowed), None
 
     def record(densities: list[Array]) -> tuple[list[Array], PyTree]:

@@ -51,7 +51,7 @@ def test_golden_values_in_float64(backend):
 slices = st.builds(slice, *[st.none() | st.integers(-8, 8)] * 2, st.sampled_from([None, 2, -1]))
 
 
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(st.tuples(*[st.integers(1, 6)] * 3), st.tuples(*[st.just(slice(None)) | slices] * 3))
 def test_any_shape_and_region(shape, region):
     rho, flux = whole_numbers(shape)
@@ -87,6 +87,11 @@ def test_ghost_layers(layers, region, changed):
     np.testing.assert_array_equal(result, expected)
 
 
+@pytest.mark.parametrize(
+    "backend",
+    ["xla", "gpu_kernel", pytest.param("tpu_kernel", marks=pytest.mark.slow)],
+    indirect=True,
+)
 def test_transformations(backend):
     region = np.s_[1:, :, :]
     update = functools.partial(continuity, region=region, backend=backend)

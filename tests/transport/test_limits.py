@@ -128,3 +128,15 @@ def test_without_throw_only_bad_members_are_nan():
     good, *bad = jax.vmap(lambda d: diffused(d, throw=False))(jnp.array([0.1, 0.8, -0.1, np.nan]))
     np.testing.assert_allclose(good, diffused(0.1), rtol=1e-15)
     assert np.isnan(bad).all()
+
+
+def test_traced_constants_must_be_positive():
+    def step(spacing, temperature, permittivity):
+        options = {"temperature": temperature, "permittivity": permittivity}
+        problem = Transport(Grid([4], spacing), Species(1e-9, 1), **options)
+        return problem.advance(1, 1e-12, throw=False)
+
+    signs = 1 - 2 * np.eye(4)[1:]
+    good, *bad = jax.vmap(step)(*(signs * np.array([[1e-9], [300], [7e-10]])))
+    np.testing.assert_allclose(good, 1)
+    assert np.isnan(bad).all()

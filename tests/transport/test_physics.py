@@ -33,7 +33,7 @@ def test_mass_is_conserved_over_10_000_steps(cells):
         assert abs(final[name] - start[name]).max() > 1
 
 
-@pytest.mark.parametrize("dim", [2, 3])
+@pytest.mark.parametrize("dim", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_gaussian_spreads_with_second_order(dim):
     diffusivity, variance, time, errors = 2e-9, 0.4e-6, 62.5, []
     for count, steps in (48, 16), (96, 64):

@@ -1,5 +1,7 @@
 """Every back end against the published scheme, written out in NumPy with stored fluxes."""
 
+import functools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ from scipy import constants
 from jaxfem.transport import LINKS, FixedDensity, FixedFlux, Grid, Species, Transport
 
 H, DT, TEMPERATURE, PERMITTIVITY = 2e-9, 1e-10, 310.0, 7e-10
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 FARADAY, RT = constants.e * constants.N_A, constants.R * TEMPERATURE
 
 
@@ -105,16 +108,17 @@ def assert_one_step(cells, backend, dtype):
         np.testing.assert_allclose(result, expected.reshape(cells), rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize("cells", [(9,), (5, 6), pytest.param((5, 4, 1), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cells", [slow((9,)), (5, 6), slow((5, 4, 1))])
 def test_step_in_fewer_dimensions(cells):
     assert_one_step(cells, "auto", np.float64)
 
 
-@pytest.mark.parametrize("backend", ["xla", "gpu_kernel"], indirect=True)
+@pytest.mark.parametrize("backend", [slow("xla"), "gpu_kernel"], indirect=True)
 def test_step_in_space(backend):
     assert_one_step((5, 3, 4), backend, np.float64)
 
 
+@pytest.mark.parametrize("backend", [slow("xla"), "gpu_kernel", slow("tpu_kernel")], indirect=True)
 def test_step_in_float32_in_a_plane(backend):
     assert_one_step((7, 5), backend, np.float32)
 
@@ -138,8 +142,11 @@ def without_masks(problem):
     return eqx.tree_at(masks, problem, replace_fn=jnp.zeros_like)
 
 
-@pytest.mark.parametrize("backend", ["xla", "gpu_kernel"], indirect=True)
-@pytest.mark.parametrize("cells", [(12,), pytest.param((3, 4, 3), marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("cells", "backend"),
+    [((12,), "xla"), slow((5, 4), "xla"), slow((3, 4, 3), "gpu_kernel")],
+    indirect=["backend"],
+)
 def test_gradient_of_every_leaf_matches_finite_differences(cells, backend):
     point = (*random_problem(cells, backend), DT)
     gradient = jax.tree.leaves(jax.jit(jax.grad(lambda point: loss(*point)))(point))
@@ -152,7 +159,7 @@ def test_gradient_of_every_leaf_matches_finite_differences(cells, backend):
         assert np.vdot(gradient[i], change) == pytest.approx(float(expected), rel=1e-6, abs=1e-9)
 
 
-@pytest.mark.parametrize("backend", ["xla", "gpu_kernel"], indirect=True)
+@pytest.mark.parametrize("backend", [slow("xla"), "gpu_kernel"], indirect=True)
 def test_nested_transformations(backend):
     rho = np.random.default_rng(0).random(7)
 

@@ -41,10 +41,13 @@ def run(*operands: Array, stencil: Stencil) -> list[Array]:
 
 def choose_tile(stencil: Stencil, operands: Sequence[Array]) -> tuple[int, ...]:
     """Large tiles share the most, until they run out of registers or leave too few lanes."""
-    grid, (loads, _) = grid_of(operands), stencil.survey(operands)
-    tile = [min(size, count) for size, count in zip((4, 4, 1), grid, strict=True)]
-    if len(loads) > 40:
-        tile = [min(size, count) for size, count in zip((2, 2, 1), grid, strict=True)]
+    grid, words = grid_of(operands), operands[0].dtype.itemsize // 4
+    loads = stencil.loads(operands)
+    shifted = {(operand, component) for operand, component, place in loads if any(place)}
+    best = (2, 4, 1) if words * len(loads) <= 200 else (2, 2, 1)  # as measured on an H100
+    if words * len(shifted) == 1:
+        best = (4, 4, 2)
+    tile = list(map(min, best, grid))
     while max(tile) > 1 and math.prod(_tile_counts(grid, tile)) < _MIN_LANES:
         tile[tile.index(max(tile))] //= 2
     return tuple(tile)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -66,26 +67,23 @@ class Stencil:
             return load(operand, component, place)
 
         def evaluate(here: Offset) -> list[list[Any]]:
-            totals: list[Any] = [None] * sum(self.outputs)
+            terms: list[list[Any]] = [[] for _ in range(sum(self.outputs))]
             for link, program in _programs(self, operands[0].dtype).items():
-                there = tuple(p + c for p, c in zip(here, link, strict=True))
-                for i, (term,) in enumerate(
-                    program.run(functools.partial(read, (here, there)), apply)
-                ):
+                ends = here, tuple(map(operator.add, here, link))
+                for i, (term,) in enumerate(program.run(functools.partial(read, ends), apply)):
                     if program.writes(i) or self.combine != "add":
-                        first = totals[i] is None
-                        totals[i] = term if first else apply(self.combine, totals[i], term)
-            rest = (0.0 if total is None else total for total in totals)
-            return [list(itertools.islice(rest, count)) for count in self.outputs]
+                        terms[i].append(term)
+            combine = functools.partial(apply, self.combine)
+            totals = (functools.reduce(combine, parts or [0.0]) for parts in terms)
+            return [list(itertools.islice(totals, count)) for count in self.outputs]
 
         return evaluate
 
-    def survey(self, operands: Sequence[Any]) -> tuple[list[tuple[int, int, Offset]], int]:
-        """The loads that one cell needs, and its number of operations."""
-        loads, operations = [], []
-        record = lambda into: lambda *what: into.append(what) or object()
-        self.evaluator(operands, record(loads), record(operations))((0, 0, 0))
-        return loads, len(operations)
+    def loads(self, operands: Sequence[Any]) -> list[tuple[int, int, Offset]]:
+        """The arguments of every `Load` that one cell needs."""
+        loads = []
+        self.evaluator(operands, lambda *what: loads.append(what), lambda *_: None)((0, 0, 0))
+        return loads
 
 
 @functools.lru_cache(maxsize=256)

@@ -23,7 +23,7 @@ def run(*operands: Array, stencil: Stencil, interpret: bool = False) -> list[Arr
     if (dtype := operands[0].dtype) != "float32":
         raise Unsupported(f"the TPU stencil takes float32, not {dtype}")
     nx, ny, nz = grid_of(operands)
-    loads, _ = stencil.survey(operands)
+    loads = stencil.loads(operands)
     windows = sorted({(i, c, dx, side) for i, c, (dx, dy, _) in loads for side in (0, dy)})
     rim = ny if ny % _SUBLANES else _SUBLANES
     rows = _strip_rows(ny, nz, rim, len(loads) + 2 * (len(windows) + sum(stencil.outputs)))
