@@ -68,6 +68,18 @@ def value_at(coefficient: Coefficient, x: Array) -> Array:
     return jnp.asarray(value).astype(x.dtype)
 
 
+def values_at(coefficient: Coefficient, x: Array, shape: tuple[int, ...], name: str) -> Array:
+    """A value of this shape at each point of `x` (..., dim). One number serves for every entry."""
+
+    def at(x: Array) -> Array:
+        value = value_at(coefficient, x)
+        if value.shape not in ((), shape):
+            raise ValueError(f"{name} must give a value of shape {shape}, not {value.shape}.")
+        return jnp.broadcast_to(value, shape)
+
+    return jax.vmap(at)(x.reshape(-1, x.shape[-1])).reshape(x.shape[:-1] + shape)
+
+
 class Hoisted(eqx.Module):
     """A traced function with everything that it closed over, globals too, lifted into leaves."""
 

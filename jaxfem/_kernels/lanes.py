@@ -128,7 +128,7 @@ class _Block:
             return _Lane(arith.select(holds, *values[1:]))
         if name in ("max", "min"):
             return _Lane(getattr(arith, f"{name}imumf")(*values))
-        if name in ("add", "sub", "mul", "div", "neg", "rem"):
+        if name in ("add", "sub", "mul", "div", "neg"):
             return _Lane(getattr(arith, f"{name}f")(*values, fastmath=arith.FastMathFlags.contract))
         return _Lane(getattr(math, _MATH_NAMES.get(name, name))(*values))
 

@@ -31,7 +31,6 @@ OPERATIONS = {
     "sub": "subtract",
     "mul": "multiply",
     "div": "divide",
-    "rem": "fmod",
     "neg": "negative",
     "max": "maximum",
     "min": "minimum",

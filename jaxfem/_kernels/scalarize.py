@@ -112,11 +112,17 @@ class _Scalarizer:
     def entrywise(self, name: str, xs: Sequence[np.ndarray], kind: str, params: Any) -> np.ndarray:
         op = self.op
         truncated = lambda x: op("select", op("lt", x, 0), op("ceil", x), op("floor", x))
+        # Half a unit keeps a quotient of integers from rounding to just below a whole number.
+        nudged = lambda x: op("add", x, op("select", op("lt", x, 0), -0.5, 0.5))
+        whole_quotient = lambda x, y: truncated(op("div", nudged(x), y))
         match name, *xs:
             case "convert_element_type", x:
                 return op("ne", x, 0) if kind == "b" else truncated(x) if kind in "iu" else x
             case "div", x, y if kind in "iu":
-                return op("floor", op("add", op("div", op("sub", x, op("rem", x, y)), y), 0.5))
+                return whole_quotient(x, y)
+            case "rem", x, y:
+                quotient = whole_quotient(x, y) if kind in "iu" else truncated(op("div", x, y))
+                return op("sub", x, op("mul", y, quotient))
             case "add_any", x, y:
                 return op("add", x, y)
             case "and" | "or" | "xor", x, y if kind == "b":

@@ -67,7 +67,10 @@ def _columns(form: WeakForm, fields: Fields, keep: Callable[[Array, Array], Arra
     jacobian, cells = form.linearized(fields), form.spaces[0].mesh.num_cells
     supports = [cell_support(space) for space in form.spaces]
     spreads = [None if s.spread is None else SparseMap.of(s.spread) for s in supports]
-    widths = [s.nodes.shape[1] * math.prod(v.value_shape) for s, v in zip(supports, form.spaces, strict=True)]
+    widths = [
+        s.nodes.shape[1] * math.prod(v.value_shape)
+        for s, v in zip(supports, form.spaces, strict=True)
+    ]
 
     def through(matrix: Any, space: Space, u: Array) -> Array:
         u = u if matrix is None else matrix @ u.reshape(-1, *space.value_shape)
@@ -99,3 +102,13 @@ def diagonal(form: WeakForm, fields: Fields) -> Fields:
     flat = jax.ops.segment_sum(entries.ravel(), unknowns, sum(sizes))
     parts = jnp.split(flat, np.cumsum(sizes)[:-1])
     return tuple(part.reshape(u.shape) for part, u in zip(parts, fields, strict=True))
+
+
+def assemble_on_host(blocks: np.ndarray, unknowns: np.ndarray) -> sparse.csr_array:
+    """Sum element matrices in float64, as a product that needs no sorting."""
+    rows, width = unknowns.size, unknowns.shape[1]
+    index = unknowns.astype(np.int32 if blocks.size < 2**31 else np.int64)
+    starts = np.arange(rows + 1, dtype=index.dtype)
+    scatter = sparse.csr_array((np.ones(rows), index.ravel(), starts)).T
+    entries = blocks.ravel().astype(float, copy=False), np.repeat(index, width, 0).ravel()
+    return sparse.csr_array(scatter) @ sparse.csr_array((*entries, starts * width))

@@ -7,7 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from .._basis.polynomials import Quadrature, select_rule
 from .._kernels.dispatch import Backend, checked_backend
@@ -15,6 +15,7 @@ from .._mesh.geometry import Geometry
 from .._space.space import Space
 from .._tracing import Function, is_concrete
 from . import elements
+from .block_csr import BlockCSR, assemble
 from .coefficients import FieldValue
 from .weak_form import Fields, Term, Values, WeakForm
 
@@ -53,6 +54,16 @@ class AbstractOperator(eqx.Module):
     def element_matrices(self, u: Any = None, params: PyTree = None) -> Float[Array, "cells n n"]:
         """Each cell's share of the Jacobian at `u`. Rows are test functions."""
         return elements.element_matrices(self.bind(params), self.pack(u))
+
+    def matrix(
+        self,
+        u: Any = None,
+        params: PyTree = None,
+        alpha: ArrayLike = 1,
+        into: BlockCSR | None = None,
+    ) -> BlockCSR:
+        """`alpha` times the Jacobian at `u`, assembled, plus the matrix `into` if one is given."""
+        return assemble(self.bind(params), self.pack(u), alpha, into)
 
     def element_unknowns(self) -> np.ndarray:
         """(cells, n): where the rows and columns of element matrices lie in `u.ravel()`.
@@ -108,8 +119,14 @@ class UserIntegrand(eqx.Module):
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise ValueError("A point function must return a pair: (source, flux).")
         else:
-            result, name = (self.function(u, x, normal, self.params), None), f"term on {self.boundary!r}"
-        source, flux = _shaped(result[0], u, name), _shaped(result[1], grad_u, "point function's flux")
+            result, name = (
+                (self.function(u, x, normal, self.params), None),
+                f"term on {self.boundary!r}",
+            )
+        source, flux = (
+            _shaped(result[0], u, name),
+            _shaped(result[1], grad_u, "point function's flux"),
+        )
         return tuple(map(FieldValue, source, flux)) if self.mixed else (FieldValue(source, flux),)
 
 
@@ -147,7 +164,10 @@ class Operator(AbstractOperator):
         backend: Backend = "auto",
     ):
         self.space = tuple(space) if isinstance(space, Sequence) else space
-        self.geometry, self.backend = cell_geometry(self.space, quadrature), checked_backend(backend)
+        self.geometry, self.backend = (
+            cell_geometry(self.space, quadrature),
+            checked_backend(backend),
+        )
         self.point = Function(_callable(point, "point(u, grad_u, x, params)"))
         mesh = self.spaces[0].mesh
         self.boundary = {

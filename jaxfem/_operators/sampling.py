@@ -54,7 +54,9 @@ class Sampler:
         if space.discontinuous:
             return _of_cells(u.reshape(space.local_shape), self.geometry)
         if self.local:
-            return _of_nodes(u.reshape(-1, *space.value_shape), None, nodes(space.degree), self.geometry)
+            return _of_nodes(
+                u.reshape(-1, *space.value_shape), None, nodes(space.degree), self.geometry
+            )
         return _of_nodes(space.extend(u), space.cell_nodes, nodes(space.degree), self.geometry)
 
     def frame(self) -> Slot | None:

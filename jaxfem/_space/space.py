@@ -22,7 +22,7 @@ from .._mesh.geometry import Geometry, interpolate
 from .._mesh.mesh import Mesh
 from .._mesh.numbering import Numbering, number_nodes
 from .._mesh.probes import Probes
-from .._tracing import Coefficient, as_coefficient, float_array, on_device, value_at
+from .._tracing import as_coefficient, float_array, on_device, values_at
 from .modes import cell_frames, modal_value, mode_orders
 from .sparse import SparseMap
 
@@ -66,7 +66,9 @@ class Space(eqx.Module):
     @property
     def nodes_per_cell(self) -> int:
         dim = self.mesh.dim
-        return len(mode_orders(dim, self.degree)) if self.discontinuous else (self.degree + 1) ** dim
+        return (
+            len(mode_orders(dim, self.degree)) if self.discontinuous else (self.degree + 1) ** dim
+        )
 
     @property
     def num_nodes(self) -> int:
@@ -135,21 +137,21 @@ class Space(eqx.Module):
         cells, rank = np.unique(cells, return_inverse=True)
         return _positions(self.mesh, self.degree, *map(on_device, (cells, rank, within)))
 
-    def values_at(self, f: Coefficient, x: Float[Array, "... dim"], name: str = "f") -> Array:
-        """A value of this space at each position; one number serves for every component."""
-        values = jax.vmap(lambda x: value_at(f, x))(x.reshape(-1, self.mesh.dim))
-        if values.shape[1:] not in ((), self.value_shape):
-            raise ValueError(f"{name} must give the shape {self.value_shape}, not {values.shape[1:]}.")
-        values = values.reshape(*x.shape[:-1], *(values.shape[1:] or [1] * len(self.value_shape)))
-        return jnp.broadcast_to(values, x.shape[:-1] + self.value_shape)
+    def boundary_nodes(self, name: str) -> np.ndarray:
+        """The nodes of a continuous space that lie on a boundary."""
+        if self.discontinuous:
+            raise ValueError("The unknowns of a discontinuous space are modes, on no boundary.")
+        return self.numbering.nodes_on(self.mesh.topology.faces(name), self.mesh.dim, self.degree)
 
     def interpolate(self, f: Any) -> Array:
         """The field with the values `f(x)` at the nodes; if discontinuous, the L² projection."""
         if self.frames is None:
-            return self.values_at(as_coefficient(f), self.positions())
+            return values_at(as_coefficient(f), self.positions(), self.value_shape, "f")
         geometry = self.mesh.geometry(gauss(self.degree + self.mesh.degree + 1))
         x = geometry.x.swapaxes(1, 2)
-        return _project(self, x, geometry.weights, self.values_at(as_coefficient(f), x))
+        return _project(
+            self, x, geometry.weights, values_at(as_coefficient(f), x, self.value_shape, "f")
+        )
 
     def evaluate(self, u: ArrayLike, probes: Probes) -> Array:
         """The field at probes from `mesh.locate`. Between cells it is the mean of them all."""

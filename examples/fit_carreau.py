@@ -1,0 +1,134 @@
+"""Fit a fluid's Carreau parameters to measurements of its flow past a cylinder.
+
+The default measurements are simulated: 80 velocity probes and 12 pressure taps, with Gaussian
+noise, for η₀ = 0.02, η∞ = 0.001, λ = 1 and n = 0.5.
+
+Your own 2D mesh needs a straight boundary `inlet`, which gets a parabolic inflow, and an `outlet`
+at pressure 0. Its other boundaries are walls. Your own table has the columns
+x, y, quantity (u, v or p), value and, if you know it, sigma.
+"""
+
+import argparse
+import dataclasses
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import numpy as np
+
+import jaxfem as jf
+
+jax.config.update("jax_enable_x64", True)
+
+HERE = Path(__file__).parent
+PARAMETERS = [field.name for field in dataclasses.fields(jf.Carreau)]
+
+
+def parabolic_inflow(mesh, peak):
+    vertices = jf.Space(mesh, 1)
+    x = np.asarray(vertices.positions(vertices.boundary_nodes("inlet")))
+    along = x[:, np.ptp(x, axis=0).argmax()]
+    start, span = x[along.argmin()], x[along.argmax()] - x[along.argmin()]
+    if not np.isclose(np.linalg.norm(span), mesh.area("inlet")):
+        raise ValueError("The inlet must be one straight line.")
+    normal = np.array([span[1], -span[0]]) / np.linalg.norm(span)
+    offsets = np.asarray(mesh.centres()) - (start + span / 2)
+    inward = normal * np.sign(offsets[np.linalg.norm(offsets, axis=1).argmin()] @ normal)
+
+    def inflow(x):
+        s = jnp.dot(x - start, span) / (span @ span)
+        return 4 * peak * s * (1 - s) * inward
+
+    return inflow
+
+
+def build_flow(options):
+    mesh = jf.read_mesh(options.mesh) if options.mesh else jf.cylinder_channel()
+    if mesh.dim != 2:
+        raise ValueError(f"This example takes a 2D mesh, not one in {mesh.dim}D.")
+    conditions = dict.fromkeys(mesh.boundary_names, jf.NoSlip())
+    conditions["inlet"] = jf.Velocity(parabolic_inflow(mesh, options.peak))
+    conditions["outlet"] = jf.Pressure(0.0)
+    return jf.Flow(mesh, conditions, options.density, options.degree, backend=options.backend)
+
+
+def draw_flow(ax, mesh, solution, data):
+    low, high = mesh.nodes.min((0, 1)), mesh.nodes.max((0, 1))
+    counts = np.ceil(400 * (high - low) / max(high - low)).astype(int)
+    x, y = np.meshgrid(*map(np.linspace, np.asarray(low), np.asarray(high), counts))
+    grid = mesh.locate(np.c_[x.ravel(), y.ravel()], outside="nan")
+    u, v = np.asarray(solution.velocity(grid)).T.reshape(2, *x.shape)
+    ax.figure.colorbar(ax.pcolormesh(x, y, np.hypot(u, v)), ax=ax, label="speed", shrink=0.8)
+    ax.streamplot(x, y, u, v, density=(1, 0.6), color="white", linewidth=0.4, arrowsize=0.6)
+    ax.plot(*data.points.T, ".", color="tab:red", markersize=4)
+    ax.set(aspect="equal", title="The fitted flow, and the probes", xlabel="x", ylabel="y")
+
+
+def draw_fit(axes, data, fitted, start, law):
+    for quantity in np.unique(data.quantity):
+        rows = data.quantity == quantity
+        axes["match"].plot(data.value[rows], fitted[rows], ".", label=quantity)
+    axes["match"].axline((0, 0), slope=1, color="grey", linewidth=0.5)
+    axes["match"].set(xlabel="measured", ylabel="fitted")
+    rates = np.logspace(-2, 3) / float(law.relaxation_time)
+    axes["law"].loglog(rates, start(rates), "--", color="grey", label="start")
+    axes["law"].loglog(rates, law(rates), label="fit")
+    axes["law"].set(xlabel="shear rate", ylabel="viscosity")
+    axes["match"].legend()
+    axes["law"].legend()
+
+
+def parse(arguments):
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("--mesh", type=Path, help="a Gmsh 4.1 file; by default the built-in channel")
+    add("--data", type=Path, default=HERE / "cylinder_carreau_noisy.csv", help="the measurements")
+    add("--peak", type=float, default=0.3, help="the inflow's peak speed (%(default)s)")
+    add("--density", type=float, default=1.0, help="(%(default)s)")
+    add("--start", type=float, nargs=4, default=(0.05, 0.001, 0.3, 0.7), metavar=tuple(PARAMETERS))
+    add("--fixed", nargs="*", default=["eta_inf"], choices=PARAMETERS, help="(eta_inf)")
+    add("--degree", type=int, default=3, help="of the velocity (%(default)s)")
+    add("--backend", default="auto", choices=["auto", "xla", "pallas"])
+    add("--figure", type=Path, default="fit_carreau.png", help="(%(default)s)")
+    return parser.parse_args(arguments)
+
+
+def main(arguments=None):
+    options = parse(arguments)
+    flow, data = build_flow(options), jf.read_probes(options.data)
+    probes, start = flow.mesh.locate(data.points), jf.Carreau(*options.start)
+    backend = jf.default_backend() if options.backend == "auto" else options.backend
+    simulated = " (simulated)" if options.data == HERE / "cylinder_carreau_noisy.csv" else ""
+    print(f"{len(data.value)} measurements{simulated}, {flow.num_unknowns} unknowns")
+    print(f"Back end: {backend} on {jax.devices()[0].device_kind}")
+
+    def observe(solution):
+        return data.pick(solution.velocity(probes), solution.pressure(probes))
+
+    predict = lambda law: observe(flow.solve(law))
+    result = jf.fit(predict, start, data.value, data.sigma, options.fixed, progress=True)
+    for name in PARAMETERS:
+        error = "(fixed)" if name in options.fixed else f"± {getattr(result.std, name):.3g}"
+        print(f"{name:>15} = {getattr(result.params, name):.6g} {error}")
+    print(f"{'χ²':>15} = {result.chi_squared:.5g}")
+
+    solution = flow.solve(result.params)
+    layout = [["flow", "flow"], ["match", "law"]]
+    figure, axes = plt.subplot_mosaic(layout, figsize=(10, 6), layout="constrained")
+    draw_flow(axes["flow"], flow.mesh, solution, data)
+    draw_fit(axes, data, np.asarray(observe(solution)), start, result.params)
+    figure.savefig(options.figure, dpi=150)
+    plt.close(figure)
+    print(f"Saved {options.figure}")
+    return result
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (OSError, ValueError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,1 @@
+"""Incompressible flow of generalised Newtonian fluids."""

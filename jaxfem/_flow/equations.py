@@ -1,0 +1,67 @@
+"""The Navier–Stokes equations as point functions."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from .._operators.coefficients import FieldValue
+from .._operators.weak_form import Values
+from .._tracing import Coefficient, Function, values_at
+
+
+class Fluid(eqx.Module):
+    """The `params` of a flow's operator."""
+
+    law: Function  # a ViscosityLaw
+    density: Array
+    body_force: Coefficient | None
+    pressures: dict[str, Coefficient]
+    frozen: Array | None = None  # hides viscosity and wind from derivatives, for a Picard step
+
+    def held(self, value: Array) -> Array:
+        if self.frozen is None:
+            return value
+        return jnp.where(self.frozen, jax.lax.stop_gradient(value), value)
+
+    def stress(self, grad_v: Array, p: Array) -> Array:
+        strain = grad_v + grad_v.T
+        viscosity = jnp.asarray(self.law.unwrap().viscosity(self.held(jnp.sum(strain**2) / 2)))
+        if viscosity.shape:
+            raise ValueError(
+                f"The law's viscosity must be one number, not of shape {viscosity.shape}. Use "
+                "jax.vmap to solve for a batch of laws."
+            )
+        viscosity *= jnp.where(viscosity < 0, jnp.nan, 1)
+        return viscosity * strain - p * jnp.eye(len(strain), dtype=strain.dtype)
+
+
+def navier_stokes(u: Any, grad_u: Any, x: Array, fluid: Fluid) -> Any:
+    (v, p), (grad_v, _) = u, grad_u
+    source = fluid.density * grad_v @ fluid.held(v)
+    if fluid.body_force is not None:
+        source -= values_at(fluid.body_force, x, v.shape, "body_force")
+    return (source, -jnp.trace(grad_v)), (fluid.stress(grad_v, p), 0)
+
+
+class Opening(eqx.Module):
+    """The boundary term of a `Pressure` condition."""
+
+    name: str = eqx.field(static=True)
+
+    def __call__(self, u: Any, x: Array, normal: Array, fluid: Fluid) -> Any:
+        label = f"The pressure on {self.name!r}"
+        return values_at(fluid.pressures[self.name], x, (), label) * normal, 0
+
+
+class Reaction(eqx.Module):
+    """The integrand −σ n, on faces."""
+
+    fluid: Fluid
+
+    def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
+        velocity, pressure = jax.tree.map(jnp.zeros_like, fields)
+        stress = self.fluid.stress(fields[0].grad, fields[1].value)
+        return FieldValue(-stress @ normal, velocity.grad), pressure

@@ -1,0 +1,181 @@
+"""Steady incompressible flow."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, ArrayLike
+
+from .._basis.polynomials import checked_degree
+from .._kernels.dispatch import Backend
+from .._mesh.mesh import Mesh
+from .._operators.operator import Operator
+from .._operators.weak_form import Fields
+from .._ranges import check_ranges, parameter, within_ranges
+from .._rheology import ViscosityLaw
+from .._solvers.constraints import Constraints, zero_means
+from .._solvers.direct import Direct
+from .._solvers.dirichlet import prescribe
+from .._solvers.implicit import Root, find_root
+from .._solvers.newton import Settings, Status
+from .._solvers.solve import check_choice, checked_limits
+from .._solvers.system import Preconditioner, System
+from .._space.space import Space
+from .._tracing import Coefficient, Function, as_coefficient, float_array
+from .conditions import Condition, Pressure, check_cover, check_kinds, prescribed_velocity
+from .equations import Fluid, Opening, navier_stokes
+from .solution import FlowSolution
+
+_PICARD_STEPS = 3
+
+_MESSAGES = {
+    Status.NOT_FINITE: (
+        "the residual is NaN or infinite at the start. Look for a negative viscosity, a boundary "
+        "value or `initial` solution that is NaN, or a transform that tangles cells."
+    ),
+    Status.OUT_OF_STEPS: (
+        "Newton's method ran out of steps. At a high Reynolds number there may be no steady flow. "
+        "Pass the solution for a thicker fluid as `initial`, refine the mesh, or raise `max_steps`."
+    ),
+    Status.UNBALANCED: (
+        "the flow is enclosed, but what enters does not equal what leaves. Balance the Velocity "
+        "conditions, or make one boundary a Pressure. (If all is periodic, the body force must "
+        "sum to zero.)"
+    ),
+    Status.OUT_OF_RANGE: (
+        "the density or a parameter of the law is NaN or outside its physical range, such as a "
+        "negative viscosity."
+    ),
+}
+
+
+class Flow(eqx.Module):
+    """ρ (v·∇)v − ∇·(2ηD − pI) = f and ∇·v = 0, with Q_k velocity and discontinuous P_(k−1) pressure.
+
+    `boundaries` maps names to conditions, so that every boundary face has exactly one. `density` 0
+    is creeping flow, and `body_force` is per unit volume. An enclosed flow has mean pressure 0.
+    """
+
+    operator: Operator
+    boundaries: dict[str, Condition]
+    body_force: Coefficient | None
+    preconditioner: Preconditioner
+    density: Array = parameter(lower=0)
+
+    def __init__(
+        self,
+        mesh: Mesh,
+        boundaries: Mapping[str, Condition],
+        density: ArrayLike = 1,
+        degree: int = 2,
+        body_force: Any = None,
+        *,
+        preconditioner: Literal["auto", "direct"] = "auto",
+        backend: Backend = "auto",
+    ):
+        check_choice("preconditioner", preconditioner, ("auto", "direct"))
+        velocity = Space(mesh, checked_degree(degree, least=2), mesh.dim)
+        if mesh.dim == 1:
+            raise ValueError("A flow needs a mesh in 2 or 3 dimensions, not 1.")
+        check_kinds(boundaries)
+        check_cover(mesh, list(boundaries))
+        spaces = velocity, Space(mesh, degree - 1, discontinuous=True)
+        openings = {
+            name: Opening(name) for name, c in boundaries.items() if isinstance(c, Pressure)
+        }
+        self.operator = Operator(spaces, navier_stokes, boundary=openings, backend=backend)
+        self.boundaries, self.density = dict(boundaries), float_array(density)
+        self.body_force = None if body_force is None else as_coefficient(body_force)
+        self.preconditioner = Direct(spaces)
+        if self.density.shape:
+            raise ValueError(f"density must be one number, not of shape {self.density.shape}.")
+        check_ranges(self, "Flow")
+        jax.eval_shape(lambda: _velocity_constraints(self, self.boundaries))  # checks the shapes
+
+    @property
+    def mesh(self) -> Mesh:
+        return self.operator.spaces[0].mesh
+
+    @property
+    def num_unknowns(self) -> int:
+        return sum(space.size for space in self.operator.spaces)
+
+    def solve(
+        self,
+        law: ViscosityLaw,
+        boundaries: Mapping[str, Condition] | None = None,
+        initial: FlowSolution | None = None,
+        rtol: ArrayLike | None = None,
+        throw: bool = True,
+        *,
+        max_steps: int = 50,
+    ) -> FlowSolution:
+        """The steady flow. `boundaries` replaces the values of some conditions.
+
+        `rtol` bounds the true residual, relative to that of fluid at rest. A solve that fails
+        raises, or with `throw=False` gives NaN and `converged=False`.
+        """
+        if not isinstance(law, ViscosityLaw):
+            raise TypeError(f"law must be a ViscosityLaw such as Newtonian(eta), not {law!r}.")
+        conditions = self._replaced(boundaries or {})
+        if initial is not None and not isinstance(initial, FlowSolution):
+            raise TypeError(
+                f"initial must be a solution of this flow, not {type(initial).__name__}."
+            )
+        start = None if initial is None else self.operator.pack(initial.fields, "initial")
+        picard_steps = _PICARD_STEPS if start is None else 0
+        rtol = checked_limits(rtol, max_steps)
+        settings = Settings(self.preconditioner, rtol, "fgmres", max_steps, picard_steps)
+        pressures = {n: c.value for n, c in conditions.items() if isinstance(c, Pressure)}
+        fluid = Fluid(Function(law), self.density, self.body_force, pressures)
+        root = _solve(self, fluid, conditions, start, settings, throw)
+        return FlowSolution(*root, self.operator, fluid)
+
+    def _replaced(self, boundaries: Mapping[str, Condition]) -> dict[str, Condition]:
+        check_kinds(boundaries)
+        for name, condition in boundaries.items():
+            check_choice("A name in boundaries", name, self.boundaries)
+            if isinstance(condition, Pressure) != isinstance(self.boundaries[name], Pressure):
+                raise ValueError(
+                    f"The condition on {name!r} is {type(self.boundaries[name]).__name__}. To make "
+                    f"it {type(condition).__name__}, build a new Flow."
+                )
+        return {**self.boundaries, **boundaries}
+
+
+def _velocity_constraints(flow: Flow, conditions: Mapping[str, Condition]) -> Constraints:
+    (velocity, pressure), dtype = flow.operator.spaces, flow.mesh.nodes.dtype
+    parts = prescribed_velocity(velocity, conditions, dtype), prescribe(pressure, [], dtype)
+    return Constraints.of(flow.operator.spaces, parts)
+
+
+def _pressure_scale(flow: Flow, fluid: Fluid, speed: Array) -> Array:
+    """Roughly the pressure change over a cell for unit velocity, so that units do not matter."""
+    size = flow.operator.geometry.weights.sum(1).mean() ** (1 / flow.mesh.dim)
+    return jax.lax.stop_gradient(fluid.law(speed / size) / size + fluid.density * speed)
+
+
+@eqx.filter_jit
+def _solve(
+    flow: Flow,
+    fluid: Fluid,
+    conditions: dict[str, Condition],
+    initial: Fields | None,
+    settings: Settings,
+    throw: bool,
+) -> Root:
+    constraints, form = _velocity_constraints(flow, conditions), flow.operator.bind(fluid)
+    if not fluid.pressures:
+        drifting = [] if conditions else [(0, axis) for axis in range(flow.mesh.dim)]
+        means = zero_means(form, [(1, 0), *drifting], constraints.lift.dtype)
+        constraints = constraints.with_means(means)
+    scales = 1, _pressure_scale(flow, fluid, abs(constraints.lift).max())
+
+    def build(frozen: Array | None) -> System:
+        params = dataclasses.replace(fluid, frozen=frozen)
+        return System(flow.operator.bind(params), constraints, scales=scales)
+
+    in_range = within_ranges(fluid.law.unwrap()) & (fluid.density >= 0)
+    return find_root(build, initial, settings, in_range, throw, _MESSAGES)

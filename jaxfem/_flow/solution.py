@@ -1,0 +1,70 @@
+"""A solved flow, and what can be read from it."""
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._mesh.forest import side_nodes
+from .._mesh.probes import Probes
+from .._operators.coefficients import Field
+from .._operators.operator import Operator
+from .._operators.weak_form import Term, WeakForm
+from .._space.space import Space
+from .equations import Fluid, Reaction
+from .surface import normal_weights
+
+
+class FlowSolution(eqx.Module):
+    """`fields` holds the arrays of the velocity and the pressure."""
+
+    fields: tuple[Array, ...]
+    converged: Array
+    steps: Array  # of Picard's and Newton's methods
+    iterations: Array  # of the Krylov method, summed over the steps
+    operator: Operator = eqx.field(repr=False)
+    fluid: Fluid = eqx.field(repr=False)
+
+    @property
+    def velocity_field(self) -> Field:
+        return Field(self.operator.spaces[0], self.fields[0])
+
+    @property
+    def pressure_field(self) -> Field:
+        return Field(self.operator.spaces[1], self.fields[1])
+
+    def velocity(self, probes: Probes) -> Float[Array, "count dim"]:
+        return self.operator.spaces[0].evaluate(self.fields[0], probes)
+
+    def pressure(self, probes: Probes) -> Float[Array, " count"]:
+        return self.operator.spaces[1].evaluate(self.fields[1], probes)
+
+    @eqx.filter_jit
+    def force(self, name: str) -> Float[Array, " dim"]:
+        """The force of the fluid on one boundary; in 2D, per unit depth.
+
+        It comes from the residual at the boundary's nodes, which converges much faster than the
+        stress. At the boundary's rim that includes a share of its neighbours, which is taken out.
+        """
+        form, space = self.operator.bind(self.fluid), self.operator.spaces[0]
+        faces, terms = space.mesh.topology.faces(name), form.terms[:1]
+        nodes = space.boundary_nodes(name)
+        if len(rim := _faces_touching(space, nodes, faces)):
+            terms += (
+                Term(space.mesh.geometry(self.operator.geometry.rule, rim), Reaction(self.fluid)),
+            )
+        return -WeakForm(form.spaces, terms, form.backend)(self.fields)[0][nodes].sum(0)
+
+    @eqx.filter_jit
+    def flow_rate(self, name: str) -> Float[Array, ""]:
+        """The volume that leaves through a boundary in unit time; in 2D, per unit depth."""
+        space = self.operator.spaces[0]
+        return (normal_weights(space, space.mesh.topology.faces(name))[0] * self.fields[0]).sum()
+
+
+def _faces_touching(space: Space, nodes: np.ndarray, excluded: np.ndarray) -> np.ndarray:
+    """The other boundary faces on which the basis functions of `nodes` are not zero."""
+    others, dim = np.setdiff1d(space.mesh.topology.outer_faces, excluded), space.mesh.dim
+    marked = abs(space.numbering.extension) @ np.bincount(nodes, minlength=space.num_nodes) > 0
+    cells, sides = np.divmod(others, 2 * dim)
+    on_face = marked[space.numbering.cell_nodes[cells]] & side_nodes(dim, space.degree)[sides]
+    return others[on_face.any(1)]

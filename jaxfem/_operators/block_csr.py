@@ -1,0 +1,93 @@
+"""Assembled matrices, with a dense block for each pair of nodes."""
+
+import dataclasses
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+from scipy import sparse
+
+from .._space.space import Space
+from .._tracing import on_device
+from .elements import cell_support, element_matrices
+from .weak_form import Fields, WeakForm
+
+
+class BlockCSR(eqx.Module):
+    """Block compressed sparse rows. Rows are test functions, and components are interleaved."""
+
+    values: Float[Array, "blocks components components"]
+    indices: Int[Array, " blocks"]
+    indptr: Int[Array, " nodes+1"]
+    slots: Int[Array, "cells nodes nodes"]  # the block that each pair of a cell's nodes adds to
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return ((len(self.indptr) - 1) * self.values.shape[-1],) * 2  # pyright: ignore
+
+    def _rows(self) -> Array:
+        counts, nodes = jnp.diff(self.indptr), jnp.arange(len(self.indptr) - 1, dtype=jnp.int32)
+        return jnp.repeat(nodes, counts, total_repeat_length=len(self.indices))
+
+    def __matmul__(self, u: ArrayLike) -> Array:
+        """The product with a field, or with a flattened one."""
+        u, nodes = jnp.asarray(u), len(self.indptr) - 1
+        if u.shape not in ((self.shape[1],), (nodes, self.values.shape[-1])):
+            raise ValueError(f"A matrix of shape {self.shape} cannot act on the shape {u.shape}.")
+        products = (self.values * u.reshape(nodes, 1, -1)[self.indices]).sum(2)
+        return jax.ops.segment_sum(products, self._rows(), nodes, True).reshape(u.shape)
+
+    def to_scipy(self) -> sparse.bsr_array:
+        """A copy on the host that acts on `u.ravel()`. Half precision becomes float32."""
+        values = np.array(self.values, jnp.promote_types(self.values.dtype, jnp.float32))
+        return sparse.bsr_array((values, np.array(self.indices), np.array(self.indptr)), self.shape)
+
+    def to_jax(self) -> Any:
+        """A `jax.experimental.sparse.BCOO` that acts on `u.ravel()`."""
+        from jax.experimental.sparse import BCOO
+
+        count = self.values.shape[-1]
+        corners = jnp.stack([self._rows(), self.indices], 1)[:, None] * count
+        within = np.indices((count, count), np.int32).reshape(2, 1, -1).transpose(1, 2, 0)
+        return BCOO((self.values.ravel(), (corners + within).reshape(-1, 2)), shape=self.shape)
+
+
+def _pattern(space: Space) -> tuple[Array, ...]:
+    memo, key = space.mesh.topology.forest.memo, ("blocks", space.degree, space.discontinuous)
+    if key not in memo:
+        nodes, count = cell_support(space).nodes.astype(np.int64), space.num_nodes
+        pairs, slots = np.unique(nodes[:, :, None] * count + nodes[:, None], return_inverse=True)
+        indptr = np.searchsorted(pairs, np.arange(count + 1) * count)
+        memo[key] = tuple(map(on_device, (pairs % count, indptr, slots)))
+    return memo[key]
+
+
+def assemble(form: WeakForm, fields: Fields, alpha: ArrayLike, into: BlockCSR | None) -> BlockCSR:
+    """`into` plus `alpha` times the Jacobian."""
+    if len(form.spaces) != 1:
+        raise ValueError("A block matrix needs a single space. For several use element_matrices.")
+    space = form.spaces[0]
+    count, (cells, width) = math.prod(space.value_shape), cell_support(space).nodes.shape
+    if into is None:
+        indices, indptr, slots = _pattern(space)
+        into = BlockCSR(
+            jnp.zeros((len(indices), count, count), fields[0].dtype), indices, indptr, slots
+        )
+    if (into.shape[0], into.slots.shape) != (space.size, (cells, width, width)):
+        raise ValueError("into must be a matrix that was assembled on the same space.")
+    return dataclasses.replace(into, values=_accumulate(form, fields, alpha, into))
+
+
+@jax.jit
+def _accumulate(form: WeakForm, fields: Fields, alpha: Array, into: BlockCSR) -> Array:
+    (cells, width, _), count = into.slots.shape, into.values.shape[-1]
+    wide = tuple(u.astype(jnp.promote_types(u.dtype, jnp.float32)) for u in fields)
+    blocks = element_matrices(form, wide).reshape(cells, width, count, width, count).swapaxes(2, 3)
+    sums = jax.ops.segment_sum(
+        blocks.reshape(-1, count, count), into.slots.ravel(), len(into.values)
+    )
+    return (into.values + alpha * sums).astype(into.values.dtype)

@@ -1,0 +1,131 @@
+"""The Burgers operator: convection and diffusion, with a viscosity that depends on the shear."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from .._basis.polynomials import Quadrature, gauss
+from .._kernels.dispatch import Backend
+from .._mesh.geometry import interpolate
+from .._rheology import ViscosityLaw
+from .._space.space import Space
+from .._tracing import Function, float_array
+from .block_csr import BlockCSR
+from .coefficients import Field, PerCell, as_varying, scalar_at
+from .helmholtz import need_velocity_space
+from .operator import Operator
+
+
+def _point(u: Array, grad_u: Array, x: Array, params: Any) -> tuple[Array, Array]:
+    """Without `delta`, only the terms of the defect."""
+    law, coefficients, (v, grad_v), delta = params
+    factor = lambda name: scalar_at(coefficients[name], x, name)
+    strain, advection = grad_v + grad_v.T, grad_u @ v
+    rate_squared = jnp.sum(strain**2) / 2
+    viscosity, slope = jax.jvp(law.unwrap().viscosity, (rate_squared,), (jnp.ones_like(x[0]),))
+    source = factor("beta") * advection + factor("theta") * u
+    flux = viscosity * (grad_u + grad_u.T)
+    if delta is not None:
+        source += factor("frechet_beta") * grad_v @ u
+        flux += factor("frechet_material") * 2 * slope * jnp.sum(strain * grad_u) * strain
+        flux += delta * jnp.outer(advection, v)
+    return source, flux
+
+
+class _Frozen(eqx.Module):
+    params: Any
+
+    def __call__(self, u: Array, grad_u: Array, x: Array, _: Any) -> tuple[Array, Array]:
+        return _point(u, grad_u, x, self.params)
+
+
+class Burgers(eqx.Module):
+    """For a velocity v, with S(u) = ∇u + ∇uᵀ and the shear rate g of v, A(v)u integrates
+
+        ν(g) S(u):∇z + beta (v·∇u)·z + theta u·z
+
+    which alone make the defect, and
+
+        frechet_beta (u·∇v)·z + frechet_material ν′(g)/g (S(v):∇u)(S(v):∇z) + δ (v·∇u)·(v·∇z).
+
+    In each cell δ = sd_delta (h / sd_v_norm) 2 Re / (1 + Re), with h its length along v and
+    Re = |v| h / sd_nu, both at its centre. `sd_v_norm` defaults to the largest nodal speed.
+    """
+
+    template: Operator
+    law: Function
+    coefficients: dict[str, Any]
+    sd_delta: Array
+    sd_nu: Array
+    sd_v_norm: Array | None
+
+    def __init__(
+        self,
+        space: Space,
+        law: ViscosityLaw,
+        beta: Any = 0,
+        theta: Any = 0,
+        frechet_beta: Any = 0,
+        frechet_material: Any = 0,
+        sd_delta: ArrayLike = 0,
+        sd_nu: ArrayLike = 0,
+        sd_v_norm: ArrayLike | None = None,
+        *,
+        quadrature: Quadrature = "gauss",
+        backend: Backend = "auto",
+    ):
+        if not isinstance(law, ViscosityLaw):
+            raise TypeError(f"law must be a ViscosityLaw such as Newtonian(eta), not {law!r}.")
+        self.template, self.law = (
+            Operator(space, _point, quadrature, backend=backend),
+            Function(law),
+        )
+        need_velocity_space(space, "Burgers")
+        self.coefficients = {
+            "beta": as_varying(beta),
+            "theta": as_varying(theta),
+            "frechet_beta": as_varying(frechet_beta),
+            "frechet_material": as_varying(frechet_material),
+        }
+        self.sd_delta, self.sd_nu = float_array(sd_delta), float_array(sd_nu)
+        self.sd_v_norm = None if sd_v_norm is None else float_array(sd_v_norm)
+
+    @property
+    def space(self) -> Space:
+        return self.template.spaces[0]
+
+    def at(self, v: ArrayLike) -> Operator:
+        """A(v) as a linear operator, to `solve` with or to apply many times."""
+        field = Field(self.space, self.space.checked(v, "v"))
+        params = self.law, self.coefficients, field, PerCell(_streamline_weights(self, field.array))
+        return eqx.tree_at(lambda op: op.point, self.template, Function(_Frozen(params)))
+
+    def apply(self, v: ArrayLike, u: ArrayLike) -> Array:
+        """A(v)u, without a matrix."""
+        return self.at(v)(u)
+
+    def defect(self, v: ArrayLike, u: ArrayLike) -> Array:
+        """The viscous, `beta` and `theta` terms of A(v)u."""
+        field = Field(self.space, self.space.checked(v, "v"))
+        return self.template(u, (self.law, self.coefficients, field, None))
+
+    def matrix(self, v: ArrayLike, alpha: ArrayLike = 1, into: BlockCSR | None = None) -> BlockCSR:
+        """`alpha` A(v), plus the matrix `into` if one is given."""
+        return self.at(v).matrix(v, alpha=alpha, into=into)
+
+
+@jax.jit
+def _streamline_weights(burgers: Burgers, v: Array) -> Array:
+    space, v = burgers.space, v.astype(jnp.promote_types(v.dtype, jnp.float32))
+    middle, eps = space.mesh.geometry(gauss(1)), jnp.finfo(v.dtype).eps
+    centre = interpolate(space.gather(v), space.degree, middle.points)[..., 0]
+    largest = (v**2).sum(1).max() if burgers.sd_v_norm is None else burgers.sd_v_norm**2
+    moving = ((centre**2).sum(1) > eps) & (largest > eps)
+    centre = jnp.where(moving[:, None], centre, 1)  # keeps derivatives finite at rest
+    speed = jnp.linalg.norm(centre, axis=1)
+    h = 2 * speed / jnp.linalg.norm((middle.inverse[..., 0] * centre[:, None]).sum(2), axis=1)
+    damping = 2 * speed * h / (burgers.sd_nu + speed * h)
+    return moving * burgers.sd_delta * h / jnp.sqrt(jnp.maximum(largest, eps)) * damping

@@ -1,0 +1,1 @@
+"""Krylov, Newton, multigrid, sparse LU and implicit differentiation."""

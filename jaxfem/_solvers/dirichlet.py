@@ -1,0 +1,72 @@
+"""Dirichlet conditions, from a mapping of boundary names to values."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from .._operators.operator import AbstractOperator, one_for_each
+from .._space.space import Space
+from .._tracing import Coefficient, as_coefficient, values_at
+from .constraints import Prescribed
+
+
+class Dirichlet(eqx.Module):
+    """A value on a boundary, for one component or for all."""
+
+    name: str = eqx.field(static=True)
+    value: Coefficient = eqx.field(converter=as_coefficient)
+    component: int | None = eqx.field(static=True, default=None)
+
+
+def _parse(space: Space, name: str, value: Any) -> list[Dirichlet]:
+    space.mesh.topology.faces(name)
+    if value is None:
+        return []
+    if space.discontinuous:
+        raise ValueError("A discontinuous space takes no Dirichlet values; give None for it.")
+    if not isinstance(value, Sequence):
+        return [Dirichlet(name, value)]
+    if len(value) != space.components:
+        expected = f"{space.components} components" if space.components else "a single value"
+        raise ValueError(
+            f"dirichlet[{name!r}] has {len(value)} entries, but the space has {expected}."
+        )
+    return [Dirichlet(name, each, c) for c, each in enumerate(value) if each is not None]
+
+
+def parse_dirichlet(op: AbstractOperator, values: Mapping[str, Any]) -> list[list[Dirichlet]]:
+    """The conditions on each space."""
+    split = {n: one_for_each(op.space, value, f"dirichlet[{n!r}]") for n, value in values.items()}
+    return [
+        [each for name, parts in split.items() for each in _parse(space, name, parts[i])]
+        for i, space in enumerate(op.spaces)
+    ]
+
+
+def free_components(space: Space, conditions: Sequence[Dirichlet]) -> list[int]:
+    named = {condition.component for condition in conditions}
+    return (
+        [] if None in named else [c for c in range(math.prod(space.value_shape)) if c not in named]
+    )
+
+
+def prescribe(space: Space, conditions: Sequence[Dirichlet], dtype: np.dtype) -> Prescribed:
+    """At a node that several conditions share, the last wins."""
+    on = [space.boundary_nodes(each.name) for each in conditions]
+    nodes, count = functools.reduce(np.union1d, on, np.zeros(0, int)), math.prod(space.value_shape)
+    fixed, values = np.zeros((len(nodes), count), dtype), jnp.zeros((len(nodes), count), dtype)
+    x = space.positions(nodes) if conditions else values
+    for each, own in zip(conditions, on, strict=True):
+        rows, first = np.searchsorted(nodes, own), each.component
+        columns, shape = (
+            (slice(None), space.value_shape) if first is None else (slice(first, first + 1), ())
+        )
+        value = values_at(each.value, x[rows], shape, f"The condition on {each.name!r}")
+        values = values.at[rows, columns].set(value.reshape(len(rows), -1).astype(dtype))
+        fixed[rows, columns] = 1
+    return Prescribed(nodes, jnp.asarray(fixed[:, None] * np.eye(count, dtype=dtype)), values)

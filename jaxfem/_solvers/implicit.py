@@ -1,0 +1,151 @@
+"""Solve a system out of sight of JAX's derivatives, then attach the implicit ones."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+from jaxtyping import Array
+
+from .._operators.weak_form import Fields
+from .._tracing import Hoisted, run_opaque
+from .krylov import Map, Method, dot, krylov
+from .newton import Settings, Status, Tolerance, newton
+from .system import System
+
+_MESSAGES = {
+    Status.NOT_FINITE: (
+        "the residual is NaN or infinite at the start. Look for a parameter or boundary value that "
+        "is NaN or out of range, or a transform that tangles cells; or pass `initial`."
+    ),
+    Status.OUT_OF_STEPS: (
+        "Newton's method ran out of steps. Pass the solution of an easier problem as `initial`, "
+        "refine the mesh, or raise `max_steps`."
+    ),
+    Status.STALLED: (
+        "the residual stopped falling before it met the tolerance. If you set `rtol`, it may be "
+        "too small for this precision. Otherwise pass the solution of an easier problem as "
+        "`initial`, and check that a solution exists."
+    ),
+    Status.LINEAR_SOLVE: (
+        "a linear solve made no progress. Check that the boundary conditions determine the "
+        "solution and that the Jacobian is not singular at `initial`. Multigrid needs a definite "
+        "problem in which diffusion dominates; for others pass preconditioner='direct'."
+    ),
+    Status.UNBALANCED: (
+        "the solution is determined only up to a constant, and then none exists unless the sources "
+        "and boundary fluxes sum to zero. Balance them, or prescribe a value on some boundary."
+    ),
+    Status.OUT_OF_RANGE: "a parameter is NaN or outside its physical range.",
+}
+_DERIVATIVE_MESSAGE = (
+    "The solve converged, but the linear solve for its derivative did not: the Jacobian is nearly "
+    "singular there, or the tangent or cotangent is NaN. Try preconditioner='direct'."
+)
+
+
+class Root(NamedTuple):
+    fields: Fields
+    converged: Array
+    steps: Array
+    iterations: Array
+
+
+class _Derivative(eqx.Module):
+    """What solves with the Jacobian at the root need. None of it is differentiated."""
+
+    inverse: Hoisted
+    project: Hoisted
+    tolerance: Tolerance
+    method: Method = eqx.field(static=True)
+    throw: bool = eqx.field(static=True)
+
+    def solve(self, matvec: Map, b: Array, transpose: bool) -> Array:
+        def run(b: Array) -> Any:
+            inverse = self.inverse
+            if transpose:
+                inverse = lambda r: jax.vjp(self.inverse, jnp.zeros_like(r))[1](r)[0]
+            free, (rtol, rounding) = self.project(b), self.tolerance
+            outcome = krylov(self.method, lambda v: self.project(matvec(v)), inverse, free, rtol)
+            good = outcome.residual <= jnp.where(outcome.settled, jnp.maximum(rtol, rounding), rtol)
+            return outcome.x + (b - free), good
+
+        x, good = run_opaque(run, b)
+        x = jnp.where(good, x, jnp.nan)
+        return eqx.error_if(x, ~good, _DERIVATIVE_MESSAGE) if self.throw else x
+
+
+@jax.custom_jvp
+def _at_root(equations: Hoisted, x: Array, derivative: _Derivative) -> Array:
+    return x
+
+
+@functools.partial(_at_root.defjvp, symbolic_zeros=True)
+def _(primals: Any, tangents: Any) -> Any:
+    """`lax.custom_root` would differentiate by every array of the mesh, moving or not."""
+    equations, _, derivative = primals
+    x = _at_root(*primals)
+    moving = {i: t for i, t in enumerate(tangents[0].consts) if type(t) is not SymbolicZero}
+
+    def at(consts: dict[int, Array]) -> Array:
+        merged = list((dict(enumerate(equations.consts)) | consts).values())
+        return eqx.tree_at(lambda each: each.consts, equations, merged)(x)
+
+    push = jax.jvp(at, ({i: equations.consts[i] for i in moving},), (moving,))[1]
+    jacobian = lambda v: jax.jvp(equations, (x,), (v,))[1]
+    forward, backward = (functools.partial(derivative.solve, transpose=t) for t in (False, True))
+    return x, lax.custom_linear_solve(jacobian, -push, forward, backward)
+
+
+def _unbalanced(system: System, x: Array) -> Array:
+    """Whether the data miss their condition of solvability by more than quadrature explains."""
+    constraints = system.constraints
+    if constraints.means is None:
+        return jnp.bool(False)
+    left, at_rest = lax.map(system.reactions, jnp.stack([x, jnp.zeros_like(x)]))
+    constants = constraints.means.constants
+    excess = abs(dot(constants, left)) - 1e-2 * dot(constants, abs(at_rest))
+    noise = Tolerance.default(x.dtype).rtol * 100 * (abs(at_rest).sum() + abs(left).sum())
+    return (constraints.means.active & (excess > noise)).any()
+
+
+def find_root(
+    build: Callable[[Array | None], System],
+    initial: Fields | None,
+    settings: Settings,
+    in_range: Array,
+    throw: bool,
+    messages: Mapping[Status, str] | None = None,
+) -> Root:
+    """`build` is as for `newton`. Fields are NaN, or this raises, unless the solve converges."""
+    system = build(None)
+
+    def iterate() -> Any:
+        start = None if initial is None else system.unknowns(initial)
+        end = newton(build, start, settings, in_range)
+        unbalanced = (end.status == Status.CONVERGED) & _unbalanced(system, end.x)
+        return end._replace(status=jnp.where(unbalanced, jnp.int32(Status.UNBALANCED), end.status))
+
+    end = run_opaque(iterate)
+    converged = end.status == Status.CONVERGED
+    x = jnp.where(converged, end.x, jnp.nan)
+    if throw:
+        reasons = _MESSAGES | dict(messages or {})
+        texts = [f"The solve failed: {reasons[status]}" for status in sorted(reasons)]
+        x, converged = eqx.branched_error_if((x, converged), ~converged, end.status - 1, texts)
+
+    project, default = system.constraints.project, Tolerance.default(x.dtype)
+    derivative = _Derivative(
+        Hoisted(system.inverse(settings.preconditioner, end.prepared, x), x),
+        Hoisted(project, x),
+        default._replace(rtol=settings.tolerance(x.dtype).rtol),
+        settings.method,
+        throw,
+    )
+    equations = Hoisted(lambda x: system.residual(x) + x - project(x), x)
+    fields = system.fields(_at_root(equations, x, lax.stop_gradient(derivative)))
+    return Root(fields, converged, end.steps, end.iterations)

@@ -1,0 +1,103 @@
+"""Preconditioned Krylov methods on flat vectors, judged by the true residual."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jax.numpy.linalg import norm
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array
+
+Map = Callable[[Array], Array]
+Method = Literal["fgmres", "cg"]
+
+_RESTART = 30
+_CYCLES = 20
+
+
+class Outcome(NamedTuple):
+    x: Array
+    iterations: Array
+    residual: Array  # the true one, relative to the right-hand side
+    settled: Array  # whether nothing but rounding keeps it from the tolerance
+
+
+def dot(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision="highest")
+
+
+def _fgmres(matvec: Map, precondition: Map, r: Array, target: Array) -> tuple[Array, Array, Array]:
+    """One cycle of flexible GMRES: the correction, the count, and the residual that it expects."""
+    size = norm(r)
+
+    def arnoldi(state: Any) -> Any:
+        j, v, basis, directions, triangle, rotations = state
+        basis, z = basis.at[j].set(v), precondition(v)
+
+        def orthogonalise(i: Array, pair: Any) -> Any:
+            overlap = dot(basis[i], pair[0])
+            return pair[0] - overlap * basis[i], pair[1].at[i].set(overlap)
+
+        w, h = lax.fori_loop(0, j + 1, orthogonalise, (matvec(z), jnp.zeros(_RESTART + 1, r.dtype)))
+        length = norm(w)
+        h = dot(rotations, h.at[j + 1].set(length))
+        pivot = jnp.hypot(h[j], length)
+        givens = jnp.array([[h[j], length], [-length, h[j]]]) / pivot
+        rows = dot(givens, lax.dynamic_slice_in_dim(rotations, j, 2))
+        rotations = lax.dynamic_update_slice_in_dim(rotations, rows, j, 0)
+        triangle = triangle.at[:, j].set(h.at[j].set(pivot)[:-1])
+        return j + 1, w / length, basis, directions.at[j].set(z), triangle, rotations
+
+    expected = lambda state: size * abs(state[-1][state[0], 0])
+    store, eye = jnp.zeros((_RESTART, len(r)), r.dtype), jnp.eye(_RESTART + 1, dtype=r.dtype)
+    start = jnp.int32(0), r / size, store, store, eye[1:, 1:], eye
+    end = lax.while_loop(lambda s: (s[0] < _RESTART) & (expected(s) > target), arnoldi, start)
+    count, _, _, directions, triangle, rotations = end
+    y = solve_triangular(triangle, jnp.where(jnp.arange(_RESTART) < count, rotations[:-1, 0], 0))
+    x = lax.fori_loop(0, count, lambda i, x: x + size * y[i] * directions[i], jnp.zeros_like(r))
+    return x, count, expected(end)
+
+
+def _cg(matvec: Map, precondition: Map, r: Array, target: Array) -> tuple[Array, Array, Array]:
+    def iterate(state: Any) -> Any:
+        count, x, r, p, before = state
+        z = precondition(r)
+        energy = dot(r, z)
+        p = z + energy / before * p
+        image = matvec(p)
+        step = energy / dot(p, image)
+        return count + 1, x + step * p, r - step * image, p, energy
+
+    zero = jnp.zeros_like(r)
+    going = lambda state: (state[0] < 10 * _RESTART) & (norm(state[2]) > target)
+    count, x, r, *_ = lax.while_loop(going, iterate, (jnp.int32(0), zero, r, zero, norm(r)))
+    return x, count, norm(r)
+
+
+METHODS = {"fgmres": _fgmres, "cg": _cg}
+
+
+def length(vector: Array) -> Array:
+    """The Euclidean norm, safe from underflow and overflow."""
+    largest = abs(vector).max()
+    return largest * norm(vector / jnp.where(largest > 0, largest, 1))
+
+
+def krylov(method: Method, matvec: Map, precondition: Map, b: Array, rtol: Any) -> Outcome:
+    """Restart until the residual is below `rtol` times that of zero, or stops falling."""
+    scale = length(b)
+    b = b / jnp.where(scale > 0, scale, 1)
+
+    def cycle(state: Any) -> Any:
+        cycles, r, _, before = state
+        dx, count, expected = METHODS[method](matvec, precondition, r, rtol)
+        x = before.x + dx
+        r = b - matvec(x)
+        now = Outcome(x, before.iterations + count, norm(r), expected <= rtol)
+        return cycles + 1, r, now.residual < jnp.where(now.settled, 0.5, 0.9) * before.residual, now
+
+    going = lambda state: (state[0] < _CYCLES) & state[2] & (state[3].residual > rtol)
+    start = Outcome(jnp.zeros_like(b), jnp.int32(0), norm(b), jnp.bool(False))
+    end = lax.while_loop(going, cycle, (0, b, jnp.bool(True), start))[3]
+    return end._replace(x=end.x * scale)

@@ -1,0 +1,119 @@
+"""Solve any operator's equations."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PyTree
+
+from .._basis.polynomials import is_count
+from .._operators.operator import AbstractOperator
+from .._operators.weak_form import Fields, WeakForm
+from .._ranges import within_ranges
+from .._space.space import Space
+from .._tracing import float_array, is_concrete
+from .constraints import Constraints, flatten, undetermined, zero_means
+from .direct import Direct
+from .dirichlet import Dirichlet, free_components, parse_dirichlet, prescribe
+from .implicit import Root, find_root
+from .krylov import METHODS, Method
+from .multigrid import Multigrid
+from .newton import Settings
+from .system import Preconditioner, System
+
+PreconditionerName = Literal["auto", "direct", "multigrid"]
+
+_LARGEST_DIRECT = {1: float("inf"), 2: 100_000, 3: 8_000}
+
+
+class Solution(eqx.Module):
+    value: Any
+    converged: Array
+    steps: Array  # of Newton's method
+    iterations: Array  # of the Krylov method, summed over the steps
+
+
+def check_choice(name: str, value: Any, choices: Any) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def checked_limits(rtol: ArrayLike | None, max_steps: int) -> Array | None:
+    if not is_count(max_steps, 1):
+        raise ValueError(f"max_steps must be a positive integer, not {max_steps!r}.")
+    if rtol is not None and is_concrete(rtol) and not 0 < float(rtol) < 1:  # pyright: ignore
+        raise ValueError(f"rtol must be between 0 and 1, or None, not {rtol}.")
+    return None if rtol is None else float_array(rtol)
+
+
+def _preconditioner(name: PreconditionerName, spaces: tuple[Space, ...]) -> Preconditioner:
+    check_choice("preconditioner", name, ("auto", "direct", "multigrid"))
+    space = spaces[0]
+    possible = len(spaces) == 1 and not space.discontinuous
+    if name == "multigrid" and not possible:
+        raise ValueError("Multigrid needs a single continuous space. Pass preconditioner='direct'.")
+    large = space.size > _LARGEST_DIRECT[space.mesh.dim]
+    if name == "multigrid" or (name == "auto" and possible and large):
+        return Multigrid(space)
+    return Direct(spaces)
+
+
+def solve(
+    op: AbstractOperator,
+    params: PyTree = None,
+    dirichlet: Mapping[str, Any] | None = None,
+    rtol: ArrayLike | None = None,
+    throw: bool = True,
+    *,
+    rhs: Any = None,
+    initial: Any = None,
+    preconditioner: PreconditionerName = "auto",
+    method: Method = "fgmres",
+    max_steps: int = 50,
+) -> Solution:
+    """Find u with `op(u, params) = rhs`, by default 0, whether the operator is linear or not.
+
+    `dirichlet` maps a boundary's name to a number or function of position. A tuple has one of those
+    for each component, or for each space, with None where there is no condition. A component that
+    is determined only up to a constant gets mean zero.
+
+    `rtol` bounds the true residual, relative to that of the field which is zero but for its
+    Dirichlet values. A solve that fails raises, or with `throw=False` gives NaN. `method="cg"`
+    takes less memory, and needs a symmetric, positive definite Jacobian.
+    """
+    if not isinstance(op, AbstractOperator):
+        raise TypeError(f"op must be an operator, not {type(op).__name__}.")
+    check_choice("method", method, METHODS)
+    rtol = checked_limits(rtol, max_steps)
+    settings = Settings(_preconditioner(preconditioner, op.spaces), rtol, method, max_steps)
+    rhs, initial = (
+        None if u is None else op.pack(u, n) for u, n in [(rhs, "rhs"), (initial, "initial")]
+    )
+    conditions = parse_dirichlet(op, dirichlet or {})
+    fields, *report = _solve(op.bind(params), conditions, rhs, initial, settings, throw)
+    return Solution(op.unpack(fields), *report)
+
+
+@eqx.filter_jit
+def _solve(
+    form: WeakForm,
+    conditions: list[list[Dirichlet]],
+    rhs: Fields | None,
+    initial: Fields | None,
+    settings: Settings,
+    throw: bool,
+) -> Root:
+    given = initial or rhs or [form.terms[0].geometry.weights]
+    dtype, spaces = jnp.result_type(*given, jnp.float32), form.spaces
+    pairs = list(zip(conditions, spaces, strict=True))
+    constraints = Constraints.of(spaces, [prescribe(space, each, dtype) for each, space in pairs])
+    if free := [(i, c) for i, (each, s) in enumerate(pairs) for c in free_components(s, each)]:
+        means = zero_means(form, free, dtype)
+        start = constraints.lift if initial is None else flatten(initial)
+        active = undetermined(*jax.lax.stop_gradient((form, constraints, means, start)))
+        constraints = constraints.with_means(means._replace(active=active))
+    system = System(form, constraints, None if rhs is None else flatten(rhs).astype(dtype))
+    in_range = within_ranges([term.integrand.unwrap() for term in form.terms])
+    return find_root(lambda _: system, initial, settings, in_range, throw)
