@@ -42,7 +42,7 @@ def _allows(rates: Rates, dt: Array, staying: Array) -> Bool[Array, ""]:
 def largest_step(rates: Rates) -> Array:
     """By bisection, as flow and diffusion together limit it by a cubic in each cell."""
     rates = jax.lax.stop_gradient(rates)
-    diffusion = (rates.diffusion * (1 + rates.peclet / 2)).max()
+    diffusion = abs(rates.diffusion * (1 + rates.peclet / 2)).max()
     fastest = jnp.stack([4 * diffusion, rates.relaxation, abs(rates.advection).max()]).max()
 
     def halve(_: Any, bounds: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -93,22 +93,11 @@ class Transport(eqx.Module):
         throw: bool = True,
     ) -> tuple[PyTree, PyTree]:
         """Like `advance`, and also `observe(density)` after each `every` steps, stacked."""
-        for name, count, least in ("steps", steps, 0), ("every", every, 1):
-            if not isinstance(count, Integral) or count < least:
-                raise ValueError(
-                    f"{name} must be a Python integer of at least {least}, not {count}."
-                )
-        if steps % every:
-            raise ValueError(f"steps = {steps} must be a multiple of every = {every}.")
-        densities = self._densities(density)
+        records, densities = _count_records(steps, every), self._densities(density)
         dt = checked_number("dt", dt, "non-negative" if throw else None).astype(densities[0].dtype)
         guard, rates = _start(self, densities, dt, throw)
-        allowed = guard(
-            dt, rates
-        )  # outside `jit`, so that concrete values raise a plain ValueError
-        return _evolve(
-            self, densities, allowed, guard, Function(observe), int(steps // every), int(every)
-        )
+        allowed = guard(dt, rates)  # outside `jit`, so concrete values raise a plain ValueError
+        return _evolve(self, densities, allowed, guard, Function(observe), records, int(every))
 
     def max_time_step(self, density: PyTree) -> Float[Array, ""]:
         """The largest `dt` that is allowed in this state, or 0 if the grid is too coarse for any.
@@ -131,14 +120,22 @@ class Transport(eqx.Module):
         try:
             values = self._structure.flatten_up_to(density)
         except ValueError:
-            raise ValueError(
-                f"density must be laid out like species: {', '.join(names)}."
-            ) from None
+            parts = ", ".join(names)
+            raise ValueError(f"density must be laid out like species: {parts}.") from None
         arrays = [scalar_on(self.grid, *pair) for pair in zip(values, names, strict=True)]
         # As in arithmetic, a Python number takes the precision of the arrays beside it.
         typed = [a for a, v in zip(arrays, values, strict=True) if not isinstance(v, int | float)]
         dtype = jnp.result_type(*(typed or arrays))
         return [jnp.broadcast_to(array.astype(dtype), self.grid.cells) for array in arrays]
+
+
+def _count_records(steps: int, every: int) -> int:
+    for name, count, least in ("steps", steps, 0), ("every", every, 1):
+        if not isinstance(count, Integral) or count < least:
+            raise ValueError(f"{name} must be a Python integer of at least {least}, not {count}.")
+    if steps % every:
+        raise ValueError(f"steps = {steps} must be a multiple of every = {every}.")
+    return int(steps // every)
 
 
 def _nothing(_: PyTree) -> None:
@@ -188,10 +185,10 @@ def _evolve(
         allowed = guard(dt, scheme.rates(densities, potential)) if self_consistent else dt
         return scheme.step(densities, potential, allowed), None
 
+    advance = step if every == 1 else lambda state: checkpointed_scan(step, state, every, unroll)
+
     def record(densities: list[Array]) -> tuple[list[Array], PyTree]:
-        densities, _ = (
-            step(densities) if every == 1 else checkpointed_scan(step, densities, every, unroll)
-        )
+        densities, _ = advance(densities)
         return densities, observe(structure.unflatten(densities))
 
     densities, observed = checkpointed_scan(record, densities, records, unroll if every == 1 else 1)

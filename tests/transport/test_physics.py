@@ -83,6 +83,7 @@ def counterion_error(count):
     return abs(final[1:-1] / exact - 1).max(), np.ptp(potential) * FARADAY / RT
 
 
+@pytest.mark.slow
 def test_poisson_boltzmann_profile_between_charged_walls():
     coarse, fine = np.array([counterion_error(32), counterion_error(64)])
     assert (fine < 1e-3).all()

@@ -44,7 +44,7 @@ def choose_tile(stencil: Stencil, operands: Sequence[Array]) -> tuple[int, ...]:
     grid, words = grid_of(operands), operands[0].dtype.itemsize // 4
     loads = stencil.loads(operands)
     shifted = {(operand, component) for operand, component, place in loads if any(place)}
-    best = (2, 4, 1) if words * len(loads) <= 200 else (2, 2, 1)  # as measured on an H100
+    best = (2, 4, 1) if words * len(loads) <= 150 else (2, 2, 1)  # as measured on an H100
     if words * len(shifted) == 1:
         best = (4, 4, 2)
     tile = list(map(min, best, grid))
