@@ -52,7 +52,7 @@ _MESSAGES = {
 
 
 class Flow(eqx.Module):
-    """ρ (v·∇)v − ∇·(2ηD − pI) = f and ∇·v = 0, with Q_k velocity and discontinuous P_(k−1) pressure.
+    """ρ (v·∇)v − ∇·(2ηD − pI) = f and ∇·v = 0, in Q_k with discontinuous P_(k−1) pressure.
 
     `boundaries` maps names to conditions, so that every boundary face has exactly one. `density` 0
     is creeping flow, and `body_force` is per unit volume. An enclosed flow has mean pressure 0.

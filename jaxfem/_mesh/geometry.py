@@ -78,12 +78,36 @@ def inverse_jacobian(cell_nodes: Array, degree: int, points: Points) -> tuple[Ar
 class Geometry(eqx.Module):
     """What an integral needs at its quadrature points. Weights are NaN in a tangled cell."""
 
-    x: Float[Array, "cells dim points"]
-    inverse: Float[Array, "cells dim dim points"]
-    weights: Float[Array, "cells points"]
+    stored: tuple[Array, ...]  # x, inverse and weights, in the order that the device reads fastest
     faces: Faces | None
     points: Points = eqx.field(static=True)
     rule: Rule = eqx.field(static=True)
+    cells_last: bool = eqx.field(static=True)
+
+    def _cells_first(self, which: int) -> Array:
+        return jnp.moveaxis(self.stored[which], -1 if self.cells_last else 0, 0)
+
+    @property
+    def x(self) -> Float[Array, "cells dim points"]:
+        return self._cells_first(0)
+
+    @property
+    def inverse(self) -> Float[Array, "cells dim dim points"]:
+        """∂ξ/∂x."""
+        return self._cells_first(1)
+
+    @property
+    def weights(self) -> Float[Array, "cells points"]:
+        return self._cells_first(2)
+
+    @property
+    def count(self) -> int:
+        """The number of cells or faces."""
+        return self.stored[2].shape[self.cells_last]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.stored[2].dtype
 
 
 def outward_normal(inverse: Float[Array, "dim dim"]) -> Float[Array, " dim"]:
@@ -105,4 +129,9 @@ def tabulate(cell_nodes: Array, degree: int, rule: Rule, faces: Faces | None = N
         measure = abs(determinant) * jnp.linalg.norm(inverse[:, 0], axis=1)
     reference = functools.reduce(np.kron, [np.array(each.weights) for each in rules[::-1]])
     weights = measure * reference.astype(measure.dtype)[None]
-    return Geometry(interpolate(cell_nodes, degree, points), inverse, weights, faces, points, rule)
+    arrays, cells_last = (
+        (interpolate(cell_nodes, degree, points), inverse, weights),
+        jax.default_backend() != "gpu",
+    )
+    stored = tuple(jnp.moveaxis(array, 0, -1 if cells_last else 0) for array in arrays)
+    return Geometry(stored, faces, points, rule, cells_last)

@@ -52,7 +52,7 @@ class Probes(eqx.Module):
 
 
 def _invert(cell_nodes: np.ndarray, degree: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Newton's method on each cell's map, kept inside the cell: the place, and the distance left."""
+    """Newton's method on each cell's map, kept inside it: the place, and the distance left."""
     xi, active = np.zeros_like(x), np.arange(len(x))
     offsets = cell_nodes - x[:, None]
     at = lambda hits, slope=None: np.einsum(

@@ -32,7 +32,9 @@ class _AbstractHelmholtz(AbstractOperator):
     geometry: Geometry
     backend: Backend = eqx.field(static=True)
 
-    def _set_up(self, space: Space, h1: Any, h2: Any, quadrature: Quadrature, backend: Backend):
+    def _set_up(
+        self, space: Space, h1: Any, h2: Any, quadrature: Quadrature, backend: Backend
+    ) -> None:
         self.space, self.geometry = space, cell_geometry((space,), quadrature)
         self.h1, self.h2, self.backend = as_varying(h1), as_varying(h2), checked_backend(backend)
 

@@ -75,7 +75,7 @@ class AbstractOperator(eqx.Module):
     def pack(self, u: Any, name: str = "u", local: bool = False) -> Fields:
         """From a user's field or fields, or None for zero, to a checked tuple."""
         if u is None:
-            return tuple(jnp.zeros(space.shape, self.geometry.x.dtype) for space in self.spaces)
+            return tuple(jnp.zeros(space.shape, self.geometry.dtype) for space in self.spaces)
         fields = one_for_each(self.space, u, name)
         return tuple(s.checked(f, name, local) for s, f in zip(self.spaces, fields, strict=True))
 

@@ -123,7 +123,7 @@ def coefficient_slots(leaf: Varying, mesh: Mesh, geometry: Geometry) -> Any:
         return _of_cells(leaf.array, geometry)
     if geometry.faces is None:
         return Slot(Per.POINT, jnp.moveaxis(leaf.array, 1, -1))
-    by_point = leaf.array.reshape(-1, *leaf.array.shape[2:]).astype(geometry.x.dtype)
+    by_point = leaf.array.reshape(-1, *leaf.array.shape[2:]).astype(geometry.dtype)
     return _of_nodes(by_point, None, rule, geometry)
 
 

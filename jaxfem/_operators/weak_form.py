@@ -79,11 +79,12 @@ class WeakForm(eqx.Module):
         leaves, structure = jax.tree.flatten(term.integrand.unwrap(), is_leaf=is_varying)
         varying = {i: leaf for i, leaf in enumerate(leaves) if is_varying(leaf)}
         slots = list(map(Sampler.slot, samplers, fields))
+        order = Per.POINT_CELLS_LAST if geometry.cells_last else Per.POINT
         operands = (
             slots,
             [sampler.frame() for sampler in samplers],
             {i: coefficient_slots(c, mesh, geometry) for i, c in varying.items()},
-            [Slot(Per.POINT, a) for a in (geometry.x, geometry.inverse, geometry.weights)],
+            [Slot(order, array) for array in geometry.stored],
         )
 
         def at_point(raws: list[Array], frames: Any, reads: Any, place: list[Array]) -> Any:
@@ -107,7 +108,7 @@ class WeakForm(eqx.Module):
             diagonal_at_point if diagonal else at_point,
             operands,
             list(map(Sampler.diagonal_slot, samplers, slots)) if diagonal else slots,
-            cells=len(geometry.weights),
+            cells=geometry.count,
             grid=tuple(map(len, geometry.points)),
             dtype=fields[0].dtype,
             backend=self.backend if geometry.faces is None else "xla",

@@ -45,7 +45,7 @@ class _Pattern:
 
 
 def _regularised(matrix: sparse.csr_array) -> sparse.csr_array:
-    """Shift the diagonal a little, so that no pivot is zero: neither a constraint's nor the last."""
+    """Shift the diagonal a little, so that neither a constraint's pivot nor the last is zero."""
     diagonal = matrix.diagonal()
     inverse = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal != 0)
     schur = matrix.multiply(matrix.T) @ inverse

@@ -23,7 +23,7 @@ from .constraints import Constraints
 from .krylov import Map, dot
 from .system import Preconditioner
 
-_SMOOTHING_STEPS = 4
+_SMOOTHING_STEPS = 3
 _ASSEMBLED_CYCLES = 2
 _POWER_STEPS = 12
 

@@ -105,7 +105,7 @@ def _solve(
     settings: Settings,
     throw: bool,
 ) -> Root:
-    given = initial or rhs or [form.terms[0].geometry.weights]
+    given = initial or rhs or [form.terms[0].geometry.dtype]
     dtype, spaces = jnp.result_type(*given, jnp.float32), form.spaces
     pairs = list(zip(conditions, spaces, strict=True))
     constraints = Constraints.of(spaces, [prescribe(space, each, dtype) for each, space in pairs])

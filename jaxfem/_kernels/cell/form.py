@@ -48,6 +48,7 @@ class Per(enum.Enum):
     """The other kinds. The point function sees `entry`; results are summed over the points."""
 
     POINT = "(cells, *entry, points)"
+    POINT_CELLS_LAST = "(*entry, points, cells)"  # the faster order on all but a GPU
     CELL = "(cells, *entry)"
     MESH = "entry"  # for operands only
 
@@ -58,6 +59,8 @@ Kind = Nodal | Per
 def point_shape(kind: Kind, shape: tuple[int, ...]) -> tuple[int, ...]:
     if isinstance(kind, Nodal):
         return (*shape[1:], kind.channels)
+    if kind is Per.POINT_CELLS_LAST:
+        return shape[:-2]
     return {Per.POINT: shape[1:-1], Per.CELL: shape[1:], Per.MESH: shape}[kind]
 
 
@@ -85,6 +88,8 @@ class Form:
         def shape(kind: Kind, aval: Any) -> tuple[int, ...]:
             if isinstance(kind, Nodal):
                 return kind.size, *aval.shape[:-1]
+            if kind is Per.POINT_CELLS_LAST:
+                return *aval.shape, self.points, self.cells
             return self.cells, *aval.shape, *[self.points] * (kind is Per.POINT)
 
         shapes = map(shape, self.results, self.jaxpr.out_avals)

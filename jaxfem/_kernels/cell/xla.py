@@ -22,7 +22,7 @@ from ..dispatch import Unsupported
 from ..program import calculate
 from .form import Form, Kind, Nodal, Per
 
-_POINTS_IN_CACHE = 1 << 13
+_POINTS_IN_CACHE = 1 << 14
 _POINTS_ON_ACCELERATOR = 1 << 22
 _IN_BOUNDS: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
@@ -70,6 +70,9 @@ class _Chunk:
         """The operand's channels, each (entries, points or 1, cells or 1)."""
         if kind is Per.MESH:
             return [array.reshape(-1, 1, 1)]
+        if kind is Per.POINT_CELLS_LAST:
+            by_entry = array.reshape(-1, self.form.points, self.form.cells)
+            return [lax.dynamic_slice_in_dim(by_entry, self.start, self.width, 2)]
         if not isinstance(kind, Nodal):
             points = self.form.points if kind is Per.POINT else 1
             return [self.rows(array).T.reshape(-1, points, self.width)]
@@ -120,6 +123,9 @@ class _Chunk:
             by_cell = _integrate(kind, live).T
             if kind.table is not None:
                 return self.scatter(by_cell, self.tables[kind.table], target)
+        elif kind is Per.POINT_CELLS_LAST:
+            update = self.stack(entries).reshape(*target.shape[:-1], self.width)
+            return lax.dynamic_update_slice_in_dim(target, update, self.start, -1)
         else:
             values = self.stack(entries)
             by_cell = jnp.moveaxis(values if kind is Per.POINT else values.sum(1), -1, 0)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .form import Form, Nodal, Per
-from .layout import Layout
+from .gpu_layout import Layout
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
