@@ -12,7 +12,7 @@ from jaxtyping import Array, PyTree
 
 from ..._tracing import Hoisted, is_concrete
 from ..dispatch import Backend, portable_primitive
-from . import gpu, xla
+from . import gpu, tpu, xla
 from .form import Form, Kind, Nodal, Per, point_shape
 
 
@@ -30,7 +30,7 @@ _cells_p = portable_primitive(
     "cell_kernel",
     lambda *_, form: form.result_shapes(),
     _adapted(xla.run),
-    {"cuda": _adapted(gpu.run)},
+    {"cuda": _adapted(gpu.run), "tpu": _adapted(tpu.run)},
 )
 
 

@@ -1,0 +1,179 @@
+"""The cell kernel on a TPU, for 128 cells at a time. This has not yet run on a TPU.
+
+The kernel's arrays are (entries, z, y, x, cells), so each cell has a lane to itself and the lanes
+past the last cell do no harm. A TPU kernel cannot gather or scatter, so XLA does that around it.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental import pallas as pl
+from jaxtyping import Array
+
+from ..._basis.contraction import is_identity
+from ..dispatch import Unsupported
+from ..program import calculate
+from .form import Form, Kind, Nodal, Per
+
+_SUBLANES, _LANES = 8, 128
+_MEMORY_BYTES = 12 * 2**20  # of the 16 MiB that a kernel gets by default on all generations
+_MISSING = {"acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "cosh", "expm1", "sinh"}
+
+
+def run(
+    form: Form, operands: Sequence[Array], tables: Sequence[Array], interpret: bool = False
+) -> list[Array]:
+    if form.dtype != np.float32:
+        raise Unsupported(f"the TPU kernel takes float32, not {form.dtype}")
+    program, shapes = form.program, form.result_shapes()
+    used = [i for i in range(len(operands)) if program.reads(i)]
+    inputs = {i: _to_lanes(form, i, operands[i], tables) for i in used}
+    outputs = {i: _output(form, i) for i in range(len(shapes)) if program.writes(i)}
+    _check_memory(form, [*inputs.values(), *outputs.values()])
+
+    def kernel(*refs: Any) -> None:
+        results = _at_points(form, dict(zip(inputs, refs[: len(inputs)], strict=True)))
+        for i, ref in zip(outputs, refs[len(inputs) :], strict=True):
+            ref[...] = _integrate(form, i, results[i])
+
+    with jax.enable_x64(False):
+        call = pl.pallas_call(
+            kernel,
+            list(outputs.values()),
+            grid=(pl.cdiv(form.cells, _LANES),),
+            in_specs=[_block(x.shape, form.operands[i] is Per.MESH) for i, x in inputs.items()],
+            out_specs=[_block(x.shape) for x in outputs.values()],
+            interpret=interpret,
+        )
+        written = dict(zip(outputs, call(*inputs.values()), strict=True)) if outputs else {}
+    return [
+        _from_lanes(form.results[i], written[i], tables).reshape(each.shape)
+        if i in written
+        else jnp.zeros(each.shape, each.dtype)
+        for i, each in enumerate(shapes)
+    ]
+
+
+def _extent(form: Form, kind: Kind) -> tuple[int, ...]:
+    """A cell's share of one entry, x last."""
+    if isinstance(kind, Nodal):
+        return tuple(matrix.shape[1] for matrix in reversed(kind.chains[0]))
+    return (1,) * len(form.grid) if kind in (Per.CELL, Per.MESH) else form.grid[::-1]
+
+
+def _output(form: Form, result: int) -> jax.ShapeDtypeStruct:
+    kind = form.results[result]
+    entries = form.program.results[result].size // (kind.channels if isinstance(kind, Nodal) else 1)
+    return jax.ShapeDtypeStruct((entries, *_extent(form, kind), form.cells), form.dtype)
+
+
+def _block(shape: tuple[int, ...], same_for_all: bool = False) -> pl.BlockSpec:
+    index = lambda tile: (*[0] * (len(shape) - 1), 0 if same_for_all else tile)
+    return pl.BlockSpec((*shape[:-1], _LANES), index)
+
+
+def _check_memory(form: Form, arrays: Sequence[Any]) -> None:
+    """An estimate: two buffers for each block, and all that enters or leaves the point function."""
+    size = lambda *s: 4 * _LANES * math.prod(s[:-1]) * _SUBLANES * pl.cdiv(s[-1], _SUBLANES)
+    nodal = [i for i, kind in enumerate(form.operands) if isinstance(kind, Nodal)]
+    live = [*map(form.program.reads, nodal), *map(form.program.writes, range(len(form.results)))]
+    needed = sum(2 * size(*array.shape[:-1]) for array in arrays)
+    needed += size(sum(map(len, live)), *form.grid[::-1])
+    if needed > _MEMORY_BYTES:
+        raise Unsupported(
+            f"{_LANES} cells with so many components at this degree need {needed / 2**20:.1f} MiB "
+            f"of a TPU's vector memory, and only {_MEMORY_BYTES >> 20} MiB fit"
+        )
+
+
+def _to_lanes(form: Form, operand: int, array: Array, tables: Sequence[Array]) -> Array:
+    """Of all but a nodal operand, only the entries that the point function reads are kept."""
+    kind, array = form.operands[operand], array.astype(form.dtype)
+    extent = _extent(form, kind)
+    if isinstance(kind, Nodal):
+        by_cell = array if kind.table is None else array[tables[kind.table]]
+        return by_cell.reshape(form.cells, math.prod(extent), -1).T.reshape(-1, *extent, form.cells)
+    if kind is Per.MESH:
+        array = jnp.broadcast_to(array[..., None], (*array.shape, _LANES))
+    elif kind is not Per.POINT_CELLS_LAST:
+        array = jnp.moveaxis(array, 0, -1)
+    return array.reshape(-1, *extent, array.shape[-1])[np.array(form.program.reads(operand))]
+
+
+def _from_lanes(kind: Kind, array: Array, tables: Sequence[Array]) -> Array:
+    if not isinstance(kind, Nodal):
+        return array if kind is Per.POINT_CELLS_LAST else jnp.moveaxis(array, -1, 0)
+    by_node = array.reshape(len(array), -1, array.shape[-1]).T.reshape(-1, len(array))
+    if kind.table is None:
+        return by_node
+    return jax.ops.segment_sum(by_node, tables[kind.table].ravel(), kind.size)
+
+
+def _at_points(form: Form, refs: dict[int, Any]) -> list[list[Any]]:
+    @functools.cache
+    def channel(operand: int, index: int) -> Array:
+        kind = form.operands[operand]
+        assert isinstance(kind, Nodal)
+        if kind.slopes is not None and index:
+            return _contract(kind.slopes, channel(operand, 0), index - 1)
+        return _contract_all(kind.chains[index], refs[operand][...])
+
+    def read(operand: int, entry: int) -> Array:
+        if isinstance(kind := form.operands[operand], Nodal):
+            return channel(operand, entry % kind.channels)[entry // kind.channels]
+        return _spread(form, refs[operand][form.program.reads(operand).index(entry)])
+
+    def apply(name: str, *arguments: Any) -> Array:
+        if name in _MISSING:
+            raise Unsupported(f"the point function uses {name}, which TPU kernels lack")
+        return calculate(jnp, form.dtype, name, *arguments)
+
+    return list(form.program.run(read, apply))
+
+
+def _integrate(form: Form, result: int, entries: list[Any]) -> Array:
+    """From a result's entries at the points to its block: the transpose of reading it."""
+    kind = form.results[result]
+    stack = lambda part: jnp.concatenate([_spread(form, entry)[None] for entry in part])
+    if kind is Per.CELL:
+        return _contract_all([np.ones((1, count)) for count in form.grid], stack(entries))
+    if not isinstance(kind, Nodal):
+        return stack(entries)
+    live = sorted({entry % kind.channels for entry in form.program.writes(result)})
+    channels = {c: stack(entries[c :: kind.channels]) for c in live}
+    back = lambda c, values: _contract_all([matrix.T for matrix in kind.chains[c]], values)
+    if kind.slopes is None:
+        return functools.reduce(jnp.add, map(back, channels, channels.values()))
+    terms = [_contract(kind.slopes.T, v, c - 1) if c else v for c, v in channels.items()]
+    return back(0, functools.reduce(jnp.add, terms))
+
+
+def _spread(form: Form, value: Any) -> Array:
+    return jnp.full((*form.grid[::-1], _LANES), value, form.dtype)
+
+
+def _contract_all(matrices: Sequence[np.ndarray], u: Array) -> Array:
+    for direction, matrix in enumerate(matrices):
+        u = u if is_identity(matrix) else _contract(matrix, u, direction)
+    return u
+
+
+def _contract(matrix: np.ndarray, u: Array, direction: int) -> Array:
+    """A sum of columns times slices, which stays in float32 and moves nothing between lanes."""
+    axis = u.ndim - 2 - direction
+    shape = [len(matrix) if each == axis else 1 for each in range(u.ndim - 1)]
+    row = lax.broadcasted_iota(jnp.int32, (*shape, _LANES), axis)
+
+    def term(j: int) -> Array:
+        column = jnp.zeros(row.shape, u.dtype)  # built here, as a kernel can capture no array
+        for i, number in enumerate(matrix[:, j].tolist()):
+            column = jnp.where(row == i, number, column)
+        return column * lax.slice_in_dim(u, j, j + 1, axis=axis)
+
+    return functools.reduce(jnp.add, map(term, range(matrix.shape[1])))
