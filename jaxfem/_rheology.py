@@ -106,7 +106,7 @@ class CarreauYasuda(ViscosityLaw):
 
 def _log1p_power(x: Scalar, exponent: Scalar) -> Scalar:
     """log(1 + x^exponent), with finite first and second derivatives for all x ≥ 0."""
-    at_rest = x < float(jnp.finfo(x.dtype).tiny) ** 0.4  # below this, 1/x² overflows
+    at_rest = x <= float(jnp.finfo(x.dtype).tiny) ** 0.4  # below this, 1/x² overflows
     logarithm = exponent * jnp.log(jnp.where(at_rest, 1, x))
     capped = jnp.exp(jnp.minimum(logarithm, 40))  # beyond this the 1 is lost to rounding
     power = jnp.where(at_rest, jnp.where(exponent == 1, x, 0), capped)

@@ -5,6 +5,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr
@@ -45,7 +46,7 @@ class Function(eqx.Module):
         self.arrays, others = eqx.partition(leaves, eqx.is_array)
         self.others = tuple(others)
 
-    def unwrap(self) -> Callable[..., Any]:
+    def unwrap(self) -> Any:
         pairs = zip(self.arrays, self.others, strict=True)
         return jax.tree.unflatten(self.structure, [b if a is None else a for a, b in pairs])
 

@@ -7,6 +7,7 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 import hypothesis
 import jax
 import pytest
+from emulator import pallas_anywhere
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -34,3 +35,20 @@ def corpus():
 def _forget_compiled_programs():
     yield
     jax.clear_caches()
+
+
+@pytest.fixture(params=["xla", "pallas"])
+def backend(request):
+    """Each back end in turn. Without a GPU, the Pallas kernel runs on emulated lanes."""
+    with pallas_anywhere():
+        yield request.param
+
+
+@pytest.fixture(autouse=True)
+def _compile_quickly(request):
+    """On a CPU, quick tests spend their time in the optimiser. Slow ones keep it."""
+    quick = jax.default_backend() == "cpu" and not request.node.get_closest_marker("slow")
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", quick or before)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)

@@ -104,8 +104,8 @@ class _Block:
 
     def when(self, condition: _Lane, run: Callable[[], Any]) -> Any:
         # The types that a branch yields must be known before it, so it is filled elsewhere first.
-        draft = scf.IfOp(condition.value)
-        with ir.InsertionPoint(draft.then_block):
+        draft: Any = scf.IfOp(condition.value)
+        with ir.InsertionPoint(draft.regions[0].blocks[0]):
             results, structure = jax.tree.flatten(run())
             values = [_emitted(result, self.shared.element) for result in results]
             scf.yield_(values)
@@ -145,7 +145,7 @@ def launch(
         return [next(sources[output.summed]) for output in outputs]
 
     # JAX 0.12 refuses a writable RefType on a kernel's input; 0.11 has no such flag.
-    flags = {"write": False} if hasattr(plgpu.RefType(), "write") else {}
+    flags: Any = {"write": False} if hasattr(plgpu.RefType(), "write") else {}
     kinds = [plgpu.RefType(**flags)] * len(inputs) + [plgpu.RefType()] * (len(outputs) + 1)
 
     @plgpu.inline_mgpu(arg_types=tuple(kinds))

@@ -11,7 +11,7 @@ from scipy import special
 
 from .dispatch import Unsupported
 
-MAX_STEPS = 5000  # beyond this, unrolling costs more to compile than it saves
+MAX_STEPS = 10_000  # beyond this, unrolling costs more to compile than it saves
 
 COMPARISONS = {
     "eq": "equal",

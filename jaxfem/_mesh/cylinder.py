@@ -60,7 +60,7 @@ def _section(channel: _Channel) -> np.ndarray:
         s, t = _grid((count, _AROUND))
         blocks.append(start + _graded(s, 4) * (end - start) + 1j * _HEIGHT * t)
     points = np.concatenate(blocks)
-    return np.stack([points.real, points.imag], -1)
+    return np.stack([np.real(points), np.imag(points)], -1)
 
 
 def _extrude(section: np.ndarray) -> np.ndarray:

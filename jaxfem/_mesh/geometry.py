@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -51,7 +52,7 @@ def interpolate(by_node: Array, degree: int, points: Points, slope: int | None =
     return contract_all(tables(nodes(degree), points, slope), jnp.moveaxis(by_node, 1, -1), -1)
 
 
-def adjugate(matrix: Sequence[Sequence[Array]]) -> tuple[list[list[Array]], Array]:
+def adjugate(matrix: Sequence[Sequence[Any]]) -> tuple[list[list[Any]], Any]:
     """The adjugate and the determinant of a matrix of size 1 to 3, given entry by entry."""
     size = len(matrix)
 

@@ -208,4 +208,6 @@ def _close_gaps(cell_nodes: Array, forest: Forest, degree: int) -> Array:
     matrix = numbering.extension.tocoo()
     owned = cell_nodes.reshape(-1, forest.dim)[on_device(numbering.owners[matrix.col])]
     terms = on_device(matrix.data[:, None].astype(owned.dtype)) * owned
-    return jax.ops.segment_sum(terms, on_device(matrix.row), matrix.shape[0])[numbering.cell_nodes]
+    return jax.ops.segment_sum(terms, on_device(matrix.row), len(numbering.owners))[
+        numbering.cell_nodes
+    ]

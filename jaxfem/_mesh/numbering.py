@@ -90,7 +90,7 @@ def _number_nodes(forest: Forest, degree: int, periodic: bool) -> Numbering:
         parents = numbers[depth - 1][splits[depth - 1]][family]
         inherited = inherit(parents, child, node[first], dim, degree, total) @ values
         hangs[rows] = True
-        identity = sparse.eye_array(total, format="csr")
+        identity = sparse.csr_array(sparse.eye_array(total))
         values = values + identity[rows].T @ (inherited - identity[rows])
     values = sparse.csr_array(values)
     values.eliminate_zeros()

@@ -1,6 +1,6 @@
 """Coefficients that vary in space."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -23,6 +23,12 @@ class Field(eqx.Module):
 class FieldValue(NamedTuple):
     value: Array
     grad: Array
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise TypeError("A Field reaches a point function as a pair: use its .value or .grad.")
+
+    # As a tuple, it would silently repeat or join itself.
+    __add__ = __radd__ = __mul__ = __rmul__ = __sub__ = __rsub__ = __truediv__ = __pow__ = _refuse
 
 
 class PerCell(eqx.Module):

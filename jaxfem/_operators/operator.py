@@ -1,6 +1,7 @@
 """Operators: weak forms as users write and call them."""
 
 import abc
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,9 @@ class AbstractOperator(eqx.Module):
 
     space: eqx.AbstractVar[Any]
     geometry: eqx.AbstractVar[Geometry]
+
+    def __hash__(self) -> int:
+        return id(self)  # so that `jax.jit(op)` works, though arrays have no hash
 
     @abc.abstractmethod
     def bind(self, params: PyTree = None) -> WeakForm:
@@ -188,6 +192,8 @@ class Operator(AbstractOperator):
 
 
 def _callable(function: Any, signature: str) -> Callable[..., Any]:
-    if not callable(function):
-        raise TypeError(f"Expected a function {signature}, not {type(function).__name__}.")
+    try:
+        inspect.signature(function).bind(*range(4))
+    except TypeError as error:
+        raise TypeError(f"Expected a function {signature}: {error}.") from None
     return function

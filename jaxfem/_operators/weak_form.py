@@ -71,12 +71,16 @@ class WeakForm(eqx.Module):
         stored = jnp.result_type(*fields)
         wide = tuple(u.astype(working_dtype(jnp.zeros((), stored))) for u in fields)
         parts = [self._integrate(term, wide, local, diagonal) for term in self.terms]
-        return tuple(sum(part[1:], part[0]).astype(stored) for part in zip(*parts, strict=True))
+        return tuple(
+            functools.reduce(jnp.add, part).astype(stored) for part in zip(*parts, strict=True)
+        )
 
     def _integrate(self, term: Term, fields: Fields, local: bool, diagonal: bool) -> Fields:
         geometry, mesh = term.geometry, self.spaces[0].mesh
         samplers = [Sampler(space, geometry, local) for space in self.spaces]
         leaves, structure = jax.tree.flatten(term.integrand.unwrap(), is_leaf=is_varying)
+        # Guards against overflow in a law must see the precision that it runs in.
+        leaves = [x.astype(fields[0].dtype) if eqx.is_inexact_array(x) else x for x in leaves]
         varying = {i: leaf for i, leaf in enumerate(leaves) if is_varying(leaf)}
         slots = list(map(Sampler.slot, samplers, fields))
         order = Per.POINT_CELLS_LAST if geometry.cells_last else Per.POINT

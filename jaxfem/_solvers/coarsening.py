@@ -38,12 +38,12 @@ def _from_coarser_mesh(forest: Forest) -> tuple[Forest, sparse.csr_array]:
     coarse_forest, descent = forest.coarsen()
     fine, coarse = number_nodes(forest, 1), number_nodes(coarse_forest, 1)
     cell, node = np.divmod(fine.owners[: fine.count], 2**forest.dim)
-    parents, size = coarse.cell_nodes[descent.source[cell]], coarse.extension.shape[0]
+    parents, size = coarse.cell_nodes[descent.source[cell]], len(coarse.owners)
     inherited = inherit(parents, descent.child[cell], node, forest.dim, 1, size)
     return coarse_forest, inherited @ coarse.extension
 
 
-def _aggregates(graph: sparse.csr_array) -> sparse.csr_array:
+def _aggregates(graph: Any) -> sparse.csr_array:
     """Greedily group nodes with all their neighbours; those left over join a neighbour's group."""
     starts, neighbours = graph.indptr.tolist(), graph.indices
     group, count = np.full(graph.shape[0], -1), 0
@@ -91,7 +91,7 @@ def _pseudo_inverse(matrix: sparse.csr_array, dtype: np.dtype) -> np.ndarray:
 
 
 class _Step(NamedTuple):
-    prolongation: sparse.csr_array
+    prolongation: Any  # sparse
     aggregated: bool  # if so, the prolongation is still to be smoothed
     widths: tuple[int, int]  # of the matrix and the prolongation
 
@@ -143,7 +143,8 @@ def hierarchy(space: Space) -> Hierarchy:
     if key not in memo:
         nodes = cell_support(space).nodes
         ones = np.broadcast_to(1.0, (*nodes.shape, nodes.shape[1]))
-        graph, steps = assemble_on_host(ones, nodes), []
+        graph: Any = assemble_on_host(ones, nodes)
+        steps = []
         while graph.shape[0] > max(_LARGEST_DENSE // components, 1):
             if aggregated := len(forest.levels) == 1:
                 prolongation = _aggregates(graph)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._operators.coefficients import FieldValue
-from .._operators.weak_form import Fields, Term, Values, WeakForm
+from .._operators.weak_form import Fields, Integrand, Term, Values, WeakForm
 from .._space.space import Space
 from .._space.sparse import SparseMap
 from .._tracing import on_device
@@ -120,11 +120,11 @@ def zero_means(form: WeakForm, chosen: Sequence[tuple[int, int]], dtype: np.dtyp
 
 
 class _ValuesOnly(eqx.Module):
-    integrand: eqx.Module
+    integrand: Integrand
 
     def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
         flat = tuple(FieldValue(u, jnp.zeros_like(grad_u)) for u, grad_u in fields)
-        return self.integrand(flat, x, normal)  # pyright: ignore[reportCallIssue]
+        return self.integrand(flat, x, normal)
 
 
 def undetermined(form: WeakForm, constraints: Constraints, means: Means, start: Array) -> Array:

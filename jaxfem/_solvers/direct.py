@@ -57,7 +57,7 @@ def _factorise(pattern: _Pattern, blocks: Any, rows: Any, columns: Any, weights:
     """The factors, or None if there are none. Raising would abort the whole program."""
     if not np.isfinite(blocks).all():
         return None
-    matrix = assemble_on_host(blocks, pattern.unknowns)
+    matrix: Any = assemble_on_host(blocks, pattern.unknowns)
     fixed = sparse.csr_array((weights.astype(float), (rows, columns)), matrix.shape)
     free = sparse.eye_array(matrix.shape[0]) - fixed
     size = np.median(abs(matrix).max(1).toarray()) or 1

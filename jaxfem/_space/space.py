@@ -95,6 +95,10 @@ class Space(eqx.Module):
         return math.prod(self.shape)
 
     def checked(self, u: ArrayLike, name: str = "u", local: bool = False) -> Array:
+        if isinstance(u, eqx.Module):
+            raise TypeError(
+                f"{name} must be an array, such as a solution's `.value`, not a {type(u).__name__}."
+            )
         u, expected = float_array(u), self.local_shape if local else self.shape
         if u.shape != expected:
             raise ValueError(f"{name} must have the space's shape {expected}, not {u.shape}.")
@@ -207,7 +211,7 @@ def _evaluate(space: Space, u: Array, probes: Probes) -> Array:
         return probes.average(probes.interpolate(by_node, space.degree))
     assert space.frames is not None
     x = probes.interpolate(space.mesh.nodes[probes.cells], space.mesh.degree)
-    at_hits = jax.vmap(lambda *arguments: modal_value(*arguments, space.degree))
+    at_hits = jax.vmap(lambda modes, frame, x: modal_value(modes, frame, x, space.degree))
     values = at_hits(space.gather(u)[probes.cells], space.frames[probes.cells], x)
     return probes.average(values.astype(u.dtype))
 

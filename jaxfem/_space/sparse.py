@@ -13,7 +13,7 @@ class SparseMap(eqx.Module):
     rows: Int[Array, " entries"]
     columns: Int[Array, " entries"]
     weights: Float[Array, " entries"]
-    shape: tuple[int, int] = eqx.field(static=True)
+    shape: tuple[int, ...] = eqx.field(static=True)
 
     @classmethod
     def of(cls, matrix: sparse.sparray) -> "SparseMap":

@@ -6,6 +6,7 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import Array, ArrayLike, Float
 
+from .._ranges import parameter
 from .._tracing import Coefficient, as_coefficient
 from ._grid import checked_number
 
@@ -36,9 +37,9 @@ class Species(eqx.Module):
     Where `boundaries` of one kind overlap, the later one wins.
     """
 
-    diffusivity: Float[Array, ""]
     valency: Float[Array, ""] | None
     boundaries: tuple[FixedFlux | FixedDensity, ...]
+    diffusivity: Float[Array, ""] = parameter(lower=0, logarithmic=True)
 
     def __init__(
         self,

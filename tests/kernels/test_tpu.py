@@ -20,14 +20,6 @@ from jaxfem._tracing import Function
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
-@pytest.fixture(autouse=True)
-def _compile_quickly():
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)
-
-
 def lowered(function, *arguments):
     return jax.jit(function).trace(*arguments).lower(lowering_platforms=("tpu",)).as_text()
 

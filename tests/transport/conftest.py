@@ -9,16 +9,6 @@ from jaxfem._kernels import dispatch
 from jaxfem._kernels.stencil import gpu, tpu
 
 
-@pytest.fixture(autouse=True)
-def _compile_quickly(request):
-    """On a CPU, quick tests spend their time in the optimiser. Slow ones keep it."""
-    quick = jax.default_backend() == "cpu" and not request.node.get_closest_marker("slow")
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", quick or before)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)
-
-
 @pytest.fixture
 def gpu_kernel():
     """`backend="pallas"` runs the GPU kernel, emulated if need be, with full-sized tiles."""

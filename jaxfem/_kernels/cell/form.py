@@ -14,10 +14,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import jaxpr_as_fun
 
 from ..program import Program
-from ..scalarize import scalarize
+from ..unroll.jaxpr import unroll
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -68,7 +68,7 @@ def point_shape(kind: Kind, shape: tuple[int, ...]) -> tuple[int, ...]:
 class Form:
     """Hashed by identity, so that two point functions never share a kernel."""
 
-    jaxpr: ClosedJaxpr = dataclasses.field(repr=False)
+    jaxpr: Any = dataclasses.field(repr=False)  # closed; JAX 0.11 renamed its class
     operands: tuple[Kind, ...]
     results: tuple[Kind, ...]
     cells: int
@@ -82,7 +82,7 @@ class Form:
 
     @functools.cached_property
     def program(self) -> Program:
-        return scalarize(self.jaxpr)
+        return unroll(self.jaxpr)
 
     def result_shapes(self) -> list[jax.ShapeDtypeStruct]:
         def shape(kind: Kind, aval: Any) -> tuple[int, ...]:

@@ -130,7 +130,7 @@ class LaneWork:
             if axis == self.last - 1:
                 self.synchronise()  # these slopes overwrite the values
             sloped = (each for each in scalars if axis in each.slopes)
-            self.sweep((each.kind.slopes, axis, each.home, each.buffers[axis]) for each in sloped)
+            self.sweep((each.derivative, axis, each.home, each.buffers[axis]) for each in sloped)
         return lines
 
     def at_points(self, lines: list[Line], line: Lane) -> list[Line]:
@@ -143,7 +143,7 @@ class LaneWork:
                 stored[i, each.value] = values.__getitem__
             for axis, entry in each.slopes.items():
                 if axis == last:
-                    stored[i, entry] = _contract(each.kind.slopes, values).__getitem__
+                    stored[i, entry] = _contract(each.derivative, values).__getitem__
                 else:
                     stored[i, entry] = lambda k, b=each.buffers[axis]: self.load(b, last, [k])[0]
 
@@ -180,7 +180,7 @@ class LaneWork:
         def rest(i: int, each: Scalar) -> Line:
             parts = [along(i, each.value)]
             if last in each.slopes:
-                parts.append(_contract(each.kind.slopes.T, along(i, each.slopes[last])))
+                parts.append(_contract(each.derivative.T, along(i, each.slopes[last])))
             return list(map(_total, zip(*parts, strict=True)))
 
         return [rest(i, each) for i, part in self.plan.results.items() for each in part]
@@ -188,7 +188,7 @@ class LaneWork:
     def integrate(self, lines: list[Line]) -> None:
         scalars = [each for part in self.plan.results.values() for each in part]
         across = lambda each: {a: each.buffers[a] for a in each.slopes if a != self.last}
-        self.sweep((e.kind.slopes.T, a, b, b) for e in scalars for a, b in across(e).items())
+        self.sweep((e.derivative.T, a, b, b) for e in scalars for a, b in across(e).items())
 
         def combine() -> None:
             for each, line in zip(scalars, lines, strict=True):

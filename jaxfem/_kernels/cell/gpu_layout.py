@@ -58,7 +58,7 @@ class Layout:
             )
             for axis in (*range(self.dim), self.dim - 1)  # the last direction is used most
         )
-        return sum(count.reshape(-1, banks).max(1).sum() for count in counts)
+        return sum(int(count.reshape(-1, banks).max(1).sum()) for count in counts)
 
 
 @functools.cache

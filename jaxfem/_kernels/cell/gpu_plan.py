@@ -22,6 +22,11 @@ class Scalar:
     buffers: tuple[int, ...]  # one for each direction but the last; the last holds the values
 
     @property
+    def derivative(self) -> np.ndarray:
+        assert self.kind.slopes is not None
+        return self.kind.slopes
+
+    @property
     def home(self) -> int:
         return self.buffers[-1]
 

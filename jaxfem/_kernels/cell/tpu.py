@@ -19,10 +19,9 @@ from jaxtyping import Array
 from ..._basis.contraction import is_identity
 from ..dispatch import Unsupported
 from ..program import calculate
+from ..tpu_limits import LANES, MEMORY_BYTES, SUBLANES
 from .form import Form, Kind, Nodal, Per
 
-_SUBLANES, _LANES = 8, 128
-_MEMORY_BYTES = 12 * 2**20  # of the 16 MiB that a kernel gets by default on all generations
 _MISSING = {"acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "cosh", "expm1", "sinh"}
 
 
@@ -46,7 +45,7 @@ def run(
         call = pl.pallas_call(
             kernel,
             list(outputs.values()),
-            grid=(pl.cdiv(form.cells, _LANES),),
+            grid=(pl.cdiv(form.cells, LANES),),
             in_specs=[_block(x.shape, form.operands[i] is Per.MESH) for i, x in inputs.items()],
             out_specs=[_block(x.shape) for x in outputs.values()],
             interpret=interpret,
@@ -75,20 +74,20 @@ def _output(form: Form, result: int) -> jax.ShapeDtypeStruct:
 
 def _block(shape: tuple[int, ...], same_for_all: bool = False) -> pl.BlockSpec:
     index = lambda tile: (*[0] * (len(shape) - 1), 0 if same_for_all else tile)
-    return pl.BlockSpec((*shape[:-1], _LANES), index)
+    return pl.BlockSpec((*shape[:-1], LANES), index)
 
 
 def _check_memory(form: Form, arrays: Sequence[Any]) -> None:
     """An estimate: two buffers for each block, and all that enters or leaves the point function."""
-    size = lambda *s: 4 * _LANES * math.prod(s[:-1]) * _SUBLANES * pl.cdiv(s[-1], _SUBLANES)
+    size = lambda *s: 4 * LANES * math.prod(s[:-1]) * SUBLANES * pl.cdiv(s[-1], SUBLANES)
     nodal = [i for i, kind in enumerate(form.operands) if isinstance(kind, Nodal)]
     live = [*map(form.program.reads, nodal), *map(form.program.writes, range(len(form.results)))]
     needed = sum(2 * size(*array.shape[:-1]) for array in arrays)
     needed += size(sum(map(len, live)), *form.grid[::-1])
-    if needed > _MEMORY_BYTES:
+    if needed > MEMORY_BYTES:
         raise Unsupported(
-            f"{_LANES} cells with so many components at this degree need {needed / 2**20:.1f} MiB "
-            f"of a TPU's vector memory, and only {_MEMORY_BYTES >> 20} MiB fit"
+            f"{LANES} cells with so many components at this degree need {needed / 2**20:.1f} MiB "
+            f"of a TPU's vector memory, and only {MEMORY_BYTES >> 20} MiB fit"
         )
 
 
@@ -100,7 +99,7 @@ def _to_lanes(form: Form, operand: int, array: Array, tables: Sequence[Array]) -
         by_cell = array if kind.table is None else array[tables[kind.table]]
         return by_cell.reshape(form.cells, math.prod(extent), -1).T.reshape(-1, *extent, form.cells)
     if kind is Per.MESH:
-        array = jnp.broadcast_to(array[..., None], (*array.shape, _LANES))
+        array = jnp.broadcast_to(array[..., None], (*array.shape, LANES))
     elif kind is not Per.POINT_CELLS_LAST:
         array = jnp.moveaxis(array, 0, -1)
     return array.reshape(-1, *extent, array.shape[-1])[np.array(form.program.reads(operand))]
@@ -155,7 +154,7 @@ def _integrate(form: Form, result: int, entries: list[Any]) -> Array:
 
 
 def _spread(form: Form, value: Any) -> Array:
-    return jnp.full((*form.grid[::-1], _LANES), value, form.dtype)
+    return jnp.full((*form.grid[::-1], LANES), value, form.dtype)
 
 
 def _contract_all(matrices: Sequence[np.ndarray], u: Array) -> Array:
@@ -168,7 +167,7 @@ def _contract(matrix: np.ndarray, u: Array, direction: int) -> Array:
     """A sum of columns times slices, which stays in float32 and moves nothing between lanes."""
     axis = u.ndim - 2 - direction
     shape = [len(matrix) if each == axis else 1 for each in range(u.ndim - 1)]
-    row = lax.broadcasted_iota(jnp.int32, (*shape, _LANES), axis)
+    row = lax.broadcasted_iota(jnp.int32, (*shape, LANES), axis)
 
     def term(j: int) -> Array:
         column = jnp.zeros(row.shape, u.dtype)  # built here, as a kernel can capture no array

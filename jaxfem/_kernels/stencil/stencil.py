@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ..program import Program
-from ..scalarize import scalarize
+from ..unroll.jaxpr import unroll
 
 Link = tuple[int, ...]
 Offset = tuple[int, ...]  # always along three axes
@@ -90,7 +90,7 @@ class Stencil:
 def _programs(stencil: Stencil, dtype: np.dtype) -> dict[Offset, Program]:
     cell = [jax.ShapeDtypeStruct((), dtype)] * sum(stencil.inputs)
     trace = lambda link: jax.make_jaxpr(functools.partial(stencil.term, link))(cell, cell)
-    return {(0,) * (3 - stencil.dim) + link: scalarize(trace(link)) for link in links(stencil.dim)}
+    return {(0,) * (3 - stencil.dim) + link: unroll(trace(link)) for link in links(stencil.dim)}
 
 
 def _remembering(apply: Callable[..., Any]) -> Callable[..., Any]:

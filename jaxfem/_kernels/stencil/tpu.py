@@ -11,10 +11,8 @@ from jaxtyping import Array
 
 from ..dispatch import Unsupported
 from ..program import calculate
+from ..tpu_limits import LANES, MEMORY_BYTES, SUBLANES
 from .stencil import Offset, Stencil, grid_of
-
-_SUBLANES, _LANES = 8, 128  # blocks are cut in multiples of these, or not at all
-_MEMORY_BYTES = 12 * 2**20  # of the 16 MiB that a kernel gets by default on all generations
 
 Window = tuple[int, int, int, int]  # operand, component, plane, and strip: before, own or after
 
@@ -25,7 +23,7 @@ def run(*operands: Array, stencil: Stencil, interpret: bool = False) -> list[Arr
     nx, ny, nz = grid_of(operands)
     loads = stencil.loads(operands)
     windows = sorted({(i, c, dx, side) for i, c, (dx, dy, _) in loads for side in (0, dy)})
-    rim = ny if ny % _SUBLANES else _SUBLANES
+    rim = ny if ny % SUBLANES else SUBLANES
     rows = _strip_rows(ny, nz, rim, len(loads) + 2 * (len(windows) + sum(stencil.outputs)))
 
     def kernel(*refs: Any) -> None:
@@ -54,12 +52,12 @@ def run(*operands: Array, stencil: Stencil, interpret: bool = False) -> list[Arr
 
 def _strip_rows(ny: int, nz: int, rim: int, buffers: int) -> int:
     """The most rows that divide the plane and fit in memory."""
-    most = _MEMORY_BYTES // (4 * buffers * _LANES * pl.cdiv(nz, _LANES))
+    most = MEMORY_BYTES // (4 * buffers * LANES * pl.cdiv(nz, LANES))
     fitting = [rows for rows in range(rim, min(ny, most) + 1, rim) if ny % rows == 0]
     if not fitting:
         raise Unsupported(
             f"{rim} rows of {nz} cells do not fit in a TPU's memory; a plane can be cut only "
-            f"along its first axis, and only if that is a multiple of {_SUBLANES} long"
+            f"along its first axis, and only if that is a multiple of {SUBLANES} long"
         )
     return fitting[-1]
 

@@ -1,0 +1,174 @@
+"""The GPU kernel against XLA: on the card if there is one, and on emulated lanes if not."""
+
+import warnings
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from emulator import pallas_anywhere
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import assert_close, curved, random_field, with_hanging_nodes
+
+import jaxfem as jf
+from jaxfem._flow.equations import Fluid, navier_stokes
+from jaxfem._kernels import dispatch
+from jaxfem._kernels.machine import gpu_obstacle
+from jaxfem._tracing import Function
+
+needs_mosaic = pytest.mark.skipif(bool(gpu_obstacle()), reason="needs a later JAX")
+FLUID = Fluid(Function(jf.Carreau(1.0, 0.1, 2.0, 0.5)), jnp.asarray(1.5), None, {})
+
+
+def on_both(build, use, rtol=1e-12):
+    with pallas_anywhere():
+        results = [jax.jit(use)(build(backend)) for backend in ("pallas", "xla")]
+    for actual, expected in zip(*map(jax.tree.leaves, results), strict=True):
+        assert actual.dtype == expected.dtype
+        assert_close(actual, expected, rtol)
+
+
+def lowered(function, *arguments):
+    return jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+
+
+def flow_operator(dim, degree, quadrature, backend, cells=(5, 3, 2)):
+    mesh = curved(cells[:dim])
+    spaces = jf.Space(mesh, degree, dim), jf.Space(mesh, degree - 1, discontinuous=True)
+    return jf.Operator(spaces, navier_stokes, quadrature, backend=backend)
+
+
+def with_derivatives(op, dtype=float):
+    u, v = random_field(op.spaces, 0, dtype), random_field(op.spaces, 5, dtype)
+    fluid = jax.tree.map(lambda leaf: leaf.astype(dtype), FLUID)
+    return jax.jvp(op, (u, fluid), (v, fluid)), jax.vjp(op, u, fluid)[1](v)
+
+
+@pytest.mark.parametrize(
+    ("dim", "degree", "quadrature", "dtype"),
+    [
+        (2, 3, "gauss", np.float64),
+        (3, 2, "gauss", np.float64),
+        (2, 2, "lobatto", np.float32),
+        pytest.param(2, 7, "lobatto", np.float64, marks=pytest.mark.slow),
+        pytest.param(3, 4, "lobatto", np.float64, marks=pytest.mark.slow),
+        pytest.param(3, 3, "gauss", np.float32, marks=pytest.mark.slow),
+    ],
+)
+def test_flow_residual_jacobian_and_transpose(dim, degree, quadrature, dtype):
+    build = lambda backend: flow_operator(dim, degree, quadrature, backend)
+    on_both(build, lambda op: with_derivatives(op, dtype), 1e-12 if dtype is np.float64 else 2e-4)
+
+
+def nonlinear(u, grad_u, x, _):
+    return jnp.sin(u) * x[0] + grad_u.sum(-1), (1 + jnp.sum(u**2)) * grad_u
+
+
+@settings(max_examples=8)
+@given(
+    st.lists(st.integers(1, 5), min_size=1, max_size=3),
+    st.integers(1, 4),
+    st.sampled_from(["gauss", "lobatto", 1, 2, 6]),
+    st.sampled_from([None, 1, 4]),
+)
+def test_any_shape_degree_and_quadrature(cells, degree, quadrature, components):
+    space = jf.Space(curved(cells), degree, components)
+    build = lambda backend: jf.Operator(space, nonlinear, quadrature, backend=backend)
+    on_both(build, lambda op: op(random_field(space)))
+
+
+@pytest.mark.parametrize(
+    ("dim", "degree", "quadrature"),
+    [(1, 15, "gauss"), (2, 15, "gauss"), (3, 7, "lobatto"), (3, 10, "gauss"), (3, 3, 2)],
+)
+def test_high_degrees_and_too_few_points(dim, degree, quadrature):
+    space = jf.Space(curved((3, 1, 1)[:dim]), degree)
+    build = lambda backend: jf.Operator(space, nonlinear, quadrature, backend=backend)
+    on_both(build, lambda op: op(random_field(space)))
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+def test_diagonals_and_the_cell_local_form(dim):
+    space = jf.Space(curved((3, 2, 2)[:dim]), 2, 2)
+    u = random_field(space)
+    build = lambda backend: jf.Operator(space, nonlinear, backend=backend)
+    on_both(build, lambda op: (op.diagonal(u), op.local(space.gather(u))))
+
+
+def test_gradients_by_coefficients_and_geometry_under_vmap():
+    mesh = with_hanging_nodes(curved((2, 2)))
+    space, other = jf.Space(mesh, 2), jf.Space(mesh, 3, 2)
+    u, random = random_field(space), np.random.default_rng(0)
+    cells = mesh.num_cells
+    params = random_field(other), random.random((cells, 3)), random.random((cells, 9)), 0.7
+
+    def point(u, grad_u, x, params):
+        field, by_cell, by_point, number = params
+        return field.value @ grad_u * by_cell[1], (by_point + number * u) * field.grad @ grad_u
+
+    def use(op):
+        def energy(stored, params, u):
+            wrapped = jf.Field(other, params[0]), jf.PerCell(params[1]), jf.PerPoint(params[2])
+            moved = eqx.tree_at(lambda op: op.geometry.stored, op, stored)
+            return jnp.sum(moved(u, (*wrapped, params[3])) ** 2)
+
+        gradient = jax.grad(energy, (0, 1, 2))
+        return jax.vmap(gradient, (None, None, 0))(
+            op.geometry.stored, params, jnp.stack([u, 1 - u])
+        )
+
+    on_both(lambda backend: jf.Operator(space, point, backend=backend), use)
+
+
+@needs_mosaic
+@pytest.mark.parametrize(("dim", "quadrature"), [(2, "gauss"), (3, "gauss"), (3, "lobatto")])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_flow_lowers_to_kernels_for_cuda(dim, quadrature, dtype):
+    op = flow_operator(dim, 2, quadrature, "auto")
+    assert lowered(lambda op: with_derivatives(op, dtype), op).count("@mosaic_gpu") >= 3
+
+
+@needs_mosaic
+def test_xla_stays_xla_on_cuda():
+    op = flow_operator(2, 2, "gauss", "xla")
+    assert "mosaic_gpu" not in lowered(with_derivatives, op)
+
+
+@needs_mosaic
+@pytest.mark.parametrize(
+    ("degree", "components", "point", "reason"),
+    [
+        (1, 2, lambda u, du, x, _: (jax.lax.lgamma(u), du), "'lgamma'"),
+        (11, None, nonlinear, "11 nodes or points"),
+        (9, 30, lambda u, du, x, _: (u, du), "shared memory"),
+    ],
+)
+def test_pallas_refuses_with_the_reason_and_auto_warns_once(degree, components, point, reason):
+    space = jf.Space(jf.box((1, 1, 1)), degree, components)
+    lower = lambda backend: lowered(
+        lambda op, u: op(u), jf.Operator(space, point, backend=backend), random_field(space)
+    )
+    with pytest.raises(ValueError, match=f"backend='pallas' cannot run.*{reason}"):
+        lower("pallas")
+    dispatch._warned.clear()
+    with pytest.warns(UserWarning, match=f"XLA path.*{reason}"):
+        assert "mosaic_gpu" not in lower("auto")
+    jax.clear_caches()
+    with warnings.catch_warnings(action="error"):
+        lower("auto")
+
+
+@pytest.mark.skipif(not gpu_obstacle(), reason="needs an earlier JAX")
+def test_an_old_jax_says_that_it_uses_xla():
+    space = jf.Space(jf.box((2, 2)), 1)
+    with pytest.warns(UserWarning, match="need JAX 0.11"):
+        lowered(lambda op, u: op(u), jf.Helmholtz(space), random_field(space))
+
+
+def test_pallas_refuses_a_cpu():
+    with jax.default_device(jax.devices("cpu")[0]):
+        space = jf.Space(jf.box((7, 1)), 1)
+        with pytest.raises(ValueError, match="no Pallas kernel for a cpu"):
+            jf.Helmholtz(space, backend="pallas")(random_field(space))

@@ -1,0 +1,124 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import assert_close, curved, scrambled, with_hanging_nodes
+
+import jaxfem as jf
+
+
+def test_box_has_its_measures_and_names():
+    mesh = jf.box((2, 3, 1), lower=(0, -1, 1), upper=(2, 2, 5), periodic=[1])
+    assert (mesh.dim, mesh.num_cells) == (3, 6)
+    assert mesh.boundary_names == ("xmin", "xmax", "zmin", "zmax")
+    assert_close([mesh.volume(), mesh.area("xmin"), mesh.area("zmax")], [24, 12, 6], 1e-14)
+
+
+@pytest.mark.parametrize(("dim", "length", "depth"), [(2, 2.2, 1), (3, 2.5, 0.41)])
+def test_cylinder_channel_has_the_benchmarks_shape(dim, length, depth):
+    mesh = jf.cylinder_channel(dim=dim, radius=0.06)
+    assert set(mesh.boundary_names) == {"inlet", "outlet", "walls", "cylinder"}
+    assert mesh.volume() == pytest.approx(depth * (length * 0.41 - np.pi * 0.06**2), 1e-10)
+    assert mesh.area("cylinder") == pytest.approx(depth * 2 * np.pi * 0.06, 1e-9)
+    assert mesh.area("inlet") == pytest.approx(depth * 0.41)
+
+
+def test_refinement_keeps_the_shape_and_the_names():
+    mesh = curved((2, 2, 2))
+    for finer in mesh.refine(), with_hanging_nodes(mesh):
+        assert_close(finer.volume(), mesh.volume(), 1e-13)
+        assert_close(finer.area("xmin"), mesh.area("xmin"), 1e-9)
+    assert mesh.refine().num_cells == 64
+
+
+@settings(max_examples=6)
+@given(st.integers(2, 3), st.integers(0, 1000))
+def test_cells_that_touch_differ_by_one_level_at_most(dim, seed):
+    mesh, target = scrambled([2] * dim, seed), np.random.default_rng(seed).uniform(0.4, 0.6, dim)
+    for level in range(3):
+        mesh = mesh.refine(lambda x, reach=0.25 / 2**level: (abs(x - target) < reach).all())
+    low, high = np.min(mesh.nodes, 1), np.max(mesh.nodes, 1)
+    low, high = np.asarray(low), np.asarray(high)
+    touch = (low[:, None] <= high + 1e-12).all(2) & (low <= high[:, None] + 1e-12).all(2)
+    sizes = (high - low)[:, 0]
+    assert sizes.min() == pytest.approx(1 / 16)
+    assert (sizes[:, None] / sizes)[touch].max() == pytest.approx(2)
+    assert (sizes**dim).sum() == pytest.approx(1)
+
+
+def test_transform_works_under_jit_and_grad():
+    mesh = jf.box((3, 4), lower=(1, 0), upper=(2, np.pi / 2))
+
+    def volume(scale):
+        polar = lambda x: scale * x[0] * jnp.array([jnp.cos(x[1]), jnp.sin(x[1])])
+        return mesh.transform(polar, degree=6).volume()
+
+    assert_close(jax.jit(jax.value_and_grad(volume))(1.0), [0.75 * np.pi, 1.5 * np.pi], 1e-11)
+
+
+def test_transform_leaves_no_gaps_at_hanging_nodes():
+    wiggle = lambda x: x + 0.2 * jnp.prod(jnp.sin(np.pi * x)) * jnp.array([1, 0.5])
+    assert with_hanging_nodes(jf.box((2, 2))).transform(wiggle).volume() == pytest.approx(1, 1e-14)
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3])
+def test_probes_find_their_points(dim):
+    mesh = curved([3] * dim, degree=3)
+    space = jf.Space(mesh, 3, dim)
+    x = np.r_[np.random.default_rng(0).uniform(0.1, 0.9, (30, dim)), space.positions()[::7]]
+    assert_close(space.evaluate(space.positions(), mesh.locate(x)), x, 1e-11)
+
+
+def test_probes_move_with_the_mesh():
+    mesh = jf.box((2, 2))
+    space = jf.Space(mesh.transform(lambda x: 2 * x), 1, 2)
+    assert_close(space.evaluate(space.positions(), mesh.locate([[0.3, 0.4]])), [0.6, 0.8], 1e-13)
+    with pytest.raises(ValueError, match="locate the points again"):
+        space.evaluate(space.positions(), mesh.refine().locate([[0.3, 0.4]]))
+
+
+def test_a_probe_outside_raises_or_gives_nan():
+    mesh, points = jf.cylinder_channel(), [[1.0, 0.2], [0.2, 0.2]]
+    with pytest.raises(ValueError, match=r"Point 1, at \[0.2, 0.2\], is outside the mesh"):
+        mesh.locate(points)
+    space = jf.Space(mesh, 1)
+    values = space.evaluate(space.interpolate(3.0), mesh.locate(points, outside="nan"))
+    np.testing.assert_allclose(values, [3, np.nan])
+    assert np.isnan(space.evaluate(space.interpolate(3.0), mesh.locate([[9, 9]], outside="nan")))
+
+
+def test_boundaries_can_be_named():
+    mesh = jf.box((4, 4)).name_boundary("slot", lambda x: x[0] > 0.99 and x[1] < 0.5)
+    assert mesh.area("slot") == pytest.approx(0.5)
+    with pytest.raises(ValueError, match=r"No boundary face.*'xmin', 'xmax'"):
+        mesh.name_boundary("nothing", lambda x: x[0] > 2)
+    with pytest.raises(ValueError, match=r"Unknown boundary 'top'.*'ymax'"):
+        mesh.area("top")
+
+
+def test_a_tangled_cell_is_named_or_gives_nan():
+    fold = lambda x, by: x + by * jnp.all(abs(x - 0.5) < 0.01)
+    with pytest.raises(ValueError, match=r"Cell \d, near .* is tangled"):
+        jf.box((2, 2)).transform(lambda x: fold(x, 0.7))
+    volume = jax.jit(lambda by: jf.box((2, 2)).transform(lambda x: fold(x, by), 2).volume())
+    np.testing.assert_allclose([volume(0.01), volume(0.7)], [1, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: jf.box((2, 0)), "positive integers"),
+        (lambda: jf.box((2, 2), upper=(1, -1)), "lower must be below upper"),
+        (lambda: jf.box((2, 2), periodic=[2]), "axes among"),
+        (lambda: jf.cylinder_channel(radius=0.3), "radius must be"),
+        (lambda: jf.box((2, 2)).locate([0.5, 0.5]), r"shape \(count, 2\)"),
+        (lambda: jf.box((2, 2)).locate([[0.5, np.nan]]), "NaN"),
+        (lambda: jf.box((2, 2)).transform(lambda x: x[0]), r"shape \(2,\)"),
+        (lambda: jf.box((2, 2)).refine(lambda x: x < 0.5), "one boolean"),
+    ],
+)
+def test_mistakes_are_named(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()

@@ -1,0 +1,96 @@
+"""Meshes and checks that many tests share."""
+
+import itertools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+import jaxfem as jf
+from jaxfem._basis.polynomials import lattice
+from jaxfem._mesh.connectivity import connect
+
+DATA = Path(__file__).parent / "data"
+
+
+def bend(x):
+    return x + 0.06 * jnp.sin(3 * jnp.roll(x, 1) + x)
+
+
+def curved(cells, degree=2):
+    return jf.box(cells).transform(bend, degree)
+
+
+def scrambled(cells, seed=0, jitter=0.0):
+    """The unit box, with its cells shuffled, each turned or mirrored at random. One boundary."""
+    dim, random = len(cells), np.random.default_rng(seed)
+    bits, sizes = lattice(*[2] * dim), np.array(cells) + 1
+    turns = [
+        (bits[:, order] ^ flips) @ 2 ** np.arange(dim)
+        for order in itertools.permutations(range(dim))
+        for flips in bits
+    ]
+    index = random.permutation(lattice(*cells))[:, None] + bits
+    vertices = np.ravel_multi_index(np.moveaxis(index, 2, 0), sizes, order="F")
+    vertices = np.take_along_axis(vertices, random.choice(turns, len(vertices)), 1)
+    points = lattice(*sizes)
+    inner = (points > 0) & (points < sizes - 1)
+    points = (points + jitter * inner * random.uniform(-1, 1, points.shape)) / cells
+    return connect(points[vertices], vertices, {}).name_boundary("all", lambda x: True)
+
+
+def with_hanging_nodes(mesh, times=2):
+    for size in (0.45, 0.3, 0.15)[:times]:
+        mesh = mesh.refine(lambda x, size=size: (x < size).all())
+    return mesh
+
+
+def random_field(space, seed=0, dtype=float):
+    if isinstance(space, tuple):
+        return tuple(random_field(each, seed + i, dtype) for i, each in enumerate(space))
+    return jnp.asarray(np.random.default_rng(seed).normal(size=space.shape), dtype)
+
+
+def flat(tree):
+    return np.concatenate([np.asarray(leaf, float).ravel() for leaf in jax.tree.leaves(tree)])
+
+
+def assert_close(actual, expected, rtol):
+    """Relative to the largest entry."""
+    actual, expected = flat(actual), flat(expected)
+    assert np.isfinite(expected).all()
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=rtol * abs(expected).max())
+
+
+def central_differences(f, x, step=1e-5):
+    """The derivatives by each entry of a pytree, stacked."""
+    x, unravel = ravel_pytree(x)
+    shifts = np.diag(step * np.where(x, abs(x), 1))
+    ends = [flat(f(unravel(x + shift))) - flat(f(unravel(x - shift))) for shift in shifts]
+    return np.array(ends) / (2 * np.diag(shifts))[:, None]
+
+
+def l2_error(space, u, exact):
+    return float(space.integrate(lambda u, _, x: jnp.sum((u - exact(x)) ** 2), u)) ** 0.5
+
+
+def everywhere(mesh, value):
+    return dict.fromkeys(mesh.boundary_names, value)
+
+
+def dense_jacobian(op, u, params=None):
+    """Column by column from the action, independently of element matrices."""
+    x, unravel = ravel_pytree(u)
+    return np.asarray(jax.jacfwd(lambda x: ravel_pytree(op(unravel(x), params))[0])(x))
+
+
+def formula(texts):
+    """A function of position, from the expressions in a file of golden values."""
+
+    def at(point):
+        names = dict(zip("xyz", point, strict=False), sin=jnp.sin, cos=jnp.cos, exp=jnp.exp)
+        return jnp.asarray(jax.tree.map(lambda text: eval(text, {"pi": np.pi}, names), texts))
+
+    return at
