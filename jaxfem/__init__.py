@@ -17,6 +17,7 @@ from ._kernels.dispatch import default_backend as default_backend
 from ._mesh.cylinder import cylinder_channel as cylinder_channel
 from ._mesh.generators import box as box
 from ._mesh.mesh import Mesh as Mesh
+from ._mesh.pipe import pipe as pipe
 from ._mesh.probes import Probes as Probes
 from ._operators.block_csr import BlockCSR as BlockCSR
 from ._operators.burgers import Burgers as Burgers

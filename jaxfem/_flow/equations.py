@@ -26,7 +26,7 @@ class Fluid(eqx.Module):
             return value
         return jnp.where(self.frozen, jax.lax.stop_gradient(value), value)
 
-    def stress(self, grad_v: Array, p: Array) -> Array:
+    def viscosity(self, grad_v: Array) -> Array:
         strain = grad_v + grad_v.T
         viscosity = jnp.asarray(self.law.unwrap().viscosity(self.held(jnp.sum(strain**2) / 2)))
         if viscosity.shape:
@@ -34,8 +34,11 @@ class Fluid(eqx.Module):
                 f"The law's viscosity must be one number, not of shape {viscosity.shape}. Use "
                 "jax.vmap to solve for a batch of laws."
             )
-        viscosity *= jnp.where(viscosity < 0, jnp.nan, 1)
-        return viscosity * strain - p * jnp.eye(len(strain), dtype=strain.dtype)
+        return viscosity * jnp.where(viscosity < 0, jnp.nan, 1)
+
+    def stress(self, grad_v: Array, p: Array) -> Array:
+        friction = self.viscosity(grad_v) * (grad_v + grad_v.T)
+        return friction - p * jnp.eye(len(grad_v), dtype=grad_v.dtype)
 
 
 def navier_stokes(u: Any, grad_u: Any, x: Array, fluid: Fluid) -> Any:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, get_args
 
 import equinox as eqx
 import jax
@@ -20,15 +20,17 @@ from .._solvers.direct import Direct
 from .._solvers.dirichlet import prescribe
 from .._solvers.implicit import Root, find_root
 from .._solvers.newton import Settings, Status
-from .._solvers.solve import check_choice, checked_limits
+from .._solvers.solve import PreconditionerName, check_choice, checked_limits
 from .._solvers.system import Preconditioner, System
 from .._space.space import Space
 from .._tracing import Coefficient, Function, as_coefficient, float_array
 from .conditions import Condition, Pressure, check_cover, check_kinds, prescribed_velocity
 from .equations import Fluid, Opening, navier_stokes
+from .preconditioner import BlockMultigrid
 from .solution import FlowSolution
 
 _PICARD_STEPS = 3
+_LARGEST_DIRECT = {2: 1_000_000, 3: 60_000}
 
 _MESSAGES = {
     Status.NOT_FINITE: (
@@ -72,10 +74,10 @@ class Flow(eqx.Module):
         degree: int = 2,
         body_force: Any = None,
         *,
-        preconditioner: Literal["auto", "direct"] = "auto",
+        preconditioner: PreconditionerName = "auto",
         backend: Backend = "auto",
     ):
-        check_choice("preconditioner", preconditioner, ("auto", "direct"))
+        check_choice("preconditioner", preconditioner, get_args(PreconditionerName))
         velocity = Space(mesh, checked_degree(degree, least=2), mesh.dim)
         if mesh.dim == 1:
             raise ValueError("A flow needs a mesh in 2 or 3 dimensions, not 1.")
@@ -88,7 +90,9 @@ class Flow(eqx.Module):
         self.operator = Operator(spaces, navier_stokes, boundary=openings, backend=backend)
         self.boundaries, self.density = dict(boundaries), float_array(density)
         self.body_force = None if body_force is None else as_coefficient(body_force)
-        self.preconditioner = Direct(spaces)
+        large = self.num_unknowns > _LARGEST_DIRECT[mesh.dim]
+        multigrid = preconditioner == "multigrid" or (preconditioner == "auto" and large)
+        self.preconditioner = (BlockMultigrid if multigrid else Direct)(spaces)
         if self.density.shape:
             raise ValueError(f"density must be one number, not of shape {self.density.shape}.")
         check_ranges(self, "Flow")

@@ -105,11 +105,11 @@ class _Block:
     def when(self, condition: _Lane, run: Callable[[], Any]) -> Any:
         # The types that a branch yields must be known before it, so it is filled elsewhere first.
         draft: Any = scf.IfOp(condition.value)
-        with ir.InsertionPoint(draft.regions[0].blocks[0]):
+        with ir.InsertionPoint(draft.then_block):
             results, structure = jax.tree.flatten(run())
             values = [_emitted(result, self.shared.element) for result in results]
             scf.yield_(values)
-        branch = scf.IfOp(condition.value, [value.type for value in values], has_else=True)
+        branch: Any = scf.IfOp(condition.value, [value.type for value in values], has_else=True)
         for operation in list(draft.then_block):
             branch.then_block.append(operation)
         draft.erase()
@@ -154,6 +154,8 @@ def launch(
         targets = memories[len(inputs) :]
         body(_Block(refs[-1]), memories[: len(inputs)], in_order(targets, targets[len(sums) :]))
 
+    # XLA would pass slices of larger arrays in place, and Mosaic needs them aligned to 256 bytes.
+    whole = jax.lax.optimization_barrier
     results = plgpu.kernel(
         lambda *refs: emit(*refs),
         out_type=written,
@@ -163,5 +165,5 @@ def launch(
         compiler_params=plgpu.CompilerParams(
             lowering_semantics=plgpu.LoweringSemantics.Lane, reduction_scratch_bytes=0
         ),
-    )(*(array.ravel() for array in inputs), *sums)
-    return in_order([jax.freeze(ref) for ref in sums], results)
+    )(*(whole(array.ravel()) for array in inputs), *sums)
+    return [whole(result) for result in in_order([jax.freeze(ref) for ref in sums], results)]

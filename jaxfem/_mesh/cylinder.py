@@ -7,15 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from .._basis.polynomials import is_count, lattice, nodes
+from .._basis.polynomials import is_count
 from .._tracing import float_array, is_concrete
-from .connectivity import connect
-from .forest import side_corners
+from .blocks import DEGREE, block, extrude, plane, weld
 from .mesh import Mesh
 
 _HEIGHT = 0.41
 _RADIUS = 0.05
-_DEGREE = 4
+_LAYERS = 0, 0.1, 0.28, 0.5, 0.72, 0.9, 1  # along z
 _AROUND = 6  # cells along a quarter of the cylinder
 _RINGS = 7
 
@@ -37,18 +36,11 @@ def _graded(share: np.ndarray, ratio: float) -> np.ndarray:
     return (ratio**share - 1) / (ratio - 1)
 
 
-def _grid(counts: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes of a block of cells that fills the unit square."""
-    within = (np.array(nodes(_DEGREE))[lattice(_DEGREE + 1, _DEGREE + 1)] + 1) / 2
-    share = (lattice(*counts)[:, None] + within) / counts
-    return share[..., 0], share[..., 1]
-
-
 def _section(channel: _Channel) -> np.ndarray:
     left, right = channel.centre - 0.2, channel.centre + 0.2
     centre = complex(channel.centre, 0.2)
     corners = [complex(right, 0), complex(right, _HEIGHT), complex(left, _HEIGHT), complex(left, 0)]
-    out, along = _grid((_RINGS, _AROUND))
+    out, along = block((_RINGS, _AROUND))
     blocks = []
     for quarter, (start, end) in enumerate(zip(corners, np.roll(corners, -1), strict=True)):
         circle = centre + _RADIUS * np.exp(0.5j * np.pi * (quarter - 0.5 + along))
@@ -57,18 +49,9 @@ def _section(channel: _Channel) -> np.ndarray:
         (right, channel.length, channel.downstream),
         (left, 0, channel.upstream),
     ):
-        s, t = _grid((count, _AROUND))
+        s, t = block((count, _AROUND))
         blocks.append(start + _graded(s, 4) * (end - start) + 1j * _HEIGHT * t)
-    points = np.concatenate(blocks)
-    return np.stack([np.real(points), np.imag(points)], -1)
-
-
-def _extrude(section: np.ndarray) -> np.ndarray:
-    levels = _HEIGHT * np.array([0, 0.1, 0.28, 0.5, 0.72, 0.9, 1])
-    z = levels[:-1, None] + np.diff(levels)[:, None] * (np.array(nodes(_DEGREE)) + 1) / 2
-    cell_nodes = np.empty((len(z), len(section), _DEGREE + 1, section.shape[1], 3))
-    cell_nodes[..., :2], cell_nodes[..., 2] = section[:, None], z[:, None, :, None]
-    return cell_nodes.reshape(len(z) * len(section), -1, 3)
+    return np.concatenate(blocks)
 
 
 def cylinder_channel(level: int = 0, dim: int = 2, radius: ArrayLike = _RADIUS) -> Mesh:
@@ -84,22 +67,21 @@ def cylinder_channel(level: int = 0, dim: int = 2, radius: ArrayLike = _RADIUS) 
     if is_concrete(radius) and not (radius.shape == () and 0 < float(radius) < 0.19):
         raise ValueError(f"radius must be between 0 and 0.19 to fit the channel, not {radius}.")
     channel = _CHANNELS[dim]
-    cell_nodes = _section(channel) if dim == 2 else _extrude(_section(channel))
-    corners = cell_nodes[:, lattice(*[2] * dim) @ (_DEGREE * (_DEGREE + 1) ** np.arange(dim))]
-    keys = np.round(corners * 1e7 + 0.123).astype(int).reshape(-1, dim)  # never half-way
-    vertices = np.unique(keys, axis=0, return_inverse=True)[1].reshape(len(corners), -1)
-    x, faces = corners[:, side_corners(dim)], vertices[:, side_corners(dim)]
-    on = lambda values, target: np.isclose(values, target).all(2)
-    masks = {
-        "inlet": on(x[..., 0], 0),
-        "outlet": on(x[..., 0], channel.length),
-        "walls": (on(x[..., 1:], 0) | on(x[..., 1:], _HEIGHT)).any(-1),
-        "cylinder": on(np.hypot(x[..., 0] - channel.centre, x[..., 1] - 0.2), _RADIUS),
-    }
-    mesh = connect(cell_nodes, vertices, {name: faces[mask] for name, mask in masks.items()})
+    section = _section(channel)
+    mesh = weld(
+        plane(section) if dim == 2 else extrude(section, _HEIGHT * np.array(_LAYERS)),
+        inlet=lambda x: np.isclose(x[..., 0], 0),
+        outlet=lambda x: np.isclose(x[..., 0], channel.length),
+        walls=lambda x: (
+            np.isclose(abs(x[..., 1:] - _HEIGHT / 2), _HEIGHT / 2).all(2, keepdims=True).any(3)
+        ),
+        cylinder=lambda x: np.isclose(
+            np.hypot(x[..., 0] - channel.centre, x[..., 1] - 0.2), _RADIUS
+        ),
+    )
     for _ in range(level):
         mesh = mesh.refine()
-    return Mesh(_resize(mesh.nodes, radius, channel.centre), _DEGREE, mesh.topology)
+    return Mesh(_resize(mesh.nodes, radius, channel.centre), DEGREE, mesh.topology)
 
 
 @jax.jit

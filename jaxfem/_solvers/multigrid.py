@@ -116,8 +116,9 @@ class Multigrid(Preconditioner):
         forms, dtype = self._forms(form.linearized(fields)), fields[0].dtype
         zeros = [(jnp.zeros(each.spaces[0].shape, dtype),) for each in forms]
         fixed = constraints.fixed
-        marks = jnp.zeros(fields[0].size, dtype).at[fixed.rows].add(abs(fixed.weights))
-        free, weights = [(marks == 0).astype(dtype)], []
+        # Directions that are prescribed askew to the axes count as free here.
+        marks = jnp.zeros(fields[0].size, dtype).at[fixed.rows].max(fixed.weights)
+        free, weights = [(marks < 0.999).astype(dtype)], []
         for fine, zero, transfer in zip(forms, zeros, self.transfers, strict=False):
             diagonal = fine.lumped_diagonal(zero)[0].ravel()
             jacobi = jnp.where(diagonal != 0, free[-1] / diagonal, 0)

@@ -175,14 +175,17 @@ class Space(eqx.Module):
         """∫ integrand(u, grad_u, x), by default with degree + 2 Gauss points a direction."""
         rule = select_rule(self.degree + 2 if quadrature is None else quadrature, self.degree)
         geometry = self.mesh.geometry(rule)
-        at_points = jax.vmap(lambda *a: jax.tree.map(float_array, _listless(integrand(*a))))
-        *arguments, weights = _sample(self, self.checked(u), geometry)
-        total = lambda values: jnp.tensordot(weights, values, 1, precision="highest")
-        return jax.tree.map(total, at_points(*arguments))
+        total = lambda values: jnp.tensordot(
+            geometry.weights.astype(values.dtype), values, 2, precision="highest"
+        )
+        return jax.tree.map(total, self.sample(integrand, u, geometry))
 
-
-def _listless(value: Any) -> Any:
-    return jnp.asarray(value) if isinstance(value, list) else value
+    def sample(
+        self, function: Callable[[Array, Array, Array], PyTree], u: ArrayLike, geometry: Geometry
+    ) -> PyTree:
+        """`function(u, grad_u, x)` at the points of `geometry`, as (cells, points, ...)."""
+        at_point = lambda *arguments: jax.tree.map(float_array, function(*arguments))
+        return jax.vmap(jax.vmap(at_point))(*_sample(self, self.checked(u), geometry))
 
 
 @eqx.filter_jit
@@ -218,7 +221,7 @@ def _evaluate(space: Space, u: Array, probes: Probes) -> Array:
 
 @jax.jit
 def _sample(space: Space, u: Array, geometry: Geometry) -> list[Array]:
-    """Values, gradients, positions and weights, with all points on the first axis."""
+    """Values, gradients and positions, each (cells, points, ...)."""
     by_cell, x = space.gather(u), geometry.x.swapaxes(1, 2)
     if space.frames is not None:
         value = lambda c, frame, x: modal_value(c, frame, x, space.degree)
@@ -226,8 +229,9 @@ def _sample(space: Space, u: Array, geometry: Geometry) -> list[Array]:
         values, gradients = everywhere(value), everywhere(jax.jacfwd(value, 2))
     else:
         at = lambda slope: interpolate(by_cell, space.degree, geometry.points, slope)
-        slopes = jnp.stack([at(slope) for slope in range(space.mesh.dim)])
-        values = jnp.moveaxis(at(None), -1, 1)
-        gradients = jnp.einsum("rc...p,crxp->cp...x", slopes, geometry.inverse, precision="highest")
-    arrays = values, gradients, x, geometry.weights
-    return [array.reshape(-1, *array.shape[2:]).astype(u.dtype) for array in arrays]
+        inverse = geometry.inverse.reshape(
+            len(x), *[1] * len(space.value_shape), *geometry.inverse.shape[1:]
+        )
+        terms = [at(r)[..., None, :] * inverse[..., r, :, :] for r in range(space.mesh.dim)]
+        values, gradients = (jnp.moveaxis(a, -1, 1) for a in (at(None), sum(terms[1:], terms[0])))
+    return [array.astype(u.dtype) for array in (values, gradients, x)]

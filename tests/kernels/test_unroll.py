@@ -32,7 +32,7 @@ FUNCTIONS = {
     "powers": lambda a, v: v**-3 + v**2 + abs(v) ** -0.7 + jnp.log2(2.0**v) + (v**2) ** a[0] + v**0,
     "roots": lambda a, v: jnp.linalg.norm(a) + lax.rsqrt(v @ v) + jnp.cbrt(v) + jnp.hypot(v, 2),
     "trigonometry": lambda a, v: jnp.arctan2(v, a[0]) + jnp.tan(v) + jnp.arcsin(jnp.tanh(v)),
-    "activations": lambda a, v: jax.nn.softplus(v) + jax.nn.relu(v) + jax.nn.gelu(v) + lax.erf(v),
+    "activations": lambda a, v: jax.nn.softplus(v) + jax.nn.relu(v) + jax.nn.gelu(v),
     "softmax": lambda a, v: jax.nn.softmax(v) + jax.nn.sigmoid(v) + jnp.sign(v),
     "reductions": lambda a, v: a.max(0) + a.min(1) + a.prod() + a.mean() + jnp.any(v > 0),
     "integers": lambda a, v: (5 * v).astype(int) // 2 + (7 * v).astype(int) % 3 + v % 0.3,

@@ -21,6 +21,8 @@ _MOST_CHOICES = 256
 def index(arrays: Arrays, equation: JaxprEqn, xs: Sequence[np.ndarray]) -> np.ndarray:
     """Learn a primitive's matrix from JAX itself, for each value that a traced index can have."""
     avals: list[Any] = [variable.aval for variable in equation.invars]
+    if len(xs) > 2 and equation.primitive.name != "dynamic_slice" and avals[0].dtype.kind in "biu":
+        raise Unsupported("the point function updates an array of integers")
     is_data = lambda i: i == 0 or jnp.issubdtype(avals[i].dtype, jnp.floating)
     data, indices = ([i for i in range(len(xs)) if is_data(i) == which] for which in (True, False))
     constants = arrays.program.constants
@@ -45,7 +47,7 @@ def index(arrays: Arrays, equation: JaxprEqn, xs: Sequence[np.ndarray]) -> np.nd
             operands = [(given | values)[i] for i in range(len(xs))]
             return equation.primitive.bind(*operands, **equation.params)
 
-        zeros = {i: jnp.zeros(avals[i].shape, jnp.float32) for i in data}
+        zeros = {i: jnp.zeros(avals[i].shape, jnp.result_type(avals[i].dtype, 1.0)) for i in data}
         return [apply(zeros), *jax.jacfwd(apply)(zeros).values()]
 
     def learn(given: dict[int, Any]) -> list[np.ndarray]:

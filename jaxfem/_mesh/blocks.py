@@ -1,0 +1,40 @@
+"""Build curved meshes from blocks of cells. Points of a plane are complex numbers."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._basis.polynomials import lattice, nodes
+from .connectivity import connect
+from .forest import side_corners
+from .mesh import Mesh
+
+DEGREE = 4
+
+
+def block(counts: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """The two coordinates (cells, nodes) of a block of cells that fills the unit square."""
+    within = (np.array(nodes(DEGREE))[lattice(DEGREE + 1, DEGREE + 1)] + 1) / 2
+    share = (lattice(*counts)[:, None] + within) / counts
+    return share[..., 0], share[..., 1]
+
+
+def plane(section: np.ndarray) -> np.ndarray:
+    return np.stack([np.real(section), np.imag(section)], -1)
+
+
+def extrude(section: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    z = levels[:-1, None] + np.diff(levels)[:, None] * (np.array(nodes(DEGREE)) + 1) / 2
+    cell_nodes = np.empty((len(z), len(section), DEGREE + 1, section.shape[1], 3))
+    cell_nodes[..., :2], cell_nodes[..., 2] = plane(section)[:, None], z[:, None, :, None]
+    return cell_nodes.reshape(len(z) * len(section), -1, 3)
+
+
+def weld(cell_nodes: np.ndarray, **boundaries: Callable[[np.ndarray], np.ndarray]) -> Mesh:
+    """Join cells whose corners coincide. A boundary holds the faces whose corners all pass."""
+    dim = cell_nodes.shape[-1]
+    corners = cell_nodes[:, lattice(*[2] * dim) @ (DEGREE * (DEGREE + 1) ** np.arange(dim))]
+    keys = np.round(corners * 1e7 + 0.123).astype(int).reshape(-1, dim)  # never half-way
+    vertices = np.unique(keys, axis=0, return_inverse=True)[1].reshape(len(corners), -1)
+    x, faces = corners[:, side_corners(dim)], vertices[:, side_corners(dim)]
+    return connect(cell_nodes, vertices, {n: faces[on(x).all(2)] for n, on in boundaries.items()})

@@ -1,0 +1,43 @@
+"""A straight pipe of round section."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+
+from .._basis.polynomials import is_count
+from .blocks import DEGREE, block, extrude, weld
+from .mesh import Mesh
+
+_CORE = 0.4  # half the side of the central square, for radius 1
+
+
+def _disc() -> np.ndarray:
+    """A square of 2 × 2 cells, and one ring of 8 cells around it."""
+    s, t = block((2, 2))
+    out, along = block((1, 2))
+    side, arc = _CORE * (1 + 1j * (2 * along - 1)), np.exp(0.5j * np.pi * (along - 0.5))
+    ring = [1j**quarter * (side + out * (arc - side)) for quarter in range(4)]
+    return np.concatenate([_CORE * (2 * s - 1 + 1j * (2 * t - 1)), *ring])
+
+
+def pipe(radius: float, length: float, level: int = 0) -> Mesh:
+    """A pipe from z = 0 to `length`, refined `level` times; `inlet`, `outlet` and `walls`.
+
+    At level 0 a section has 12 cells, about one radius long.
+    """
+    if not (0 < radius < math.inf and 0 < length < math.inf):
+        raise ValueError(f"radius and length must be positive, not {radius} and {length}.")
+    if not is_count(level, 0):
+        raise ValueError(f"level must be an integer, 0 or more, not {level!r}.")
+    layers = max(round(length / radius), 1)
+    mesh = weld(
+        extrude(_disc(), np.arange(layers + 1.0)),
+        inlet=lambda x: np.isclose(x[..., 2], 0),
+        outlet=lambda x: np.isclose(x[..., 2], layers),
+        walls=lambda x: np.isclose(np.hypot(x[..., 0], x[..., 1]), 1),
+    )
+    for _ in range(level):
+        mesh = mesh.refine()
+    scales = jnp.array([[[radius, radius, length / layers]]], mesh.nodes.dtype)
+    return Mesh(mesh.nodes * scales, DEGREE, mesh.topology)
