@@ -83,7 +83,9 @@ if __name__ == "__main__":
     parser.add_argument("degrees", type=int, nargs="*", default=range(2, 8))
     options = parser.parse_args()
     bandwidth = copy_bandwidth()
-    print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}, copy {bandwidth / 1e12:.2f} TB/s")
+    print(
+        f"{jax.devices()[0].device_kind}, JAX {jax.__version__}, copy {bandwidth / 1e12:.2f} TB/s"
+    )
     print(
         "| Degree | Neko, Gpoint/s | Whole operator, Gpoint/s | × Neko | Of copy bandwidth "
         "| Cell-local, × Neko | Difference |\n" + "|---" * 7 + "|"

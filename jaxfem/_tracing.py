@@ -19,8 +19,25 @@ def is_concrete(tree: PyTree) -> bool:
 def float_array(value: Any) -> Array:
     """`value` as a strongly typed float array, so that 1 and 1.5 share a compiled program."""
     with jax.ensure_compile_time_eval():
-        array = jnp.asarray(value)
-        return array.astype(array.dtype if eqx.is_inexact_array(array) else float)
+        try:
+            array = jnp.asarray(value)
+        except TypeError:
+            raise TypeError(f"Expected a number or an array of numbers, not {value!r}.") from None
+        return real(array).astype(array.dtype if eqx.is_inexact_array(array) else float)
+
+
+def real(array: Array) -> Array:
+    """A cast would drop an imaginary part silently."""
+    if jnp.iscomplexobj(array):
+        raise TypeError("Complex numbers are not supported. Use two real components.")
+    return array
+
+
+class HashedByIdentity(eqx.Module):
+    """Arrays have no hash, so without this `jax.jit` would refuse a module and its methods."""
+
+    def __hash__(self) -> int:
+        return id(self)
 
 
 def floats_as_arrays(tree: PyTree) -> PyTree:
@@ -66,15 +83,15 @@ def as_coefficient(value: Any) -> Coefficient:
 
 def value_at(coefficient: Coefficient, x: Array) -> Array:
     value = coefficient(x) if isinstance(coefficient, Function) else coefficient
-    return jnp.asarray(value).astype(x.dtype)
+    return real(jnp.asarray(value)).astype(x.dtype)
 
 
 def values_at(coefficient: Coefficient, x: Array, shape: tuple[int, ...], name: str) -> Array:
-    """A value of this shape at each point of `x` (..., dim). One number serves for every entry."""
+    """A value of this shape at each point of `x` (..., dim). A constant number fills it."""
 
     def at(x: Array) -> Array:
         value = value_at(coefficient, x)
-        if value.shape not in ((), shape):
+        if value.shape != shape and (value.shape or isinstance(coefficient, Function)):
             raise ValueError(f"{name} must give a value of shape {shape}, not {value.shape}.")
         return jnp.broadcast_to(value, shape)
 

@@ -19,13 +19,26 @@ from .surface import normal_weights
 _SMOOTH = 0.95
 
 
+def vector_coefficient(value: Any, name: str) -> Coefficient:
+    value = as_coefficient(value)
+    if (
+        isinstance(value, Array)
+        and not value.shape
+        and not (is_concrete(value) and not np.any(value))
+    ):
+        raise ValueError(
+            f"{name} must be a vector, a function that returns one, or 0, not a number."
+        )
+    return value
+
+
 class Velocity(eqx.Module):
     """A given velocity: a vector, or a function of position."""
 
     value: Coefficient
 
     def __init__(self, v: Any):
-        self.value = as_coefficient(v)
+        self.value = vector_coefficient(v, "A Velocity")
 
 
 class NoSlip(eqx.Module):
@@ -86,6 +99,7 @@ def _only_normal(space: Space, faces: np.ndarray, nodes: np.ndarray) -> Array:
 def prescribed_velocity(
     space: Space, boundaries: Mapping[str, Condition], dtype: Any
 ) -> Prescribed:
+    boundaries = {name: boundaries[name] for name in space.mesh.topology.ordered(boundaries)}
     given = [Dirichlet(n, c.value) for n, c in boundaries.items() if isinstance(c, Velocity)]
     walls = [Dirichlet(n, 0) for n, c in boundaries.items() if isinstance(c, NoSlip)]
     whole = prescribe(space, given + walls, dtype)

@@ -17,8 +17,9 @@ class Fluid(eqx.Module):
 
     law: Function  # a ViscosityLaw
     density: Array
-    body_force: Coefficient | None
+    body_force: Any  # a vector, a `PerPoint` of them, or None
     pressures: dict[str, Coefficient]
+    datum: Array | None = None  # the pressure that the unknowns are measured from
     frozen: Array | None = None  # hides viscosity and wind from derivatives, for a Picard step
 
     def held(self, value: Array) -> Array:
@@ -45,7 +46,7 @@ def navier_stokes(u: Any, grad_u: Any, x: Array, fluid: Fluid) -> Any:
     (v, p), (grad_v, _) = u, grad_u
     source = fluid.density * grad_v @ fluid.held(v)
     if fluid.body_force is not None:
-        source -= values_at(fluid.body_force, x, v.shape, "body_force")
+        source -= fluid.body_force
     return (source, -jnp.trace(grad_v)), (fluid.stress(grad_v, p), 0)
 
 
@@ -55,8 +56,12 @@ class Opening(eqx.Module):
     name: str = eqx.field(static=True)
 
     def __call__(self, u: Any, x: Array, normal: Array, fluid: Fluid) -> Any:
-        label = f"The pressure on {self.name!r}"
-        return values_at(fluid.pressures[self.name], x, (), label) * normal, 0
+        p = opening_pressure(self.name, fluid.pressures[self.name], x)
+        return (p - fluid.datum) * normal, 0
+
+
+def opening_pressure(name: str, value: Coefficient, x: Array) -> Array:
+    return values_at(value, x, (), f"The pressure on {name!r}")
 
 
 class Reaction(eqx.Module):

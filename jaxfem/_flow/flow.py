@@ -6,26 +6,36 @@ from typing import Any, get_args
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from .._basis.polynomials import checked_degree
 from .._kernels.dispatch import Backend
 from .._mesh.mesh import Mesh
+from .._operators.coefficients import PerPoint
 from .._operators.operator import Operator
 from .._operators.weak_form import Fields
 from .._ranges import check_ranges, parameter, within_ranges
 from .._rheology import ViscosityLaw
-from .._solvers.constraints import Constraints, zero_means
+from .._solvers.constraints import Constraints
 from .._solvers.direct import Direct
 from .._solvers.dirichlet import prescribe
 from .._solvers.implicit import Root, find_root
+from .._solvers.means import zero_means
 from .._solvers.newton import Settings, Status
 from .._solvers.solve import PreconditionerName, check_choice, checked_limits
 from .._solvers.system import Preconditioner, System
 from .._space.space import Space
-from .._tracing import Coefficient, Function, as_coefficient, float_array
-from .conditions import Condition, Pressure, check_cover, check_kinds, prescribed_velocity
-from .equations import Fluid, Opening, navier_stokes
+from .._tracing import Coefficient, Function, HashedByIdentity, float_array, values_at
+from .conditions import (
+    Condition,
+    Pressure,
+    check_cover,
+    check_kinds,
+    prescribed_velocity,
+    vector_coefficient,
+)
+from .equations import Fluid, Opening, navier_stokes, opening_pressure
 from .preconditioner import BlockMultigrid
 from .solution import FlowSolution
 
@@ -53,7 +63,7 @@ _MESSAGES = {
 }
 
 
-class Flow(eqx.Module):
+class Flow(HashedByIdentity):
     """ρ (v·∇)v − ∇·(2ηD − pI) = f and ∇·v = 0, in Q_k with discontinuous P_(k−1) pressure.
 
     `boundaries` maps names to conditions, so that every boundary face has exactly one. `density` 0
@@ -89,14 +99,18 @@ class Flow(eqx.Module):
         }
         self.operator = Operator(spaces, navier_stokes, boundary=openings, backend=backend)
         self.boundaries, self.density = dict(boundaries), float_array(density)
-        self.body_force = None if body_force is None else as_coefficient(body_force)
+        self.body_force = (
+            None if body_force is None else vector_coefficient(body_force, "body_force")
+        )
         large = self.num_unknowns > _LARGEST_DIRECT[mesh.dim]
         multigrid = preconditioner == "multigrid" or (preconditioner == "auto" and large)
         self.preconditioner = (BlockMultigrid if multigrid else Direct)(spaces)
         if self.density.shape:
             raise ValueError(f"density must be one number, not of shape {self.density.shape}.")
         check_ranges(self, "Flow")
-        jax.eval_shape(lambda: _velocity_constraints(self, self.boundaries))  # checks the shapes
+        for check_shapes in _velocity_constraints, _datum:
+            jax.eval_shape(lambda check=check_shapes: check(self, self.boundaries))
+        jax.eval_shape(lambda: _body_force(self))
 
     @property
     def mesh(self) -> Mesh:
@@ -132,9 +146,7 @@ class Flow(eqx.Module):
         picard_steps = _PICARD_STEPS if start is None else 0
         rtol = checked_limits(rtol, max_steps)
         settings = Settings(self.preconditioner, rtol, "fgmres", max_steps, picard_steps)
-        pressures = {n: c.value for n, c in conditions.items() if isinstance(c, Pressure)}
-        fluid = Fluid(Function(law), self.density, self.body_force, pressures)
-        root = _solve(self, fluid, conditions, start, settings, throw)
+        root, fluid = _solve(self, Function(law), conditions, start, settings, throw)
         return FlowSolution(*root, self.operator, fluid)
 
     def _replaced(self, boundaries: Mapping[str, Condition]) -> dict[str, Condition]:
@@ -161,19 +173,47 @@ def _pressure_scale(flow: Flow, fluid: Fluid, speed: Array) -> Array:
     return jax.lax.stop_gradient(fluid.law(speed / size) / size + fluid.density * speed)
 
 
+def _datum(flow: Flow, conditions: Mapping[str, Condition]) -> Array:
+    """A typical given pressure. Solving for the rest keeps an atmosphere from swamping it."""
+    samples = [
+        opening_pressure(name, condition.value, flow.operator.boundary[name][0].x[0, :, 0])
+        for name, condition in conditions.items()
+        if isinstance(condition, Pressure)
+    ]
+    return jax.lax.stop_gradient(jnp.array(samples or [0], flow.mesh.nodes.dtype).min())
+
+
+def _body_force(flow: Flow) -> Array | PerPoint | None:
+    """A function is evaluated once, not in every residual."""
+    force, x = flow.body_force, flow.operator.points
+    at = lambda force, x: values_at(force, x, (flow.mesh.dim,), "body_force")
+    if force is None:
+        return None
+    return PerPoint(at(force, x)) if isinstance(force, Function) else at(force, x[0, 0])
+
+
+def _raised(flow: Flow, fields: Fields, by: Array) -> Fields:
+    """Add a constant to the pressure."""
+    return fields[0], fields[1].at[:: flow.operator.spaces[1].nodes_per_cell].add(
+        by.astype(fields[1].dtype)
+    )
+
+
 @eqx.filter_jit
 def _solve(
     flow: Flow,
-    fluid: Fluid,
+    law: Function,
     conditions: dict[str, Condition],
     initial: Fields | None,
     settings: Settings,
     throw: bool,
-) -> Root:
-    constraints, form = _velocity_constraints(flow, conditions), flow.operator.bind(fluid)
-    if not fluid.pressures:
+) -> tuple[Root, Fluid]:
+    pressures = {name: c.value for name, c in conditions.items() if isinstance(c, Pressure)}
+    datum, constraints = _datum(flow, conditions), _velocity_constraints(flow, conditions)
+    fluid = Fluid(law, flow.density, _body_force(flow), pressures, datum)
+    if not pressures:
         drifting = [] if conditions else [(0, axis) for axis in range(flow.mesh.dim)]
-        means = zero_means(form, [(1, 0), *drifting], constraints.lift.dtype)
+        means = zero_means(flow.operator.bind(fluid), [(1, 0), *drifting], datum.dtype)
         constraints = constraints.with_means(means)
     scales = 1, _pressure_scale(flow, fluid, abs(constraints.lift).max())
 
@@ -181,5 +221,10 @@ def _solve(
         params = dataclasses.replace(fluid, frozen=frozen)
         return System(flow.operator.bind(params), constraints, scales=scales)
 
-    in_range = within_ranges(fluid.law.unwrap()) & (fluid.density >= 0)
-    return find_root(build, initial, settings, in_range, throw, _MESSAGES)
+    in_range = within_ranges(law.unwrap()) & (flow.density >= 0)
+    start = initial and _raised(flow, initial, -datum)
+    root = find_root(build, start, settings, in_range, throw, _MESSAGES)
+    # The solution keeps no user's function, which might close over a tracer.
+    return root._replace(fields=_raised(flow, root.fields, datum)), dataclasses.replace(
+        fluid, pressures={}
+    )

@@ -6,13 +6,16 @@ coordinate a is at its lower (b = 0) or upper (b = 1) end.
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from .._basis.polynomials import lattice
+
+T = TypeVar("T")
 
 
 @functools.cache
@@ -129,7 +132,7 @@ class Forest:
 
     levels: tuple[Level, ...] = dataclasses.field(repr=False)
     split: tuple[np.ndarray, ...] = dataclasses.field(repr=False)  # a mask for each level
-    memo: dict = dataclasses.field(default_factory=dict, repr=False)  # what set-up derives from it
+    _derived: dict = dataclasses.field(default_factory=dict, repr=False)
 
     def __repr__(self) -> str:
         return f"Forest({self.num_cells} cells, {len(self.levels)} levels)"
@@ -137,6 +140,12 @@ class Forest:
     @classmethod
     def from_root(cls, root: Level) -> "Forest":
         return cls((root,), (np.zeros(root.size, bool),))
+
+    def cached(self, key: Hashable, derive: Callable[[], T]) -> T:
+        """Set-up that depends on the topology alone is done once."""
+        if key not in self._derived:
+            self._derived[key] = derive()
+        return self._derived[key]
 
     @property
     def dim(self) -> int:

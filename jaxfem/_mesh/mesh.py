@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Literal
 
 import equinox as eqx
@@ -17,7 +17,7 @@ from .forest import Descent, Forest, side_nodes
 from .geometry import Faces, Geometry, interpolate, tabulate
 from .numbering import child_tables, number_nodes
 from .probes import Probes, locate
-from .validity import orientations, reject_tangled
+from .validity import nan_where_tangled, orientations, reject_tangled
 
 Predicate = Callable[[Array], Any]
 
@@ -41,6 +41,12 @@ class Topology:
             known = ", ".join(map(repr, self.boundaries)) or "none; see mesh.name_boundary"
             raise ValueError(f"Unknown boundary {name!r}. The mesh's boundaries are: {known}.")
         return self.boundaries[name]
+
+    def ordered(self, names: Collection[str]) -> list[str]:
+        """These names, which must exist, in the mesh's own order."""
+        for name in names:
+            self.faces(name)
+        return [name for name in self.boundaries if name in names]
 
     def refine(self, marked: np.ndarray) -> tuple["Topology", Descent]:
         forest, descent = self.forest.refine(marked)
@@ -117,13 +123,13 @@ class Mesh(eqx.Module):
             raise ValueError(
                 f"f must return a point of shape ({self.dim},), not {moved.shape[2:]}."
             )
-        mesh = Mesh(_close_gaps(moved, self.topology.forest, degree), degree, self.topology)
-        if is_concrete(mesh):
-            cell_nodes = np.asarray(mesh.nodes)
-            signs = orientations(cell_nodes, degree)
-            tangled = signs != (1 if signs.sum() >= 0 else -1)
-            reject_tangled(tangled, cell_nodes, "Move the nodes less, or refine the mesh first.")
-        return mesh
+        moved = _close_gaps(moved, self.topology.forest, degree)
+        if not is_concrete(moved):
+            return Mesh(nan_where_tangled(moved, degree), degree, self.topology)
+        signs = orientations(np.asarray(moved), degree)
+        tangled = signs != (1 if signs.sum() >= 0 else -1)
+        reject_tangled(tangled, np.asarray(moved), "Move the nodes less, or refine the mesh first.")
+        return Mesh(moved, degree, self.topology)
 
     def name_boundary(self, name: str, where: Predicate) -> "Mesh":
         """Give `name` to the boundary faces whose centres satisfy `where(x)`."""

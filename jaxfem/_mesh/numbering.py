@@ -63,10 +63,9 @@ def inherit(
 
 
 def number_nodes(forest: Forest, degree: int, periodic: bool = True) -> Numbering:
-    key = "numbering", degree, periodic
-    if key not in forest.memo:
-        forest.memo[key] = _number_nodes(forest, degree, periodic)
-    return forest.memo[key]
+    return forest.cached(
+        ("numbering", degree, periodic), lambda: _number_nodes(forest, degree, periodic)
+    )
 
 
 def _number_nodes(forest: Forest, degree: int, periodic: bool) -> Numbering:

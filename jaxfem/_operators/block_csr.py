@@ -57,13 +57,10 @@ class BlockCSR(eqx.Module):
 
 
 def _pattern(space: Space) -> tuple[Array, ...]:
-    memo, key = space.mesh.topology.forest.memo, ("blocks", space.degree, space.discontinuous)
-    if key not in memo:
-        nodes, count = cell_support(space).nodes.astype(np.int64), space.num_nodes
-        pairs, slots = np.unique(nodes[:, :, None] * count + nodes[:, None], return_inverse=True)
-        indptr = np.searchsorted(pairs, np.arange(count + 1) * count)
-        memo[key] = tuple(map(on_device, (pairs % count, indptr, slots)))
-    return memo[key]
+    nodes, count = cell_support(space).nodes.astype(np.int64), space.num_nodes
+    pairs, slots = np.unique(nodes[:, :, None] * count + nodes[:, None], return_inverse=True)
+    indptr = np.searchsorted(pairs, np.arange(count + 1) * count)
+    return tuple(map(on_device, (pairs % count, indptr, slots)))
 
 
 def assemble(form: WeakForm, fields: Fields, alpha: ArrayLike, into: BlockCSR | None) -> BlockCSR:
@@ -73,7 +70,7 @@ def assemble(form: WeakForm, fields: Fields, alpha: ArrayLike, into: BlockCSR | 
     space = form.spaces[0]
     count, (cells, width) = math.prod(space.value_shape), cell_support(space).nodes.shape
     if into is None:
-        indices, indptr, slots = _pattern(space)
+        indices, indptr, slots = space.cached(_pattern)
         into = BlockCSR(
             jnp.zeros((len(indices), count, count), fields[0].dtype), indices, indptr, slots
         )

@@ -12,7 +12,7 @@ from .._kernels.dispatch import Backend
 from .._mesh.geometry import interpolate
 from .._rheology import ViscosityLaw
 from .._space.space import Space
-from .._tracing import Function, float_array
+from .._tracing import Function, HashedByIdentity, float_array
 from .block_csr import BlockCSR
 from .coefficients import Field, PerCell, as_varying, scalar_at
 from .helmholtz import need_velocity_space
@@ -42,7 +42,7 @@ class _Frozen(eqx.Module):
         return _point(u, grad_u, x, self.params)
 
 
-class Burgers(eqx.Module):
+class Burgers(HashedByIdentity):
     """For a velocity v, with S(u) = ∇u + ∇uᵀ and the shear rate g of v, A(v)u integrates
 
         ν(g) S(u):∇z + beta (v·∇u)·z + theta u·z
@@ -85,10 +85,10 @@ class Burgers(eqx.Module):
         )
         need_velocity_space(space, "Burgers")
         self.coefficients = {
-            "beta": as_varying(beta),
-            "theta": as_varying(theta),
-            "frechet_beta": as_varying(frechet_beta),
-            "frechet_material": as_varying(frechet_material),
+            "beta": as_varying(beta, "beta"),
+            "theta": as_varying(theta, "theta"),
+            "frechet_beta": as_varying(frechet_beta, "frechet_beta"),
+            "frechet_material": as_varying(frechet_material, "frechet_material"),
         }
         self.sd_delta, self.sd_nu = float_array(sd_delta), float_array(sd_nu)
         self.sd_v_norm = None if sd_v_norm is None else float_array(sd_v_norm)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from .._space.space import Space
-from .._tracing import Coefficient, as_coefficient, value_at
+from .._tracing import Coefficient, as_coefficient, real, value_at
 
 
 class Field(eqx.Module):
@@ -31,16 +31,20 @@ class FieldValue(NamedTuple):
     __add__ = __radd__ = __mul__ = __rmul__ = __sub__ = __rsub__ = __truediv__ = __pow__ = _refuse
 
 
+def _real_array(value: ArrayLike) -> Array:
+    return real(jnp.asarray(value))
+
+
 class PerCell(eqx.Module):
     """An array (cells, ...), in the order of `mesh.centres()`."""
 
-    array: Array = eqx.field(converter=jnp.asarray)
+    array: Array = eqx.field(converter=_real_array)
 
 
 class PerPoint(eqx.Module):
     """An array (cells, points, ...), in the order of the operator's `points`."""
 
-    array: Array = eqx.field(converter=jnp.asarray)
+    array: Array = eqx.field(converter=_real_array)
 
 
 Varying = Field | PerCell | PerPoint
@@ -50,9 +54,10 @@ def is_varying(leaf: Any) -> bool:
     return isinstance(leaf, Varying)
 
 
-def as_varying(value: Any) -> Coefficient | Varying:
+def as_varying(value: Any, name: str) -> Coefficient | Varying:
     """Store anything that a built-in form takes as a coefficient."""
-    return value if is_varying(value) else as_coefficient(value)
+    value = value if is_varying(value) else as_coefficient(value)
+    return scalar_at(value, value, name) if isinstance(value, Array) else value
 
 
 def scalar_at(coefficient: Any, x: Array, name: str) -> Array:

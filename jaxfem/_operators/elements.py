@@ -30,10 +30,7 @@ class Support(NamedTuple):
 def cell_support(space: Space) -> Support:
     if space.discontinuous:
         return Support(np.arange(space.num_nodes).reshape(space.mesh.num_cells, -1), None)
-    memo, key = space.mesh.topology.forest.memo, ("support", space.degree)
-    if key not in memo:
-        memo[key] = _cell_support(space)
-    return memo[key]
+    return space.cached(_cell_support)
 
 
 def _cell_support(space: Space) -> Support:

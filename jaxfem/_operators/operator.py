@@ -14,21 +14,18 @@ from .._basis.polynomials import Quadrature, select_rule
 from .._kernels.dispatch import Backend, checked_backend
 from .._mesh.geometry import Geometry
 from .._space.space import Space
-from .._tracing import Function, is_concrete
+from .._tracing import Function, HashedByIdentity, is_concrete, real
 from . import elements
 from .block_csr import BlockCSR, assemble
 from .coefficients import FieldValue
 from .weak_form import Fields, Term, Values, WeakForm
 
 
-class AbstractOperator(eqx.Module):
+class AbstractOperator(HashedByIdentity):
     """What every operator offers. With a tuple of spaces, fields and results are tuples too."""
 
     space: eqx.AbstractVar[Any]
     geometry: eqx.AbstractVar[Geometry]
-
-    def __hash__(self) -> int:
-        return id(self)  # so that `jax.jit(op)` works, though arrays have no hash
 
     @abc.abstractmethod
     def bind(self, params: PyTree = None) -> WeakForm:
@@ -79,7 +76,8 @@ class AbstractOperator(eqx.Module):
     def pack(self, u: Any, name: str = "u", local: bool = False) -> Fields:
         """From a user's field or fields, or None for zero, to a checked tuple."""
         if u is None:
-            return tuple(jnp.zeros(space.shape, self.geometry.dtype) for space in self.spaces)
+            shapes = (space.local_shape if local else space.shape for space in self.spaces)
+            return tuple(jnp.zeros(shape, self.geometry.dtype) for shape in shapes)
         fields = one_for_each(self.space, u, name)
         return tuple(s.checked(f, name, local) for s, f in zip(self.spaces, fields, strict=True))
 
@@ -102,7 +100,7 @@ def _shaped(value: Any, like: Any, name: str) -> Any:
     if isinstance(like, tuple):
         pairs = enumerate(zip(one_for_each(like, value, f"The {name}"), like, strict=True))
         return tuple(_shaped(v, each, f"{name} of space {i}") for i, (v, each) in pairs)
-    array = jnp.zeros_like(like) if value is None else jnp.asarray(value).astype(like.dtype)
+    array = jnp.zeros_like(like) if value is None else real(jnp.asarray(value)).astype(like.dtype)
     if array.shape != like.shape:
         raise ValueError(f"The {name} must have shape {like.shape}, or be 0, not {array.shape}.")
     return array

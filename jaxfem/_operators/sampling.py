@@ -16,8 +16,7 @@ from .._basis.polynomials import lagrange_slopes, nodes
 from .._kernels.cell.form import Nodal, Per
 from .._kernels.cell.primitive import Slot
 from .._mesh.geometry import Geometry
-from .._mesh.mesh import Mesh
-from .._space.modes import modal_value
+from .._space.modes import cell_frames, modal_value
 from .._space.space import Space
 from .coefficients import Field, FieldValue, PerCell, Varying
 
@@ -105,14 +104,18 @@ class Sampler:
         return jnp.stack(both, -1).reshape(*shape[:-1], -1)
 
 
-def coefficient_slots(leaf: Varying, mesh: Mesh, geometry: Geometry) -> Any:
+def coefficient_slots(leaf: Varying, spaces: Sequence[Space], geometry: Geometry) -> Any:
     """On a face, a `PerPoint` array is extrapolated from the points of the cell."""
-    rule = geometry.rule.points
+    mesh, rule = spaces[0].mesh, geometry.rule.points
     if isinstance(leaf, Field):
         if leaf.space.mesh.topology.forest is not mesh.topology.forest:
             raise ValueError("A Field must live on the operator's own mesh.")
-        sampler = Sampler(leaf.space, geometry)
-        return sampler.slot(leaf.array), sampler.frame()
+        slot = Sampler(leaf.space, geometry).slot(leaf.array)
+        if not leaf.space.discontinuous:
+            return slot, None
+        # The operator's frames, so that the field moves with a transformed mesh.
+        known = [space.frames for space in spaces if space.frames is not None]
+        return slot, _of_cells(known[0] if known else cell_frames(mesh), geometry)
     leading = (mesh.num_cells, len(rule) ** mesh.dim)[: 1 if isinstance(leaf, PerCell) else 2]
     if leaf.array.shape[: len(leading)] != leading:
         raise ValueError(

@@ -15,7 +15,7 @@ from .._kernels.cell.primitive import Slot, over_cells
 from .._kernels.dispatch import Backend
 from .._mesh.geometry import Geometry, outward_normal
 from .._space.space import Space
-from .._tracing import Function
+from .._tracing import Function, real
 from .coefficients import Field, FieldValue, is_varying
 from .sampling import Sampler, coefficient_at, coefficient_slots
 
@@ -76,18 +76,18 @@ class WeakForm(eqx.Module):
         )
 
     def _integrate(self, term: Term, fields: Fields, local: bool, diagonal: bool) -> Fields:
-        geometry, mesh = term.geometry, self.spaces[0].mesh
+        geometry = term.geometry
         samplers = [Sampler(space, geometry, local) for space in self.spaces]
         leaves, structure = jax.tree.flatten(term.integrand.unwrap(), is_leaf=is_varying)
         # Guards against overflow in a law must see the precision that it runs in.
-        leaves = [x.astype(fields[0].dtype) if eqx.is_inexact_array(x) else x for x in leaves]
+        leaves = [real(x).astype(fields[0].dtype) if eqx.is_inexact_array(x) else x for x in leaves]
         varying = {i: leaf for i, leaf in enumerate(leaves) if is_varying(leaf)}
         slots = list(map(Sampler.slot, samplers, fields))
         order = Per.POINT_CELLS_LAST if geometry.cells_last else Per.POINT
         operands = (
             slots,
             [sampler.frame() for sampler in samplers],
-            {i: coefficient_slots(c, mesh, geometry) for i, c in varying.items()},
+            {i: coefficient_slots(c, self.spaces, geometry) for i, c in varying.items()},
             [Slot(order, array) for array in geometry.stored],
         )
 

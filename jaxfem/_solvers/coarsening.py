@@ -139,23 +139,18 @@ class Hierarchy:
 def hierarchy(space: Space) -> Hierarchy:
     """For a space of degree 1."""
     forest, components = space.mesh.topology.forest, math.prod(space.value_shape)
-    memo, key = forest.memo, ("hierarchy", components)
-    if key not in memo:
-        nodes = cell_support(space).nodes
-        ones = np.broadcast_to(1.0, (*nodes.shape, nodes.shape[1]))
-        graph: Any = assemble_on_host(ones, nodes)
-        steps = []
-        while graph.shape[0] > max(_LARGEST_DENSE // components, 1):
-            if aggregated := len(forest.levels) == 1:
-                prolongation = _aggregates(graph)
-            else:
-                forest, prolongation = _from_coarser_mesh(forest)
-            reach = graph @ prolongation if aggregated else abs(prolongation)
-            widths = _width(graph) * components, _width(reach) * (components if aggregated else 1)
-            by_component = sparse.kron(prolongation, sparse.eye_array(components), "csr")
-            steps.append(_Step(sparse.csr_array(by_component), aggregated, widths))
-            graph = sparse.csr_array(reach.T) @ (graph @ reach)
-        memo[key] = Hierarchy(
-            element_unknowns((space,)), steps, components, graph.shape[0] * components
-        )
-    return memo[key]
+    nodes = cell_support(space).nodes
+    ones = np.broadcast_to(1.0, (*nodes.shape, nodes.shape[1]))
+    graph: Any = assemble_on_host(ones, nodes)
+    steps = []
+    while graph.shape[0] > max(_LARGEST_DENSE // components, 1):
+        if aggregated := len(forest.levels) == 1:
+            prolongation = _aggregates(graph)
+        else:
+            forest, prolongation = _from_coarser_mesh(forest)
+        reach = graph @ prolongation if aggregated else abs(prolongation)
+        widths = _width(graph) * components, _width(reach) * (components if aggregated else 1)
+        by_component = sparse.kron(prolongation, sparse.eye_array(components), "csr")
+        steps.append(_Step(sparse.csr_array(by_component), aggregated, widths))
+        graph = sparse.csr_array(reach.T) @ (graph @ reach)
+    return Hierarchy(element_unknowns((space,)), steps, components, graph.shape[0] * components)

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._operators.coefficients import FieldValue
-from .._operators.weak_form import Fields, Integrand, Term, Values, WeakForm
+from .._operators.weak_form import Fields
 from .._space.space import Space
 from .._space.sparse import SparseMap
 from .._tracing import on_device
@@ -95,48 +93,3 @@ class Constraints(eqx.Module):
 
 def _remove(x: Array, along: Array, measures: Array, active: Array) -> Array:
     return x - dot(active * dot(measures, x) / (along * measures).sum(1), along)
-
-
-def _unit_source(fields: Values, x: Array, normal: Array) -> Values:
-    return tuple(FieldValue(jnp.ones_like(u), jnp.zeros_like(grad_u)) for u, grad_u in fields)
-
-
-def zero_means(form: WeakForm, chosen: Sequence[tuple[int, int]], dtype: np.dtype) -> Means:
-    """`chosen` lists pairs: the number of a space, and a component of it."""
-    zeros = tuple(jnp.zeros(space.shape, dtype) for space in form.spaces)
-    unit = WeakForm(form.spaces, (Term(form.terms[0].geometry, _unit_source),), form.backend)
-    integrals = flatten(unit(zeros))
-
-    def indicator(which: int, component: int, constant: bool) -> Array:
-        space = form.spaces[which]
-        step = space.nodes_per_cell if constant and space.discontinuous else 1
-        field = zeros[which].reshape(space.num_nodes, -1).at[::step, component].set(1)
-        return flatten([*zeros[:which], field, *zeros[which + 1 :]])
-
-    constants = jnp.stack([indicator(*pair, constant=True) for pair in chosen])
-    masses = jnp.stack([indicator(*pair, constant=False) * integrals for pair in chosen])
-    masses /= abs(masses).max(1, keepdims=True)
-    return Means(constants, masses, jnp.ones(len(chosen), bool))
-
-
-class _ValuesOnly(eqx.Module):
-    integrand: Integrand
-
-    def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
-        flat = tuple(FieldValue(u, jnp.zeros_like(grad_u)) for u, grad_u in fields)
-        return self.integrand(flat, x, normal)
-
-
-def undetermined(form: WeakForm, constraints: Constraints, means: Means, start: Array) -> Array:
-    """For each component in `means`, whether adding a constant to it changes no equation.
-
-    Gradients are set to exactly zero, so that a weak reaction term is not lost in their rounding.
-    """
-    noise = jax.random.uniform(jax.random.key(0), start.shape, start.dtype, -1, 1)
-    # Not at the start itself, where a term such as u³ may have no slope by chance.
-    state = unflatten(form.spaces, start + 0.7 * means.constants.sum(0) + noise / 1024)
-    jacobian = form.linearized(state).with_integrands(_ValuesOnly)
-    respond = lambda x: abs(constraints.release(flatten(jacobian(unflatten(form.spaces, x))))).max()
-    probes = jnp.concatenate([means.constants, means.constants * noise[None]])
-    to_constant, to_noise = jnp.split(jax.lax.map(respond, probes), 2)
-    return to_constant <= 1e-3 * to_noise

@@ -113,11 +113,9 @@ class Direct(Preconditioner):
     pattern: _Pattern = eqx.field(static=True)
 
     def __init__(self, spaces: tuple[Space, ...]):
-        memo = spaces[0].mesh.topology.forest.memo
         key = "direct", *((s.degree, s.components, s.discontinuous) for s in spaces)
-        if key not in memo:
-            memo[key] = _Pattern(element_unknowns(spaces))
-        self.pattern = memo[key]
+        forest = spaces[0].mesh.topology.forest
+        self.pattern = forest.cached(key, lambda: _Pattern(element_unknowns(spaces)))
 
     def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> Array:
         return element_matrices(form, fields)

@@ -24,7 +24,6 @@ class Dirichlet(eqx.Module):
 
 
 def _parse(space: Space, name: str, value: Any) -> list[Dirichlet]:
-    space.mesh.topology.faces(name)
     if value is None:
         return []
     if space.discontinuous:
@@ -40,8 +39,9 @@ def _parse(space: Space, name: str, value: Any) -> list[Dirichlet]:
 
 
 def parse_dirichlet(op: AbstractOperator, values: Mapping[str, Any]) -> list[list[Dirichlet]]:
-    """The conditions on each space."""
-    split = {n: one_for_each(op.space, value, f"dirichlet[{n!r}]") for n, value in values.items()}
+    """The conditions on each space, in the mesh's order of names: `jit` reorders a dict's."""
+    names = op.spaces[0].mesh.topology.ordered(values)
+    split = {name: one_for_each(op.space, values[name], f"dirichlet[{name!r}]") for name in names}
     return [
         [each for name, parts in split.items() for each in _parse(space, name, parts[i])]
         for i, space in enumerate(op.spaces)

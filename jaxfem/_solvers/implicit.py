@@ -148,4 +148,6 @@ def find_root(
     )
     equations = Hoisted(lambda x: system.residual(x) + x - project(x), x)
     fields = system.fields(_at_root(equations, x, lax.stop_gradient(derivative)))
+    # Through this factor a failure reaches derivatives too, even those of a linear problem.
+    fields = tuple(field * jnp.where(converged, 1, jnp.nan).astype(x.dtype) for field in fields)
     return Root(fields, converged, end.steps, end.iterations)

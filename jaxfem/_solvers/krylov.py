@@ -23,6 +23,13 @@ class Outcome(NamedTuple):
     settled: Array  # whether nothing but rounding keeps it from the tolerance
 
 
+class _Restart(NamedTuple):
+    outcome: Outcome
+    r: Array
+    cycles: Any
+    falling: Array
+
+
 def dot(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
@@ -89,15 +96,15 @@ def krylov(method: Method, matvec: Map, precondition: Map, b: Array, rtol: Any) 
     scale = length(b)
     b = b / jnp.where(scale > 0, scale, 1)
 
-    def cycle(state: Any) -> Any:
-        cycles, r, _, before = state
-        dx, count, expected = METHODS[method](matvec, precondition, r, rtol)
-        x = before.x + dx
-        r = b - matvec(x)
-        now = Outcome(x, before.iterations + count, norm(r), expected <= rtol)
-        return cycles + 1, r, now.residual < jnp.where(now.settled, 0.5, 0.9) * before.residual, now
+    def cycle(state: _Restart) -> _Restart:
+        before = state.outcome
+        dx, count, expected = METHODS[method](matvec, precondition, state.r, rtol)
+        r = b - matvec(before.x + dx)
+        now = Outcome(before.x + dx, before.iterations + count, norm(r), expected <= rtol)
+        falling = now.residual < jnp.where(now.settled, 0.5, 0.9) * before.residual
+        return _Restart(now, r, state.cycles + 1, falling)
 
-    going = lambda state: (state[0] < _CYCLES) & state[2] & (state[3].residual > rtol)
-    start = Outcome(jnp.zeros_like(b), jnp.int32(0), norm(b), jnp.bool(False))
-    end = lax.while_loop(going, cycle, (0, b, jnp.bool(True), start))[3]
+    going = lambda s: s.falling & (s.cycles < _CYCLES) & (s.outcome.residual > rtol)
+    zero = Outcome(jnp.zeros_like(b), jnp.int32(0), norm(b), jnp.bool(False))
+    end = lax.while_loop(going, cycle, _Restart(zero, b, 0, jnp.bool(True))).outcome
     return end._replace(x=end.x * scale)

@@ -106,7 +106,7 @@ class Multigrid(Preconditioner):
             coarse = Space(space.mesh, space.degree // 2, space.components)
             transfers.append(_Transfer(coarse, owners, space.degree))
             space = coarse
-        self.transfers, self.hierarchy = tuple(transfers), hierarchy(space)
+        self.transfers, self.hierarchy = tuple(transfers), space.cached(hierarchy)
 
     def _forms(self, jacobian: WeakForm) -> list[WeakForm]:
         coarser = [WeakForm((t.coarse,), jacobian.terms, jacobian.backend) for t in self.transfers]

@@ -12,10 +12,12 @@ from jax import lax
 from jaxtyping import Array, PyTree
 
 from .constraints import flatten
-from .krylov import Method, dot, krylov, length
+from .krylov import Method, Outcome, dot, krylov, length
 from .system import Preconditioner, System
 
 _SHORTEST_STEP = 2.0**-12
+_LOOSEST_FORCING = 1e-2
+_FAST = 1 / 30  # while a step shrinks the residual by this, the preconditioner is kept
 
 
 class Status(enum.IntEnum):
@@ -63,7 +65,13 @@ class State(NamedTuple):
     picard: Array  # how many more steps freeze the coefficients
 
 
-def _search(system: System, state: State, dx: Array, target: Array) -> tuple[Array, Array]:
+class _Goal(NamedTuple):
+    rtol: Array
+    target: Array  # for the residual's norm
+    floor: Array  # what passes instead, if rounding alone stops the residual
+
+
+def _search(system: System, state: State, dx: Array, negligible: Array) -> tuple[Array, Array]:
     """Halve the step until it helps. Returns its length, 0 if none does, and the new residual.
 
     Thinning fluids minimise an energy, whose slope finds longer steps than the residual's norm.
@@ -73,8 +81,8 @@ def _search(system: System, state: State, dx: Array, target: Array) -> tuple[Arr
     def helps(t: Array, r: Array) -> Array:
         now = length(r)
         flatter = (slope < 0) & (abs(dot(dx, r)) < -0.5 * slope) & (now < 4 * size)
-        smaller = now <= jnp.maximum((1 - 1e-4 * t) * size, target)
-        return smaller | flatter | ((state.picard > 0) & jnp.isfinite(now))
+        unchecked = (negligible | (state.picard > 0)) & jnp.isfinite(now)
+        return (now <= (1 - 1e-4 * t) * size) | flatter | unchecked
 
     def halve(trial: Any) -> Any:
         t = trial[0] / 2
@@ -84,6 +92,54 @@ def _search(system: System, state: State, dx: Array, target: Array) -> tuple[Arr
     start = jnp.asarray(2, dx.dtype), state.residual, jnp.bool(False)
     t, r, found = lax.while_loop(lambda s: ~s[2] & (s[0] > _SHORTEST_STEP), halve, start)
     return jnp.where(found, t, 0), jnp.where(found, r, state.residual)
+
+
+def _direction(system: System, state: State, goal: _Goal, settings: Settings) -> Outcome:
+    """Solve with the Jacobian, no more exactly than can be of use."""
+    x, needed = state.x, goal.target / length(state.residual)
+    forcing = jnp.where(needed < 1, jnp.maximum(state.forcing, 0.8 * needed), _LOOSEST_FORCING)
+    forcing = jnp.maximum(forcing, jnp.finfo(x.dtype).eps)
+    jacobian = lambda v: jax.jvp(system.residual, (x,), (v,))[1]
+    inverse = system.inverse(settings.preconditioner, state.prepared, x)
+    return krylov(settings.method, jacobian, inverse, -state.residual, forcing)
+
+
+def _advance(
+    system: System, state: State, linear: Outcome, goal: _Goal, settings: Settings
+) -> State:
+    """Step along the solution of the linear system, and judge the result."""
+    dx, size = linear.x, length(state.residual)
+    extent = length(system.scaled(flatten(system.fields(state.x)), -1)) + length(dx)
+    solved = linear.settled | (linear.residual < 0.5)
+    negligible = solved & (length(dx) <= 30 * Tolerance.default(dx.dtype).rtol * extent)
+    t, r = _search(system, state, dx, negligible)
+    after = length(r)
+    contraction = after / jnp.where(size > 0, size, 1)
+    # A steep law makes the residual at rest huge, so the error left must look small as well.
+    close = (after <= goal.target) & (contraction * length(dx) <= 100 * goal.rtol * extent)
+    rounded = negligible & (contraction > 0.5)
+    back_to_picard = (t < 0.1) & (state.picard == 0) & (settings.picard_steps is not None)
+    last_resort = state.stale & ~back_to_picard
+    endings = {
+        Status.NOT_FINITE: ~jnp.isfinite(size),
+        Status.CONVERGED: close | (rounded & (after <= goal.floor)),
+        Status.LINEAR_SOLVE: last_resort & ~solved & (contraction > 0.9),
+        Status.STALLED: last_resort & (rounded | (t == 0)),
+        Status.OUT_OF_STEPS: state.steps + 1 >= settings.max_steps,
+    }
+    status = jnp.select(list(endings.values()), list(endings), Status.RUNNING)
+    # Solve more exactly as the linear model proves better (Eisenstat and Walker).
+    mismatch = abs(contraction - linear.residual)
+    return state._replace(
+        x=jnp.where(t > 0, state.x + t * dx, state.x),
+        residual=r,
+        status=status.astype(jnp.int32),
+        steps=state.steps + 1,
+        iterations=state.iterations + linear.iterations,
+        stale=(contraction > _FAST) | (state.picard == 1),
+        forcing=jnp.fmin(mismatch, _LOOSEST_FORCING),
+        picard=jnp.where(back_to_picard, 2, jnp.maximum(state.picard - 1, 0)),
+    )
 
 
 def newton(
@@ -96,58 +152,33 @@ def newton(
 
     It takes at least one step, so that the preconditioner is ready for derivatives.
     """
-    system, preconditioner = build(None), settings.preconditioner
+    system = build(None)
     constraints, rest = system.constraints, jnp.zeros_like(system.constraints.lift)
-    rtol, rounding = settings.tolerance(rest.dtype)
+    x = rest if start is None else start
     reactions = lax.map(system.reactions, jnp.stack([rest] if start is None else [rest, start]))
     # A good guess must not tighten the tolerance.
     basis = jnp.where(length(reactions[0]) > 0, reactions[0], reactions[-1])
-    target, floor = rtol * length(constraints.project(basis)), rounding * length(basis)
-    prepare = lambda now, x: preconditioner.prepare(now.form, now.fields(x), constraints)
+    rtol, rounding = settings.tolerance(x.dtype)
+    target = rtol * length(constraints.project(basis))
+    goal = _Goal(rtol, target, jnp.maximum(target, rounding * length(basis)))
+    prepare = lambda now, x: settings.preconditioner.prepare(now.form, now.fields(x), constraints)
 
     def step(state: State) -> State:
-        now, x, size = build(state.picard > 0), state.x, length(state.residual)
-        prepared = lax.cond(state.stale, lambda: prepare(now, x), lambda: state.prepared)
-        jacobian = lambda v: jax.jvp(now.residual, (x,), (v,))[1]
-        forcing = jnp.where(size > target, jnp.maximum(state.forcing, 0.8 * target / size), 1e-2)
-        forcing = jnp.maximum(forcing, jnp.finfo(x.dtype).eps)
-        inverse = now.inverse(preconditioner, prepared, x)
-        linear = krylov(settings.method, jacobian, inverse, -state.residual, forcing)
-        t, r = _search(system, state, linear.x, target)
-        after, solved = length(r), linear.settled | (linear.residual < 0.5)
-        extent = length(system.scaled(flatten(system.fields(x)), -1))
-        tiny = length(linear.x) <= 30 * Tolerance.default(x.dtype).rtol * extent
-        rounded = solved & tiny & (after > size / 2)
-        retreat = (t < 0.1) & (settings.picard_steps is not None) & (state.picard == 0)
-        endings = {
-            Status.NOT_FINITE: ~jnp.isfinite(size),
-            Status.CONVERGED: (after <= target) | (rounded & (after <= floor)),
-            Status.LINEAR_SOLVE: ~solved & state.stale & ~retreat & ~(after < 0.9 * size),
-            Status.STALLED: state.stale & (rounded | ((t == 0) & ~retreat)),
-            Status.OUT_OF_STEPS: state.steps + 1 >= settings.max_steps,
-        }
-        # Solve more exactly as the linear model proves better (Eisenstat and Walker).
-        mismatch = abs(after / size - linear.residual)
-        return State(
-            jnp.where(t > 0, x + t * linear.x, x),
-            r,
-            jnp.select(
-                list(endings.values()), list(map(jnp.int32, endings)), jnp.int32(Status.RUNNING)
-            ),
-            state.steps + 1,
-            state.iterations + linear.iterations,
-            prepared,
-            ~(after < size / 30) | (state.picard == 1),
-            jnp.where(mismatch < 1e-2, mismatch, 1e-2),
-            jnp.where(retreat, 2, jnp.maximum(state.picard - 1, 0)),
-        )
+        now = build(state.picard > 0)
+        prepared = lax.cond(state.stale, lambda: prepare(now, state.x), lambda: state.prepared)
+        state = state._replace(prepared=prepared)
+        return _advance(system, state, _direction(now, state, goal, settings), goal, settings)
 
-    x, zero = rest if start is None else start, jnp.int32(0)
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: prepare(system, x)))
-    # A linear problem needs only one step, if that is solved exactly.
-    forcing = jnp.asarray(0 if settings.picard_steps is None else 1e-2, x.dtype)
-    residual, running = constraints.project(reactions[-1]), jnp.int32(Status.RUNNING)
-    picard = jnp.int32(settings.picard_steps or 0)
-    status = jnp.where(in_range, running, jnp.int32(Status.OUT_OF_RANGE))
-    first = State(x, residual, status, zero, zero, blank, jnp.bool(True), forcing, picard)
-    return lax.while_loop(lambda state: state.status == running, step, first)
+    first = State(
+        x=x,
+        residual=constraints.project(reactions[-1]),
+        status=jnp.where(in_range, Status.RUNNING, Status.OUT_OF_RANGE).astype(jnp.int32),
+        steps=jnp.int32(0),
+        iterations=jnp.int32(0),
+        prepared=jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: prepare(system, x))),
+        stale=jnp.bool(True),
+        # A linear problem needs only one step, if that is solved exactly.
+        forcing=jnp.asarray(0 if settings.picard_steps is None else _LOOSEST_FORCING, x.dtype),
+        picard=jnp.int32(settings.picard_steps or 0),
+    )
+    return lax.while_loop(lambda state: state.status == Status.RUNNING, step, first)

@@ -14,11 +14,12 @@ from .._operators.weak_form import Fields, WeakForm
 from .._ranges import within_ranges
 from .._space.space import Space
 from .._tracing import float_array, is_concrete
-from .constraints import Constraints, flatten, undetermined, zero_means
+from .constraints import Constraints, flatten
 from .direct import Direct
 from .dirichlet import Dirichlet, free_components, parse_dirichlet, prescribe
 from .implicit import Root, find_root
 from .krylov import METHODS, Method
+from .means import undetermined, zero_means
 from .multigrid import Multigrid
 from .newton import Settings
 from .system import Preconditioner, System

@@ -48,7 +48,8 @@ class System(eqx.Module):
         return unflatten(self.form.spaces, admissible)
 
     def unknowns(self, fields: Fields) -> Array:
-        return self.scaled(self.constraints.centre(self.constraints.release(flatten(fields))), -1)
+        x = flatten(fields).astype(self.constraints.lift.dtype)
+        return self.scaled(self.constraints.centre(self.constraints.release(x)), -1)
 
     def reactions(self, x: Array) -> Array:
         """The residual of every equation, those of prescribed unknowns too."""

@@ -1,6 +1,7 @@
 """The basis of a discontinuous space: polynomials in physical coordinates, cell by cell."""
 
 import functools
+import math
 
 import jax.numpy as jnp
 import numpy as np
@@ -29,7 +30,7 @@ def modal_value(coefficients: Array, frame: Array, x: Array, degree: int) -> Arr
     legendre = [jnp.ones_like(s), s]
     for k in range(1, degree):
         legendre.append(((2 * k + 1) * s * legendre[k] - k * legendre[k - 1]) / (k + 1))
-    lines = [[row[axis] for row in legendre] for axis in range(len(x))]
-    product = lambda orders: functools.reduce(jnp.multiply, map(list.__getitem__, lines, orders))
-    modes = jnp.stack([product(orders) for orders in mode_orders(len(x), degree)])
+    factors = jnp.stack(legendre)
+    product = lambda orders: math.prod(factors[k, axis] for axis, k in enumerate(orders))
+    modes = jnp.stack([product(orders) for orders in mode_orders(len(x), degree).tolist()])
     return jnp.tensordot(modes, coefficients, 1, precision="highest")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -25,6 +25,8 @@ from .._mesh.probes import Probes
 from .._tracing import as_coefficient, float_array, on_device, values_at
 from .modes import cell_frames, modal_value, mode_orders
 from .sparse import SparseMap
+
+T = TypeVar("T")
 
 
 class Space(eqx.Module):
@@ -94,6 +96,11 @@ class Space(eqx.Module):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def cached(self, derive: Callable[["Space"], T]) -> T:
+        """`derive(self)`, which may depend on the topology and the kind of space alone."""
+        key = derive, self.degree, self.components, self.discontinuous
+        return self.mesh.topology.forest.cached(key, lambda: derive(self))
+
     def checked(self, u: ArrayLike, name: str = "u", local: bool = False) -> Array:
         if isinstance(u, eqx.Module):
             raise TypeError(
@@ -132,11 +139,11 @@ class Space(eqx.Module):
             return flat
         return self.condense(jax.ops.segment_sum(flat, self.cell_nodes.ravel(), self.num_extended))
 
-    def positions(self, chosen: np.ndarray | None = None) -> Float[Array, "nodes dim"]:
-        """Where the nodes of a continuous space are: all of them, or those `chosen`."""
+    def positions(self, indices: np.ndarray | None = None) -> Float[Array, "nodes dim"]:
+        """Where the nodes of a continuous space are: all of them, or some."""
         if self.discontinuous:
             raise ValueError("The unknowns of a discontinuous space are modes, with no positions.")
-        owners = self.numbering.owners[slice(self.num_nodes) if chosen is None else chosen]
+        owners = self.numbering.owners[slice(self.num_nodes) if indices is None else indices]
         cells, within = np.divmod(owners, self.nodes_per_cell)
         cells, rank = np.unique(cells, return_inverse=True)
         return _positions(self.mesh, self.degree, *map(on_device, (cells, rank, within)))

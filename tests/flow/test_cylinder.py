@@ -65,7 +65,9 @@ def fit(flow, path, start=START, **options):
 
 @pytest.mark.slow
 def test_exact_measurements_give_the_parameters(flow):
-    law = fit(flow, DATA / "cylinder_carreau_exact.csv").params
+    result = fit(flow, DATA / "cylinder_carreau_exact.csv")
+    law = result.params
+    assert result.std.eta_inf == pytest.approx(0.00125, 2e-2)
     np.testing.assert_allclose([law.eta_0, law.relaxation_time, law.n], [0.02, 1, 0.5], 5e-3)
 
 
@@ -81,5 +83,4 @@ def test_noisy_measurements_give_the_reference_fit_and_errors(flow):
 def test_a_free_fit_of_noisy_measurements_ends_on_its_bound(flow):
     result = fit(flow, NOISY)
     np.testing.assert_allclose(flat(result.params), [0.0199770, 0, 1.05184, 0.558613], 2e-2)
-    assert result.std.eta_inf == pytest.approx(0.00125, 2e-2)
     assert result.chi_squared == pytest.approx(152.00, 2e-2)

@@ -25,6 +25,10 @@ WALLS = dict.fromkeys(["xmin", "xmax", "ymin", "ymax"], jf.NoSlip())
             r"'ymax'.*shape \(2,\), not \(3,\)",
         ),
         ({"boundaries": WALLS | {"ymax": jf.NoSlip}}, r"must be Velocity\(v\), NoSlip\(\)"),
+        ({"boundaries": WALLS | {"ymax": jf.Velocity(lambda x: x[0])}}, r"shape \(2,\), not \(\)"),
+        ({"boundaries": WALLS | {"ymax": jf.Pressure([1, 2])}}, r"pressure on 'ymax'.*shape \(\)"),
+        ({"body_force": [0, 0, 1]}, r"body_force must give a value of shape \(2,\)"),
+        ({"body_force": -9.81}, "body_force must be a vector"),
         ({"density": -1}, "density must be finite and at least 0"),
         ({"degree": 1}, "from 2 to 15"),
         ({"preconditioner": "ilu"}, "'auto', 'direct'"),
@@ -83,3 +87,10 @@ def test_failure_is_nan_for_one_member_or_raises_under_jit(cavity):
     hurried = jax.jit(lambda flow: flow.solve(jf.Carreau(1, 0, 9, 0.3), max_steps=2).force("ymin"))
     with pytest.raises(Exception, match=r"ran out of steps.*`initial`"):
         hurried(cavity).block_until_ready()
+
+
+def test_a_number_is_no_velocity_and_a_function_is_no_number():
+    with pytest.raises(ValueError, match="must be a vector"):
+        jf.Velocity(1.0)
+    with pytest.raises(TypeError, match="Expected a number or an array"):
+        jf.Velocity((lambda x: x[1], 0))

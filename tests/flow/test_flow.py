@@ -1,3 +1,4 @@
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -203,3 +204,38 @@ def test_float32_agrees_with_float64():
         single = results()
     assert single[0].dtype == np.float32
     assert_close(single, expected, 2e-4)
+
+
+def test_an_atmosphere_at_both_ends_changes_only_the_pressure():
+    with jax.enable_x64(False):
+        flow = channel(jf.box((2, 4)))
+        ends = lambda p: {"xmin": jf.Pressure(p + 1), "xmax": jf.Pressure(p)}
+        gauge, absolute = (flow.solve(jf.Carreau(1, 0, 20, 0.5), ends(p)) for p in (0, 101325))
+        probes = flow.mesh.locate([[0.5, 0.5]])
+        assert_close(absolute.velocity(probes), gauge.velocity(probes), 1e-6)
+        assert_close(absolute.pressure(probes), 101325.5, 1e-6)
+
+
+def test_solutions_pass_out_of_jit_and_back_in():
+    mesh = jf.box((1, 2), periodic=[0])
+
+    def flow(force):
+        return jf.Flow(mesh, everywhere(mesh, jf.NoSlip()), body_force=lambda x: [force, 0 * x[0]])
+
+    solution = jax.jit(lambda force: flow(force).solve(jf.Newtonian(1)))(4.0)
+    assert_close(solution.force("ymin"), [2, 0], 1e-10)
+    single = eqx.tree_at(
+        lambda s: s.fields, solution, replace_fn=lambda f: tuple(map(jnp.float32, f))
+    )
+    again = jax.jit(flow(8.0).solve)(jf.Newtonian(1), initial=single)
+    assert_close(again.force("ymin"), [4, 0], 1e-10)
+
+
+@pytest.mark.slow
+def test_the_cavity_at_reynolds_1000_converges_from_rest():
+    """The extrema of Botella and Peyret (1998)."""
+    mesh = jf.box((20, 20)).transform(lambda x: (1 - jnp.cos(np.pi * x)) / 2)
+    flow = jf.Flow(mesh, everywhere(mesh, jf.NoSlip()) | {"ymax": jf.Velocity([1, 0])}, degree=4)
+    probes = mesh.locate([[0.5, 0.1717], [0.1578, 0.5], [0.9092, 0.5]])
+    v = flow.solve(jf.Newtonian(1e-3)).velocity(probes)
+    np.testing.assert_allclose([v[0, 0], *v[1:, 1]], [-0.3885698, 0.3769447, -0.5270771], 1e-4)

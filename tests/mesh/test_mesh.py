@@ -122,3 +122,17 @@ def test_a_tangled_cell_is_named_or_gives_nan():
 def test_mistakes_are_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_a_cell_that_is_tangled_only_at_a_corner_gives_nan_under_jit():
+    volume = jax.jit(lambda a: jf.box((1, 1)).transform(lambda x: x - a * x.prod()).volume())
+    np.testing.assert_allclose([volume(0.4), volume(0.6)], [0.6, np.nan])
+
+
+def test_a_pipe_stays_round_when_refined():
+    mesh = jf.pipe(0.5, 2.0).refine()
+    measures = [mesh.volume(), mesh.area("inlet"), mesh.area("outlet"), mesh.area("walls")]
+    np.testing.assert_allclose(measures, np.pi * np.array([0.5, 0.25, 0.25, 2]), 1e-7)
+    space = jf.Space(mesh, 2)
+    wall = space.positions(space.boundary_nodes("walls"))
+    np.testing.assert_allclose(np.hypot(wall[:, 0], wall[:, 1]), 0.5, 1e-5)

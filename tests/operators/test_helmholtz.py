@@ -63,4 +63,4 @@ def test_mistakes_are_named():
     with pytest.raises(ValueError, match="components=2"):
         jf.StressHelmholtz(space)
     with pytest.raises(ValueError, match=r"h1 must be one number.*Field, PerCell or PerPoint"):
-        jf.Helmholtz(space, np.ones(9))(np.ones(9))
+        jf.Helmholtz(space, np.ones(9))

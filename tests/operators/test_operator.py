@@ -217,3 +217,27 @@ def test_common_slips_get_advice():
         jf.Operator(space, lambda u, grad_u, x, k: (0, k * grad_u))(None, field)
     with pytest.raises(TypeError, match="u must be an array"):
         jf.Helmholtz(space)(field)
+
+
+@pytest.mark.parametrize("discontinuous", [False, True])
+def test_a_field_moves_with_the_mesh(discontinuous):
+    space = jf.Space(jf.box(3), 1, discontinuous=discontinuous)
+    moved = jf.Space(space.mesh.transform(lambda x: 2 * x + 1), 1)
+    field = jf.Field(space, space.interpolate(lambda x: x[0]))
+    op = jf.Operator(moved, lambda u, du, x, field: (field.value, 0))
+    assert op.local(None, field).sum() == pytest.approx(1)
+
+
+def test_complex_numbers_are_refused():
+    space = jf.Space(jf.box(2), 1)
+    scaled = jf.Operator(space, lambda u, du, x, k: (k * u, 0))
+    for attempt in (
+        lambda: jf.Helmholtz(space, h2=1j),
+        lambda: jf.Helmholtz(space, h2=lambda x: 1j * x[0])(None),
+        lambda: scaled(np.ones(3, complex), 1.0),
+        lambda: scaled(None, 1j),
+        lambda: scaled(None, np.array(1j)),
+        lambda: jf.PerCell([1j, 2]),
+    ):
+        with pytest.raises(TypeError, match="Complex"):
+            attempt()

@@ -206,3 +206,39 @@ def test_derivatives_by_shape_keep_the_mean_fixed():
 def test_mistakes_say_what_was_expected(arguments, message):
     with pytest.raises(ValueError, match=message):
         jf.solve(jf.Helmholtz(jf.Space(jf.box((2, 2)), 1, 2)), **arguments)
+
+
+def test_a_huge_residual_at_rest_does_not_loosen_the_solve():
+    space = jf.Space(jf.box(100), 2)
+    op = jf.Operator(space, lambda u, du, x, _: (0, (1 + (du @ du) ** 3) * du))
+    x = space.positions()[:, 0]
+    assert_close(jf.solve(op, None, {"xmin": 0, "xmax": 1}, initial=x**2).value, x, 1e-8)
+
+
+def test_a_reaction_on_one_side_of_zero_determines_the_mean():
+    space = jf.Space(jf.box(16), 2)
+    source = lambda u, x: 100 * jnp.minimum(u, 0) + 1 - 10 * jnp.cos(np.pi * x[0])
+    op = jf.Operator(space, lambda u, du, x, _: (source(u, x), du))
+    assert abs(op(jf.solve(op, initial=space.interpolate(-1)).value)).max() < 1e-10
+
+
+def test_nonlinear_diffusion_with_no_flux_gets_mean_zero():
+    space, exact = jf.Space(jf.box(8), 6), lambda x: jnp.cos(np.pi * x[0])
+    kirchhoff = lambda x: exact(x) + exact(x) ** 3 / 3
+    op = jf.Operator(space, lambda u, du, x, _: (laplacian(kirchhoff)(x), (1 + u**2) * du))
+    assert l2_error(space, jf.solve(op).value, exact) < 1e-8
+
+
+def test_the_meshs_later_name_wins_whatever_the_order_of_the_dict():
+    op = jf.Helmholtz(jf.Space(jf.box((1, 1)), 1))
+    for conditions in {"ymax": 1.0, "xmin": 0.0}, {"xmin": 0.0, "ymax": 1.0}:
+        u = jf.solve(op, None, conditions).value
+        assert_close(u[op.space.boundary_nodes("ymax")], [1, 1], 1e-14)
+
+
+def test_a_failed_linear_problem_has_no_gradient():
+    op = jf.Operator(jf.Space(jf.box(4), 1), lambda u, du, x, load: (load * x[0], du))
+    slope = lambda throw: jax.grad(lambda load: jf.solve(op, load, throw=throw).value[0])
+    assert np.isnan(slope(False)(1.0))
+    with pytest.raises(Exception, match="sum to zero"):
+        jax.jit(slope(True))(1.0).block_until_ready()
