@@ -19,7 +19,7 @@ class Fluid(eqx.Module):
     density: Array
     body_force: Any  # a vector, a `PerPoint` of them, or None
     pressures: dict[str, Coefficient]
-    datum: Array | None = None  # the pressure that the unknowns are measured from
+    datum: Array | float = 0.0  # the pressure that the unknowns are measured from
     frozen: Array | None = None  # hides viscosity and wind from derivatives, for a Picard step
 
     def held(self, value: Array) -> Array:

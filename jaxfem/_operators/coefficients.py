@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple, NoReturn
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
@@ -57,7 +58,7 @@ def is_varying(leaf: Any) -> bool:
 def as_varying(value: Any, name: str) -> Coefficient | Varying:
     """Store anything that a built-in form takes as a coefficient."""
     value = value if is_varying(value) else as_coefficient(value)
-    return scalar_at(value, value, name) if isinstance(value, Array) else value
+    return scalar_at(value, value, name) if isinstance(value, jax.Array) else value
 
 
 def scalar_at(coefficient: Any, x: Array, name: str) -> Array:

@@ -81,7 +81,7 @@ class WeakForm(eqx.Module):
         leaves, structure = jax.tree.flatten(term.integrand.unwrap(), is_leaf=is_varying)
         # Guards against overflow in a law must see the precision that it runs in.
         leaves = [real(x).astype(fields[0].dtype) if eqx.is_inexact_array(x) else x for x in leaves]
-        varying = {i: leaf for i, leaf in enumerate(leaves) if is_varying(leaf)}
+        varying: dict[int, Any] = {i: leaf for i, leaf in enumerate(leaves) if is_varying(leaf)}
         slots = list(map(Sampler.slot, samplers, fields))
         order = Per.POINT_CELLS_LAST if geometry.cells_last else Per.POINT
         operands = (

@@ -101,3 +101,11 @@ def test_streamline_diffusion_without_viscosity_is_its_limit():
     energy = lambda **terms: np.vdot(u, jf.Burgers(space, LAW, **terms).apply(v, u))
     delta = 0.5 * (0.25 / 6) * 2
     assert energy(sd_delta=0.5, sd_v_norm=6) - energy() == pytest.approx(delta * 9, 1e-12)
+
+
+def test_half_precision_assembles_and_applies(space):
+    burgers, v = jf.Burgers(space, LAW, **ALL_TERMS), random_field(space, dtype=jnp.float16)
+    expected, matrix = burgers.apply(v.astype(float), v.astype(float)), burgers.matrix(v)
+    assert matrix.values.dtype == burgers.apply(v, v).dtype == jnp.float16
+    assert_close(burgers.apply(v, v), expected, 2**-11)
+    assert_close(matrix.to_scipy() @ np.ravel(v), expected, 2**-9)

@@ -11,7 +11,8 @@ from .. import machine
 from ..dispatch import Unsupported
 from ..machine import LANES, SHARED_BYTES, Block, Memory, Output
 from .form import Form, Nodal, Per
-from .gpu_lane import LaneWork
+from .gpu_body import work
+from .gpu_lane import CellLane
 from .gpu_layout import padded_layout
 from .gpu_plan import Plan
 
@@ -45,7 +46,7 @@ def _run_cells_first(form: Form, operands: Sequence[Array], tables: Sequence[Arr
     ]
 
     def body(block: Block, sources: Sequence[Memory], targets: Sequence[Memory]) -> None:
-        LaneWork(plan, block, dict(zip(inputs, sources, strict=True)), targets).run()
+        work(CellLane(plan, block, dict(zip(inputs, sources, strict=True)), targets))
 
     blocks = math.ceil(form.cells / plan.layout.cells)
     results = machine.launch(body, list(inputs.values()), outputs, blocks, plan.shared)

@@ -1,0 +1,135 @@
+"""The cell kernel on a GPU: gather, sum factorisation, point function and scatter, fused.
+
+Each lane holds a line of a cell along the last direction. A contraction along a line is register
+arithmetic with constant coefficients; to work along another direction, lanes exchange their lines
+through shared memory.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..._basis.contraction import is_identity
+from ..machine import Lane
+from .form import Nodal, Per
+from .gpu_lane import CellLane, Line, contract, total
+from .gpu_plan import Scalar
+from .gpu_points import at_points
+
+_CACHE_LINE = 128  # bytes
+
+
+def _node(lane: CellLane, kind: Nodal, within_cell: Lane, offset: int) -> Lane:
+    local = lane.cell * kind.nodes**lane.layout.dim + within_cell
+    if kind.table is None:
+        return local + offset
+    return lane.inputs[len(lane.form.operands) + kind.table].load(local, offset)
+
+
+def _gather(lane: CellLane, operand: int, scalars: list[Scalar]) -> list[Line]:
+    kind, entries = scalars[0].kind, scalars[-1].entry + 1
+    inside, line = lane.within(kind.nodes)
+
+    def run() -> list[Line]:
+        plane = kind.nodes**lane.last
+        nodes = [_node(lane, kind, line, k * plane) * entries for k in range(kind.nodes)]
+        lines = [[lane.inputs[operand].load(n, e) for n in nodes] for e in range(entries)]
+        lines = [contract(each.chain[-1], lines[each.entry]) for each in scalars]
+        for each, values in zip(scalars, lines, strict=True):
+            lane.store(each.home, lane.last, values)
+        return lines
+
+    return lane.when(inside, run)
+
+
+def _prefetch(lane: CellLane) -> None:
+    """Start to fetch the data of the points, which are read only after several barriers."""
+    step, line = _CACHE_LINE // lane.form.dtype.itemsize, lane.block.lane % lane.layout.lines
+    for i, kind in enumerate(lane.form.operands):
+        if kind is Per.POINT and i in lane.inputs:
+            size = lane.form.jaxpr.in_avals[i].size * lane.form.points
+            for first in range(0, size, step * lane.layout.lines):
+                lane.inputs[i].prefetch(lane.cell * size + (line * step + first) % size)
+
+
+def _evaluate(lane: CellLane) -> list[Line]:
+    """Leaves slopes across the lines in the buffers, and returns the lines of values."""
+    scalars = [each for part in lane.plan.operands.values() for each in part]
+    lane.when(lane.active, lambda: _prefetch(lane))
+    lines = [line for i, part in lane.plan.operands.items() for line in _gather(lane, i, part)]
+    lane.synchronise()
+    for axis in range(lane.last):
+        lane.sweep((each.chain[axis], axis, each.home, each.home) for each in scalars)
+    if not all(is_identity(matrix) for each in scalars for matrix in each.chain[:-1]):
+        points = range(lane.form.grid[-1])
+        reload = lambda: [lane.load(each.home, lane.last, points) for each in scalars]
+        lines = lane.when(lane.active, reload)
+    for axis in range(lane.last):
+        if axis == lane.last - 1:
+            lane.synchronise()  # these slopes overwrite the values
+        sloped = (each for each in scalars if axis in each.slopes)
+        lane.sweep((each.derivative, axis, each.home, each.buffers[axis]) for each in sloped)
+    return lines
+
+
+def _integrate(lane: CellLane, lines: list[Line]) -> None:
+    scalars = [each for part in lane.plan.results.values() for each in part]
+    across = lambda each: {a: each.buffers[a] for a in each.slopes if a != lane.last}
+    lane.sweep((e.derivative.T, a, b, b) for e in scalars for a, b in across(e).items())
+
+    def combine() -> None:
+        for each, line in zip(scalars, lines, strict=True):
+            parts = [lane.load(b, lane.last, range(len(line))) for b in across(each).values()]
+            line = list(map(total, zip(line, *parts, strict=True)))
+            lane.store(each.home, lane.last, contract(each.chain[-1].T, line))
+
+    lane.when(lane.active, combine)
+    lane.synchronise()
+    for axis in range(lane.last):
+        lane.sweep((each.chain[axis].T, axis, each.home, each.home) for each in scalars)
+
+
+def _scatter(lane: CellLane, result: int, scalars: list[Scalar]) -> None:
+    """Neighbouring lanes take neighbouring entries of a node, so that their writes coalesce."""
+    kind, entries, output = scalars[0].kind, scalars[-1].entry + 1, lane.outputs[result]
+    plane, spacing = kind.nodes**lane.last, len(scalars[0].buffers) * lane.layout.buffer
+    write = output.store if kind.table is None else output.add
+
+    def job(index: Lane) -> list[Callable[[], None]]:
+        line, entry = index // entries, index % entries
+        across = [line // kind.nodes**i % kind.nodes for i in range(lane.last)]
+        start = lane.layout.place(lane.block.lane, across, lane.last) + entry * spacing
+
+        def at(k: int) -> Callable[[], None]:
+            offsets = (each.home + k * lane.layout.strides[-2] for each in scalars[::entries])
+            place = _node(lane, kind, line, k * plane) * entries + entry
+            return lambda: write(place, 0, total(lane.block.shared.load(start, o) for o in offsets))
+
+        return list(map(at, range(kind.nodes)))
+
+    lane.share_out(plane * entries, job)
+
+
+def _sum_lines(lane: CellLane, result: int, buffer: int) -> None:
+    layout, entries = lane.layout, lane.form.program.results[result].size
+
+    def job(entry: Lane) -> list[Callable[[], None]]:
+        start = layout.place(lane.block.lane, [0] * lane.last, lane.last)
+        start += entry // layout.extent * layout.buffer + entry % layout.extent * layout.strides[-2]
+        offsets = (layout.place(0, index, lane.last) for index in np.ndindex(lane.form.grid[:-1]))
+        value = total(lane.block.shared.load(start, buffer + offset) for offset in offsets)
+        return [lambda: lane.outputs[result].store(lane.cell * entries + entry, 0, value)]
+
+    lane.share_out(entries, job)
+
+
+def work(lane: CellLane) -> None:
+    lines = _evaluate(lane)
+    inside, line = lane.within(lane.form.grid[-1])
+    lines = lane.when(inside, lambda: at_points(lane, lines, line))
+    lane.synchronise()
+    for result, buffer in lane.plan.sums.items():
+        _sum_lines(lane, result, buffer)
+    _integrate(lane, lines)
+    for result, scalars in lane.plan.results.items():
+        _scatter(lane, result, scalars)
