@@ -33,6 +33,12 @@ class ViscosityLaw(eqx.Module):
         return values.reshape(rates.shape + values.shape[1:])
 
 
+def checked_law(law: ViscosityLaw) -> ViscosityLaw:
+    if not isinstance(law, ViscosityLaw):
+        raise TypeError(f"law must be a ViscosityLaw such as Newtonian(eta), not {law!r}.")
+    return law
+
+
 class Newtonian(ViscosityLaw):
     """A constant viscosity."""
 

@@ -94,3 +94,13 @@ def formula(texts):
         return jnp.asarray(jax.tree.map(lambda text: eval(text, {"pi": np.pi}, names), texts))
 
     return at
+
+
+def reading_content(read_file, path):
+    """`read_file` as a function of a file's text or bytes, which it saves at `path`."""
+
+    def read(content):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_file(path)
+
+    return read

@@ -20,16 +20,16 @@ from .polynomials import (
 from .polynomials import nodes as lobatto_nodes
 
 
-def working_dtype(array: Array) -> np.dtype:
+def working_dtype(stored: np.dtype) -> np.dtype:
     """Half precision is stored as such, but summed in float32."""
-    return np.dtype(np.float32) if array.dtype.itemsize < 4 else array.dtype
+    return np.dtype(np.float32) if stored.itemsize < 4 else stored
 
 
 def contract(matrix: ArrayLike, u: ArrayLike, axis: int = -1) -> Array:
     """Apply `matrix` along one axis of `u`: out[..., i, ...] = Σ_j matrix[i, j] u[..., j, ...]."""
     u = jnp.asarray(u)
     u = u if eqx.is_inexact_array(u) else u.astype(float)
-    matrix = jnp.asarray(matrix, working_dtype(u))
+    matrix = jnp.asarray(matrix, working_dtype(u.dtype))
     if matrix.ndim != 2 or matrix.shape[1] != u.shape[axis]:
         raise ValueError(
             f"matrix must have shape (any, {u.shape[axis]}) to act on axis {axis} of an array of "
@@ -127,7 +127,7 @@ class TensorBasis(eqx.Module):
         expected = at_points if transpose else (len(support) ** self.dim,)
         if u.shape[-len(expected) :] != expected:
             raise ValueError(f"u must end in the shape {expected}, but has shape {u.shape}.")
-        wide = u.astype(working_dtype(u))
+        wide = u.astype(working_dtype(u.dtype))
         chains = [tables(support, [self.rule.points] * self.dim, slope) for slope in slopes]
         if transpose:
             parts = jnp.unstack(wide, axis=-1) if directions else [wide]

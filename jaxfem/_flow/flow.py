@@ -16,7 +16,7 @@ from .._operators.coefficients import PerPoint
 from .._operators.operator import Operator
 from .._operators.weak_form import Fields
 from .._ranges import check_ranges, parameter, within_ranges
-from .._rheology import ViscosityLaw
+from .._rheology import ViscosityLaw, checked_law
 from .._solvers.constraints import Constraints
 from .._solvers.direct import Direct
 from .._solvers.dirichlet import prescribe
@@ -135,8 +135,7 @@ class Flow(HashedByIdentity):
         `rtol` bounds the true residual, relative to that of fluid at rest. A solve that fails
         raises, or with `throw=False` gives NaN and `converged=False`.
         """
-        if not isinstance(law, ViscosityLaw):
-            raise TypeError(f"law must be a ViscosityLaw such as Newtonian(eta), not {law!r}.")
+        law = checked_law(law)
         conditions = self._replaced(boundaries or {})
         if initial is not None and not isinstance(initial, FlowSolution):
             raise TypeError(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._basis.polynomials import lattice, nodes
+from .._basis.polynomials import is_count, lattice, nodes
 from .connectivity import connect
 from .forest import side_corners
 from .mesh import Mesh
@@ -30,11 +30,21 @@ def extrude(section: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return cell_nodes.reshape(len(z) * len(section), -1, 3)
 
 
-def weld(cell_nodes: np.ndarray, **boundaries: Callable[[np.ndarray], np.ndarray]) -> Mesh:
-    """Join cells whose corners coincide. A boundary holds the faces whose corners all pass."""
+def weld(
+    cell_nodes: np.ndarray, level: int, **boundaries: Callable[[np.ndarray], np.ndarray]
+) -> Mesh:
+    """Join cells whose corners coincide, then refine `level` times.
+
+    A boundary holds the faces whose corners all pass its test.
+    """
+    if not is_count(level, 0):
+        raise ValueError(f"level must be an integer, 0 or more, not {level!r}.")
     dim = cell_nodes.shape[-1]
     corners = cell_nodes[:, lattice(*[2] * dim) @ (DEGREE * (DEGREE + 1) ** np.arange(dim))]
     keys = np.round(corners * 1e7 + 0.123).astype(int).reshape(-1, dim)  # never half-way
     vertices = np.unique(keys, axis=0, return_inverse=True)[1].reshape(len(corners), -1)
     x, faces = corners[:, side_corners(dim)], vertices[:, side_corners(dim)]
-    return connect(cell_nodes, vertices, {n: faces[on(x).all(2)] for n, on in boundaries.items()})
+    mesh = connect(cell_nodes, vertices, {n: faces[on(x).all(2)] for n, on in boundaries.items()})
+    for _ in range(level):
+        mesh = mesh.refine()
+    return mesh

@@ -61,8 +61,6 @@ def cylinder_channel(level: int = 0, dim: int = 2, radius: ArrayLike = _RADIUS) 
     """
     if not is_count(dim, 2, 3):
         raise ValueError(f"dim must be 2 or 3, not {dim!r}.")
-    if not is_count(level, 0):
-        raise ValueError(f"level must be an integer, 0 or more, not {level!r}.")
     radius = float_array(radius)
     if is_concrete(radius) and not (radius.shape == () and 0 < float(radius) < 0.19):
         raise ValueError(f"radius must be between 0 and 0.19 to fit the channel, not {radius}.")
@@ -70,6 +68,7 @@ def cylinder_channel(level: int = 0, dim: int = 2, radius: ArrayLike = _RADIUS) 
     section = _section(channel)
     mesh = weld(
         plane(section) if dim == 2 else extrude(section, _HEIGHT * np.array(_LAYERS)),
+        level,
         inlet=lambda x: np.isclose(x[..., 0], 0),
         outlet=lambda x: np.isclose(x[..., 0], channel.length),
         walls=lambda x: (
@@ -79,8 +78,6 @@ def cylinder_channel(level: int = 0, dim: int = 2, radius: ArrayLike = _RADIUS) 
             np.hypot(x[..., 0] - channel.centre, x[..., 1] - 0.2), _RADIUS
         ),
     )
-    for _ in range(level):
-        mesh = mesh.refine()
     return Mesh(_resize(mesh.nodes, radius, channel.centre), DEGREE, mesh.topology)
 
 

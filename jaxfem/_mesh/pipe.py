@@ -5,7 +5,6 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
-from .._basis.polynomials import is_count
 from .blocks import DEGREE, block, extrude, weld
 from .mesh import Mesh
 
@@ -28,16 +27,13 @@ def pipe(radius: float, length: float, level: int = 0) -> Mesh:
     """
     if not (0 < radius < math.inf and 0 < length < math.inf):
         raise ValueError(f"radius and length must be positive, not {radius} and {length}.")
-    if not is_count(level, 0):
-        raise ValueError(f"level must be an integer, 0 or more, not {level!r}.")
     layers = max(round(length / radius), 1)
     mesh = weld(
         extrude(_disc(), np.arange(layers + 1.0)),
+        level,
         inlet=lambda x: np.isclose(x[..., 2], 0),
         outlet=lambda x: np.isclose(x[..., 2], layers),
         walls=lambda x: np.isclose(np.hypot(x[..., 0], x[..., 1]), 1),
     )
-    for _ in range(level):
-        mesh = mesh.refine()
     scales = jnp.array([[[radius, radius, length / layers]]], mesh.nodes.dtype)
     return Mesh(mesh.nodes * scales, DEGREE, mesh.topology)

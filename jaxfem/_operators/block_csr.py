@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 from scipy import sparse
 
+from .._basis.contraction import working_dtype
 from .._space.space import Space
 from .._tracing import on_device
 from .elements import cell_support, element_matrices
@@ -43,7 +44,7 @@ class BlockCSR(eqx.Module):
 
     def to_scipy(self) -> sparse.bsr_array:
         """A copy on the host that acts on `u.ravel()`. Half precision becomes float32."""
-        values = np.array(self.values, jnp.promote_types(self.values.dtype, jnp.float32))
+        values = np.array(self.values, working_dtype(self.values.dtype))
         return sparse.bsr_array((values, np.array(self.indices), np.array(self.indptr)), self.shape)
 
     def to_jax(self) -> Any:
@@ -82,7 +83,7 @@ def assemble(form: WeakForm, fields: Fields, alpha: ArrayLike, into: BlockCSR | 
 @jax.jit
 def _accumulate(form: WeakForm, fields: Fields, alpha: Array, into: BlockCSR) -> Array:
     (cells, width, _), count = into.slots.shape, into.values.shape[-1]
-    wide = tuple(u.astype(jnp.promote_types(u.dtype, jnp.float32)) for u in fields)
+    wide = tuple(u.astype(working_dtype(u.dtype)) for u in fields)
     blocks = element_matrices(form, wide).reshape(cells, width, count, width, count).swapaxes(2, 3)
     sums = jax.ops.segment_sum(
         blocks.reshape(-1, count, count), into.slots.ravel(), len(into.values)

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
+from .._basis.contraction import working_dtype
 from .._basis.polynomials import Quadrature, gauss
 from .._kernels.dispatch import Backend
 from .._mesh.geometry import interpolate
-from .._rheology import ViscosityLaw
+from .._rheology import ViscosityLaw, checked_law
 from .._space.space import Space
 from .._tracing import Function, HashedByIdentity, float_array
 from .block_csr import BlockCSR
@@ -77,12 +78,8 @@ class Burgers(HashedByIdentity):
         quadrature: Quadrature = "gauss",
         backend: Backend = "auto",
     ):
-        if not isinstance(law, ViscosityLaw):
-            raise TypeError(f"law must be a ViscosityLaw such as Newtonian(eta), not {law!r}.")
-        self.template, self.law = (
-            Operator(space, _point, quadrature, backend=backend),
-            Function(law),
-        )
+        self.law = Function(checked_law(law))
+        self.template = Operator(space, _point, quadrature, backend=backend)
         need_velocity_space(space, "Burgers")
         self.coefficients = {
             "beta": as_varying(beta, "beta"),
@@ -119,7 +116,7 @@ class Burgers(HashedByIdentity):
 
 @jax.jit
 def _streamline_weights(burgers: Burgers, v: Array) -> Array:
-    space, v = burgers.space, v.astype(jnp.promote_types(v.dtype, jnp.float32))
+    space, v = burgers.space, v.astype(working_dtype(v.dtype))
     middle, eps = space.mesh.geometry(gauss(1)), jnp.finfo(v.dtype).eps
     centre = interpolate(space.gather(v), space.degree, middle.points)[..., 0]
     largest = (v**2).sum(1).max() if burgers.sd_v_norm is None else burgers.sd_v_norm**2

@@ -1,7 +1,7 @@
 """A sum of integrals against test functions, with every parameter in place."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -57,11 +57,10 @@ class WeakForm(eqx.Module):
         """The Jacobian's diagonal, save that two nodes of a cell never share an unknown."""
         return self._sum(fields, local=False, diagonal=True)
 
-    def linearized(self, fields: Fields, spaces: Sequence[Space] | None = None) -> "WeakForm":
-        """The Jacobian at `fields`. On subspaces it is their Galerkin operator."""
+    def linearized(self, fields: Fields) -> "WeakForm":
+        """The Jacobian at `fields`. On subspaces its terms give their Galerkin operator."""
         state = tuple(map(Field, self.spaces, fields))
-        tangent = self.with_integrands(lambda integrand: _Tangent(integrand, state))
-        return WeakForm(tuple(spaces or self.spaces), tangent.terms, self.backend)
+        return self.with_integrands(lambda integrand: _Tangent(integrand, state))
 
     def with_integrands(self, wrap: Callable[[Integrand], Integrand]) -> "WeakForm":
         terms = tuple(Term(term.geometry, wrap(term.integrand.unwrap())) for term in self.terms)
@@ -69,7 +68,7 @@ class WeakForm(eqx.Module):
 
     def _sum(self, fields: Fields, local: bool, diagonal: bool) -> Fields:
         stored = jnp.result_type(*fields)
-        wide = tuple(u.astype(working_dtype(jnp.zeros((), stored))) for u in fields)
+        wide = tuple(u.astype(working_dtype(stored)) for u in fields)
         parts = [self._integrate(term, wide, local, diagonal) for term in self.terms]
         return tuple(
             functools.reduce(jnp.add, part).astype(stored) for part in zip(*parts, strict=True)

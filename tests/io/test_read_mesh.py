@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from support import reading_content
 
 import jaxfem as jf
 
@@ -56,13 +57,7 @@ $EndElements
 
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
-    path = tmp_path_factory.mktemp("meshes") / "own.msh"
-
-    def read(content):
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return jf.read_mesh(path)
-
-    return read
+    return reading_content(jf.read_mesh, tmp_path_factory.mktemp("files") / "own.msh")
 
 
 def measures(mesh):

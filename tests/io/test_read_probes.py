@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from support import reading_content
 
 import jaxfem as jf
 
@@ -13,13 +14,7 @@ TITLE = "Düse bei 25 °C, Größe in µm; x,y\n\n"
 
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
-    path = tmp_path_factory.mktemp("tables") / "own.csv"
-
-    def read(content):
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return jf.read_probes(path)
-
-    return read
+    return reading_content(jf.read_probes, tmp_path_factory.mktemp("files") / "own.csv")
 
 
 VARIANTS = {
