@@ -1,4 +1,4 @@
-"""Read Gmsh's MSH 4.1 format."""
+"""Read Gmsh's MSH format."""
 
 import re
 from collections.abc import Iterator
@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from . import msh2
 from .gmsh_elements import Shape, shape_of, x_fastest
-from .msh_sections import SAVE_AGAIN, Numbers, binary_types, damaged, sections
+from .msh_sections import SAVE_AGAIN, Numbers, damaged, file_format, sections
 
 Key = tuple[int, int]  # a dimension, and a tag that is unique within it
 
@@ -26,9 +27,22 @@ class Block(NamedTuple):
 def read_msh(data: bytes) -> tuple[np.ndarray, list[Block]]:
     """The points (count, 3) and the elements of all dimensions."""
     bodies = _bodies(data)
-    types = binary_types(bodies["MeshFormat"][0])
+    version, types = file_format(bodies["MeshFormat"][0])
     numbers = lambda name: [Numbers(name, body, types) for body in bodies.get(name, [])]
     names = _names(b"".join(bodies.get("PhysicalNames", [])))
+    if version == 2:
+        nodes = _Nodes([block for section in numbers("Nodes") for block in msh2.nodes(section)])
+        blocks = []
+        for section in numbers("Elements"):
+            for element_type, rows, physical in msh2.elements(section):
+                shape = shape_of(element_type)
+                for group in np.unique(physical).tolist():
+                    part = rows[physical == group]
+                    name = (names.get((shape.dim, group)) or str(group),) if group else ()
+                    blocks.append(
+                        Block(shape, nodes.find(part)[:, x_fastest(shape)], part[:, 0], name)
+                    )
+        return nodes.points, blocks
     groups = {
         (dim, tag): tuple(names.get((dim, group)) or str(group) for group in physical)
         for section in numbers("Entities")

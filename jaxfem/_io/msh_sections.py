@@ -30,21 +30,21 @@ def sections(data: bytes) -> Iterator[tuple[str, bytes]]:
         end += len(closing)
 
 
-def binary_types(header: bytes) -> dict[Kind, np.dtype] | None:
-    """The types of the numbers, from the $MeshFormat section; None for a text file."""
+def file_format(header: bytes) -> tuple[int, dict[Kind, np.dtype] | None]:
+    """From $MeshFormat: the major version, and the types of the numbers (None for text)."""
     match = _FORMAT.match(header)
     if not match:
         raise damaged("MeshFormat", "it should read 4.1 0 8 or 4.1 1 8")
     version, binary, size, one = match.groups()
-    if version != b"4.1":
-        raise ValueError(f"It has MSH version {version.decode()}, not 4.1. {SAVE_AGAIN}")
+    if version not in (b"2", b"2.0", b"2.1", b"2.2", b"4.1"):
+        raise ValueError(f"It has MSH version {version.decode()}, not 2.2 or 4.1. {SAVE_AGAIN}")
     if binary == b"0":
-        return None
+        return int(version[:1]), None
     order = {b"\1\0\0\0": "<", b"\0\0\0\1": ">"}.get(one)
     if order is None:
         raise damaged("MeshFormat", "it does not give the byte order")
     codes: dict[Kind, str] = {"int": "i4", "size": f"u{int(size)}", "double": "f8"}
-    return {kind: np.dtype(order + code) for kind, code in codes.items()}
+    return int(version[:1]), {kind: np.dtype(order + code) for kind, code in codes.items()}
 
 
 class Numbers:
@@ -52,21 +52,48 @@ class Numbers:
 
     def __init__(self, section: str, body: bytes, types: dict[Kind, np.dtype] | None):
         self.section, self._types, self._position = section, types, 0
+        self.binary = types is not None
         self._data = np.frombuffer(body, np.uint8) if types else self._parse(body)
 
     def take(self, kind: Kind, *shape: int) -> np.ndarray:
         length = self._types[kind].itemsize if self._types else 1
         for size in shape:
             length *= size
-        if not 0 <= length <= len(self._data) - self._position:
-            raise damaged(self.section, f"it gives a count of {shape[0]}, more than it holds")
-        values = self._data[self._position : self._position + length]
-        self._position += length
+        values = self._advance(length, shape[0])
         values = (values.view(self._types[kind]) if self._types else values).reshape(shape)
         return values if kind == "double" else self._whole(values, kind)
 
     def one(self, kind: Kind) -> int:
         return int(self.take(kind, 1)[0])
+
+    def rest(self, kind: Kind) -> np.ndarray:
+        size = self._types[kind].itemsize if self._types else 1
+        return self.take(kind, (len(self._data) - self._position) // size)
+
+    def count_line(self) -> int:
+        """The count that opens a section of MSH 2, which is text in a binary file too."""
+        if not self._types:
+            return self.one("size")
+        line = re.match(rb"\s*(\d{1,18})[ \t\r]*\n", self._data[:64].tobytes())
+        if not line:
+            raise damaged(self.section, "it does not begin with a count")
+        self._position = line.end()
+        return int(line[1])
+
+    def tagged_points(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Rows of a tag and three coordinates."""
+        if not self._types:
+            rows = self.take("double", count, 4)
+            return self._whole(rows[:, 0], "size"), rows[:, 1:]
+        row = np.dtype([("tag", self._types["int"]), ("x", self._types["double"], 3)])
+        rows = self._advance(count * row.itemsize, count).view(row)
+        return self._whole(rows["tag"], "size"), rows["x"]
+
+    def _advance(self, length: int, count: int) -> np.ndarray:
+        if not 0 <= length <= len(self._data) - self._position:
+            raise damaged(self.section, f"it gives a count of {count}, more than it holds")
+        self._position += length
+        return self._data[self._position - length : self._position]
 
     def finish(self) -> None:
         rest = self._data[self._position :]

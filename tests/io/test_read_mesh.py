@@ -137,7 +137,7 @@ def test_big_endian_with_short_sizes(read):
     ("old", "new", "message"),
     [
         (SQUARES, "", "not a Gmsh mesh"),
-        ("4.1 0 8", "2.2 0 8", "version 2.2.*MshFileVersion = 4.1"),
+        ("4.1 0 8", "3 0 8", "version 3.*MshFileVersion = 4.1"),
         ("2 1 3 2\n", "2 1 2 2\n", "triangles.*SubdivisionAlgorithm"),
         ("2 1 3 2\n", "2 1 16 2\n", "SecondOrderIncomplete"),
         ("2 1 3 2\n", "3 1 7 2\n", "pyramids"),
