@@ -9,7 +9,21 @@ from jaxtyping import Array
 
 from .._operators.coefficients import FieldValue
 from .._operators.weak_form import Values
+from .._solvers.newton import Stage
 from .._tracing import Coefficient, Function, values_at
+
+
+class Upwinding(eqx.Module):
+    """Streamline diffusion, which fades where the mesh resolves the flow."""
+
+    factor: Array
+    metric: Any  # a `PerCell` of ∂ξ/∂x times the degree
+
+    def flux(self, wind: Array, convection: Array, viscosity: Array) -> Array:
+        """`wind` is ρv, and `convection` is ρ (v·∇)v."""
+        along, across = jnp.sum((self.metric @ wind) ** 2), jnp.sum(self.metric**2)
+        delay = self.factor / jnp.sqrt(along + (3 * viscosity * across) ** 2)
+        return delay * jnp.outer(convection, wind)
 
 
 class Fluid(eqx.Module):
@@ -20,15 +34,23 @@ class Fluid(eqx.Module):
     body_force: Any  # a vector, a `PerPoint` of them, or None
     pressures: dict[str, Coefficient]
     datum: Array | float = 0.0  # the pressure that the unknowns are measured from
-    frozen: Array | None = None  # hides viscosity and wind from derivatives, for a Picard step
+    upwinding: Upwinding | None = None
+    stage: Stage | None = None  # its pace makes the equations those of a slower flow, scaled up
 
     def held(self, value: Array) -> Array:
-        if self.frozen is None:
+        """Hidden from derivatives in a Picard step."""
+        if self.stage is None:
             return value
-        return jnp.where(self.frozen, jax.lax.stop_gradient(value), value)
+        return jnp.where(self.stage.frozen, jax.lax.stop_gradient(value), value)
+
+    def paced(self, value: Array) -> Array:
+        return value if self.stage is None else self.stage.pace * value
+
+    def wind(self, v: Array) -> Array:
+        return self.paced(self.density) * self.held(v)
 
     def viscosity(self, grad_v: Array) -> Array:
-        strain = grad_v + grad_v.T
+        strain = self.paced(grad_v + grad_v.T)
         viscosity = jnp.asarray(self.law.unwrap().viscosity(self.held(jnp.sum(strain**2) / 2)))
         if viscosity.shape:
             raise ValueError(
@@ -44,10 +66,13 @@ class Fluid(eqx.Module):
 
 def navier_stokes(u: Any, grad_u: Any, x: Array, fluid: Fluid) -> Any:
     (v, p), (grad_v, _) = u, grad_u
-    source = fluid.density * grad_v @ fluid.held(v)
+    wind = fluid.wind(v)
+    source, flux = grad_v @ wind, fluid.stress(grad_v, p)
+    if fluid.upwinding is not None:
+        flux += fluid.upwinding.flux(wind, source, fluid.viscosity(grad_v))
     if fluid.body_force is not None:
         source -= fluid.body_force
-    return (source, -jnp.trace(grad_v)), (fluid.stress(grad_v, p), 0)
+    return (source, -jnp.trace(grad_v)), (flux, 0)
 
 
 class Opening(eqx.Module):

@@ -1,6 +1,7 @@
 """Steady incompressible flow."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, get_args
 
@@ -12,7 +13,7 @@ from jaxtyping import Array, ArrayLike
 from .._basis.polynomials import checked_degree
 from .._kernels.dispatch import Backend
 from .._mesh.mesh import Mesh
-from .._operators.coefficients import PerPoint
+from .._operators.coefficients import PerCell, PerPoint
 from .._operators.operator import Operator
 from .._operators.weak_form import Fields
 from .._ranges import check_ranges, parameter, within_ranges
@@ -20,13 +21,14 @@ from .._rheology import ViscosityLaw, checked_law
 from .._solvers.constraints import Constraints
 from .._solvers.direct import Direct
 from .._solvers.dirichlet import prescribe
+from .._solvers.failure import Status
 from .._solvers.implicit import Root, find_root
 from .._solvers.means import zero_means
-from .._solvers.newton import Settings, Status
+from .._solvers.newton import Settings, Stage
 from .._solvers.solve import PreconditionerName, check_choice, checked_limits
 from .._solvers.system import Preconditioner, System
 from .._space.space import Space
-from .._tracing import Coefficient, Function, HashedByIdentity, float_array, values_at
+from .._tracing import Coefficient, Function, HashedByIdentity, float_array, is_concrete, values_at
 from .conditions import (
     Condition,
     Pressure,
@@ -35,21 +37,27 @@ from .conditions import (
     prescribed_velocity,
     vector_coefficient,
 )
-from .equations import Fluid, Opening, navier_stokes, opening_pressure
+from .equations import Fluid, Opening, Upwinding, navier_stokes, opening_pressure
 from .preconditioner import BlockMultigrid
 from .solution import FlowSolution
 
 _PICARD_STEPS = 3
 _LARGEST_DIRECT = {2: 1_000_000, 3: 60_000}
 
+_TOO_FAST = (
+    "At a high Reynolds number there may be no steady flow, or the mesh may not resolve it. Refine "
+    "the mesh, set streamline_diffusion=1, or pass the solution for a thicker fluid as `initial`."
+)
 _MESSAGES = {
     Status.NOT_FINITE: (
         "the residual is NaN or infinite at the start. Look for a negative viscosity, a boundary "
         "value or `initial` solution that is NaN, or a transform that tangles cells."
     ),
-    Status.OUT_OF_STEPS: (
-        "Newton's method ran out of steps. At a high Reynolds number there may be no steady flow. "
-        "Pass the solution for a thicker fluid as `initial`, refine the mesh, or raise `max_steps`."
+    Status.OUT_OF_STEPS: f"Newton's method ran out of steps; see `max_steps`. {_TOO_FAST}",
+    Status.LOST: f"Newton's method got lost, even when coming from a slower flow. {_TOO_FAST}",
+    Status.LINEAR_SOLVE: (
+        "a linear solve made no progress. Check that the conditions determine the flow, or try "
+        f"another `preconditioner`. {_TOO_FAST}"
     ),
     Status.UNBALANCED: (
         "the flow is enclosed, but what enters does not equal what leaves. Balance the Velocity "
@@ -68,6 +76,7 @@ class Flow(HashedByIdentity):
 
     `boundaries` maps names to conditions, so that every boundary face has exactly one. `density` 0
     is creeping flow, and `body_force` is per unit volume. An enclosed flow has mean pressure 0.
+    `streamline_diffusion`, typically 0.1 to 1, damps convection that the mesh does not resolve.
     """
 
     operator: Operator
@@ -75,6 +84,7 @@ class Flow(HashedByIdentity):
     body_force: Coefficient | None
     preconditioner: Preconditioner
     density: Array = parameter(lower=0)
+    streamline_diffusion: Array | None
 
     def __init__(
         self,
@@ -86,6 +96,7 @@ class Flow(HashedByIdentity):
         *,
         preconditioner: PreconditionerName = "auto",
         backend: Backend = "auto",
+        streamline_diffusion: ArrayLike | None = None,
     ):
         check_choice("preconditioner", preconditioner, get_args(PreconditionerName))
         velocity = Space(mesh, checked_degree(degree, least=2), mesh.dim)
@@ -99,6 +110,7 @@ class Flow(HashedByIdentity):
         }
         self.operator = Operator(spaces, navier_stokes, boundary=openings, backend=backend)
         self.boundaries, self.density = dict(boundaries), float_array(density)
+        self.streamline_diffusion = _checked_diffusion(streamline_diffusion)
         self.body_force = (
             None if body_force is None else vector_coefficient(body_force, "body_force")
         )
@@ -128,7 +140,7 @@ class Flow(HashedByIdentity):
         rtol: ArrayLike | None = None,
         throw: bool = True,
         *,
-        max_steps: int = 50,
+        max_steps: int = 100,
     ) -> FlowSolution:
         """The steady flow. `boundaries` replaces the values of some conditions.
 
@@ -142,9 +154,8 @@ class Flow(HashedByIdentity):
                 f"initial must be a solution of this flow, not {type(initial).__name__}."
             )
         start = None if initial is None else self.operator.pack(initial.fields, "initial")
-        picard_steps = _PICARD_STEPS if start is None else 0
         rtol = checked_limits(rtol, max_steps)
-        settings = Settings(self.preconditioner, rtol, "fgmres", max_steps, picard_steps)
+        settings = Settings(self.preconditioner, rtol, "fgmres", max_steps, _PICARD_STEPS)
         root, fluid = _solve(self, Function(law), conditions, start, settings, throw)
         return FlowSolution(*root, self.operator, fluid)
 
@@ -158,6 +169,15 @@ class Flow(HashedByIdentity):
                     f"it {type(condition).__name__}, build a new Flow."
                 )
         return {**self.boundaries, **boundaries}
+
+
+def _checked_diffusion(factor: ArrayLike | None) -> Array | None:
+    if factor is None:
+        return None
+    array = float_array(factor)
+    if array.shape or (is_concrete(array) and not 0 <= float(array) < math.inf):
+        raise ValueError(f"streamline_diffusion must be a number, 0 or more, not {factor!r}.")
+    return array
 
 
 def _velocity_constraints(flow: Flow, conditions: Mapping[str, Condition]) -> Constraints:
@@ -191,6 +211,13 @@ def _body_force(flow: Flow) -> Array | PerPoint | None:
     return PerPoint(at(force, x)) if isinstance(force, Function) else at(force, x[0, 0])
 
 
+def _upwinding(flow: Flow) -> Upwinding | None:
+    (velocity, pressure), factor = flow.operator.spaces, flow.streamline_diffusion
+    assert pressure.frames is not None
+    metric = pressure.frames[:, 1:] * velocity.degree
+    return None if factor is None else Upwinding(factor, PerCell(metric))
+
+
 def _raised(flow: Flow, fields: Fields, by: Array) -> Fields:
     """Add a constant to the pressure."""
     return fields[0], fields[1].at[:: flow.operator.spaces[1].nodes_per_cell].add(
@@ -209,15 +236,15 @@ def _solve(
 ) -> tuple[Root, Fluid]:
     pressures = {name: c.value for name, c in conditions.items() if isinstance(c, Pressure)}
     datum, constraints = _datum(flow, conditions), _velocity_constraints(flow, conditions)
-    fluid = Fluid(law, flow.density, _body_force(flow), pressures, datum)
+    fluid = Fluid(law, flow.density, _body_force(flow), pressures, datum, _upwinding(flow))
     if not pressures:
         drifting = [] if conditions else [(0, axis) for axis in range(flow.mesh.dim)]
         means = zero_means(flow.operator.bind(fluid), [(1, 0), *drifting], datum.dtype)
         constraints = constraints.with_means(means)
     scales = 1, _pressure_scale(flow, fluid, abs(constraints.lift).max())
 
-    def build(frozen: Array | None) -> System:
-        params = dataclasses.replace(fluid, frozen=frozen)
+    def build(stage: Stage | None) -> System:
+        params = dataclasses.replace(fluid, stage=stage)
         return System(flow.operator.bind(params), constraints, scales=scales)
 
     in_range = within_ranges(law.unwrap()) & (flow.density >= 0)

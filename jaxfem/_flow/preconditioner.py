@@ -54,7 +54,7 @@ class BlockMultigrid(Preconditioner):
     def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> _Prepared:
         fluid: Fluid = form.terms[0].integrand.unwrap().params
         geometry, space = form.terms[0].geometry, form.spaces[0]
-        at_point = lambda v, grad_v, x: (fluid.viscosity(grad_v), fluid.density * v)
+        at_point = lambda v, grad_v, x: (fluid.viscosity(grad_v), fluid.wind(v))
         viscosity, wind = space.sample(at_point, fields[0], geometry)
         size = geometry.weights.sum(1, keepdims=True) ** (1 / space.mesh.dim)
         viscosity += _UPWINDING * size * jnp.linalg.norm(wind, axis=2)

@@ -1,7 +1,7 @@
 """Solve a system out of sight of JAX's derivatives, then attach the implicit ones."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,35 +13,12 @@ from jaxtyping import Array
 
 from .._operators.weak_form import Fields
 from .._tracing import Hoisted, run_opaque
+from .continuation import find_path
+from .failure import Status, raise_unless_converged
 from .krylov import Map, Method, dot, krylov
-from .newton import Settings, Status, Tolerance, newton
+from .newton import Build, Settings, Tolerance
 from .system import System
 
-_MESSAGES = {
-    Status.NOT_FINITE: (
-        "the residual is NaN or infinite at the start. Look for a parameter or boundary value that "
-        "is NaN or out of range, or a transform that tangles cells; or pass `initial`."
-    ),
-    Status.OUT_OF_STEPS: (
-        "Newton's method ran out of steps. Pass the solution of an easier problem as `initial`, "
-        "refine the mesh, or raise `max_steps`."
-    ),
-    Status.STALLED: (
-        "the residual stopped falling before it met the tolerance. If you set `rtol`, it may be "
-        "too small for this precision. Otherwise pass the solution of an easier problem as "
-        "`initial`, and check that a solution exists."
-    ),
-    Status.LINEAR_SOLVE: (
-        "a linear solve made no progress. Check that the boundary conditions determine the "
-        "solution and that the Jacobian is not singular at `initial`. Multigrid needs a definite "
-        "problem in which diffusion dominates; for others pass preconditioner='direct'."
-    ),
-    Status.UNBALANCED: (
-        "the solution is determined only up to a constant, and then none exists unless the sources "
-        "and boundary fluxes sum to zero. Balance them, or prescribe a value on some boundary."
-    ),
-    Status.OUT_OF_RANGE: "a parameter is NaN or outside its physical range.",
-}
 _DERIVATIVE_MESSAGE = (
     "The solve converged, but the linear solve for its derivative did not: the Jacobian is nearly "
     "singular there, or the tangent or cotangent is NaN. Try preconditioner='direct'."
@@ -114,19 +91,19 @@ def _unbalanced(system: System, x: Array) -> Array:
 
 
 def find_root(
-    build: Callable[[Array | None], System],
+    build: Build,
     initial: Fields | None,
     settings: Settings,
     in_range: Array,
     throw: bool,
     messages: Mapping[Status, str] | None = None,
 ) -> Root:
-    """`build` is as for `newton`. Fields are NaN, or this raises, unless the solve converges."""
+    """`build(None)` is the system. Fields are NaN, or this raises, unless the solve converges."""
     system = build(None)
 
     def iterate() -> Any:
         start = None if initial is None else system.unknowns(initial)
-        end = newton(build, start, settings, in_range)
+        end = find_path(build, start, settings, in_range)
         unbalanced = (end.status == Status.CONVERGED) & _unbalanced(system, end.x)
         return end._replace(status=jnp.where(unbalanced, jnp.int32(Status.UNBALANCED), end.status))
 
@@ -134,9 +111,8 @@ def find_root(
     converged = end.status == Status.CONVERGED
     x = jnp.where(converged, end.x, jnp.nan)
     if throw:
-        reasons = _MESSAGES | dict(messages or {})
-        texts = [f"The solve failed: {reasons[status]}" for status in sorted(reasons)]
-        x, converged = eqx.branched_error_if((x, converged), ~converged, end.status - 1, texts)
+        report = end.status, end.steps, end.history
+        x, converged = raise_unless_converged((x, converged), *report, messages or {})
 
     project, default = system.constraints.project, Tolerance.default(x.dtype)
     derivative = _Derivative(

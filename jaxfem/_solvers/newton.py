@@ -1,6 +1,5 @@
 """Inexact Newton with a line search."""
 
-import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,23 +11,25 @@ from jax import lax
 from jaxtyping import Array, PyTree
 
 from .constraints import flatten
+from .failure import Status
 from .krylov import Method, Outcome, dot, krylov, length
 from .system import Preconditioner, System
 
 _SHORTEST_STEP = 2.0**-12
 _LOOSEST_FORCING = 1e-2
 _FAST = 1 / 30  # while a step shrinks the residual by this, the preconditioner is kept
+_PATIENCE = 5  # setbacks before continuation takes over
+_WAYPOINT_RTOL = 1e-4
 
 
-class Status(enum.IntEnum):
-    CONVERGED = 0
-    NOT_FINITE = 1
-    OUT_OF_STEPS = 2
-    STALLED = 3
-    LINEAR_SOLVE = 4
-    UNBALANCED = 5
-    OUT_OF_RANGE = 6
-    RUNNING = 7
+class Stage(NamedTuple):
+    """How a problem is eased on the way to its solution."""
+
+    frozen: Array  # whether the Jacobian is that of a Picard step
+    pace: Array  # 1 for the problem itself; towards 0 it becomes linear
+
+
+Build = Callable[[Stage | None], System]
 
 
 class Tolerance(NamedTuple):
@@ -63,10 +64,15 @@ class State(NamedTuple):
     stale: Array  # whether to prepare the preconditioner again
     forcing: Array  # the relative tolerance of the next linear solve
     picard: Array  # how many more steps freeze the coefficients
+    pace: Array
+    best: Array  # the residual's norm when it was last halved
+    setbacks: Array  # steps since then that were cut short or raised it
+    history: Array  # for each step, the relative residual after it, and the pace
 
 
 class _Goal(NamedTuple):
     rtol: Array
+    basis: Array  # the norm that residuals are relative to
     target: Array  # for the residual's norm
     floor: Array  # what passes instead, if rounding alone stops the residual
 
@@ -118,12 +124,16 @@ def _advance(
     # A steep law makes the residual at rest huge, so the error left must look small as well.
     close = (after <= goal.target) & (contraction * length(dx) <= 100 * goal.rtol * extent)
     rounded = negligible & (contraction > 0.5)
-    back_to_picard = (t < 0.1) & (state.picard == 0) & (settings.picard_steps is not None)
+    can_ease = settings.picard_steps is not None
+    back_to_picard = (t < 0.1) & (state.picard == 0) & can_ease
+    halved, setback = after < state.best / 2, (t < 1) | (contraction > 1)
+    setbacks = jnp.where(halved, 0, state.setbacks + (setback & (state.picard == 0)))
     last_resort = state.stale & ~back_to_picard
     endings = {
         Status.NOT_FINITE: ~jnp.isfinite(size),
         Status.CONVERGED: close | (rounded & (after <= goal.floor)),
         Status.LINEAR_SOLVE: last_resort & ~solved & (contraction > 0.9),
+        Status.LOST: can_ease & ~rounded & (setbacks >= _PATIENCE),
         Status.STALLED: last_resort & (rounded | (t == 0)),
         Status.OUT_OF_STEPS: state.steps + 1 >= settings.max_steps,
     }
@@ -139,46 +149,67 @@ def _advance(
         stale=(contraction > _FAST) | (state.picard == 1),
         forcing=jnp.fmin(mismatch, _LOOSEST_FORCING),
         picard=jnp.where(back_to_picard, 2, jnp.maximum(state.picard - 1, 0)),
+        best=jnp.where(halved, after, state.best),
+        setbacks=setbacks,
+        history=state.history.at[state.steps].set(jnp.stack([after / goal.basis, state.pace])),
     )
 
 
-def newton(
-    build: Callable[[Array | None], System],
-    start: Array | None,
-    settings: Settings,
-    in_range: Array,
-) -> State:
-    """`build(frozen)` is the system; if `frozen`, its Jacobian is that of a Picard step.
+def _prepare(system: System, x: Array, settings: Settings) -> PyTree:
+    return settings.preconditioner.prepare(system.form, system.fields(x), system.constraints)
+
+
+def at_rest(build: Build, settings: Settings, in_range: Array) -> State:
+    """Before the first step, with all unknowns zero."""
+    system = build(None)
+    x = jnp.zeros_like(system.constraints.lift)
+    zero, none = jnp.zeros((), x.dtype), jnp.int32(0)
+    return State(
+        x=x,
+        residual=x,
+        status=jnp.where(in_range, Status.RUNNING, Status.OUT_OF_RANGE).astype(jnp.int32),
+        steps=none,
+        iterations=none,
+        prepared=jax.tree.map(
+            jnp.zeros_like, jax.eval_shape(lambda: _prepare(system, x, settings))
+        ),
+        stale=jnp.bool(True),
+        forcing=zero,
+        picard=jnp.int32(settings.picard_steps or 0),
+        pace=zero + 1,
+        best=zero,
+        setbacks=none,
+        history=jnp.zeros((settings.max_steps, 2), x.dtype),
+    )
+
+
+def newton(build: Build, start: State, settings: Settings, from_rest: bool) -> State:
+    """Solve the system at the pace of `start`.
 
     It takes at least one step, so that the preconditioner is ready for derivatives.
     """
-    system = build(None)
-    constraints, rest = system.constraints, jnp.zeros_like(system.constraints.lift)
-    x = rest if start is None else start
-    reactions = lax.map(system.reactions, jnp.stack([rest] if start is None else [rest, start]))
+    system, x = build(Stage(jnp.bool(False), start.pace)), start.x
+    constraints = system.constraints
+    reactions = lax.map(system.reactions, jnp.stack([x] if from_rest else [jnp.zeros_like(x), x]))
     # A good guess must not tighten the tolerance.
     basis = jnp.where(length(reactions[0]) > 0, reactions[0], reactions[-1])
     rtol, rounding = settings.tolerance(x.dtype)
-    target = rtol * length(constraints.project(basis))
-    goal = _Goal(rtol, target, jnp.maximum(target, rounding * length(basis)))
-    prepare = lambda now, x: settings.preconditioner.prepare(now.form, now.fields(x), constraints)
+    rtol = jnp.where(start.pace < 1, jnp.maximum(rtol, _WAYPOINT_RTOL), rtol)
+    size, residual = length(constraints.project(basis)), constraints.project(reactions[-1])
+    goal = _Goal(rtol, size, rtol * size, jnp.maximum(rtol * size, rounding * length(basis)))
 
     def step(state: State) -> State:
-        now = build(state.picard > 0)
-        prepared = lax.cond(state.stale, lambda: prepare(now, state.x), lambda: state.prepared)
-        state = state._replace(prepared=prepared)
+        now = build(Stage(state.picard > 0, state.pace))
+        prepare = lambda: _prepare(now, state.x, settings)
+        state = state._replace(prepared=lax.cond(state.stale, prepare, lambda: state.prepared))
         return _advance(system, state, _direction(now, state, goal, settings), goal, settings)
 
-    first = State(
-        x=x,
-        residual=constraints.project(reactions[-1]),
-        status=jnp.where(in_range, Status.RUNNING, Status.OUT_OF_RANGE).astype(jnp.int32),
-        steps=jnp.int32(0),
-        iterations=jnp.int32(0),
-        prepared=jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: prepare(system, x))),
+    first = start._replace(
+        residual=residual,
         stale=jnp.bool(True),
         # A linear problem needs only one step, if that is solved exactly.
         forcing=jnp.asarray(0 if settings.picard_steps is None else _LOOSEST_FORCING, x.dtype),
-        picard=jnp.int32(settings.picard_steps or 0),
+        best=length(residual),
+        setbacks=jnp.int32(0),
     )
     return lax.while_loop(lambda state: state.status == Status.RUNNING, step, first)

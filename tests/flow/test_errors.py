@@ -85,7 +85,7 @@ def test_failure_is_nan_for_one_member_or_raises_under_jit(cavity):
     forces, converged = jax.jit(jax.vmap(force))(jnp.array([1.0, -1.0]))
     assert converged.tolist() == np.isfinite(forces).tolist() == [True, False]
     hurried = jax.jit(lambda flow: flow.solve(jf.Carreau(1, 0, 9, 0.3), max_steps=2).force("ymin"))
-    with pytest.raises(Exception, match=r"ran out of steps.*`initial`"):
+    with pytest.raises(Exception, match=r"ran out of steps.*`initial`.*each step: \S+, \S+\.\n"):
         hurried(cavity).block_until_ready()
 
 

@@ -1,0 +1,93 @@
+"""Why a solve ends, and the error that says so."""
+
+import enum
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from .._tracing import run_opaque
+
+
+class Status(enum.IntEnum):
+    CONVERGED = 0
+    NOT_FINITE = 1
+    OUT_OF_STEPS = 2
+    STALLED = 3
+    LINEAR_SOLVE = 4
+    UNBALANCED = 5
+    OUT_OF_RANGE = 6
+    LOST = 7
+    RUNNING = 8
+
+
+_MESSAGES = {
+    Status.NOT_FINITE: (
+        "the residual is NaN or infinite at the start. Look for a parameter or boundary value that "
+        "is NaN or out of range, or a transform that tangles cells; or pass `initial`."
+    ),
+    Status.OUT_OF_STEPS: (
+        "Newton's method ran out of steps. Pass the solution of an easier problem as `initial`, "
+        "refine the mesh, or raise `max_steps`."
+    ),
+    Status.STALLED: (
+        "the residual stopped falling before it met the tolerance. If you set `rtol`, it may be "
+        "too small for this precision. Otherwise pass the solution of an easier problem as "
+        "`initial`, and check that a solution exists."
+    ),
+    Status.LINEAR_SOLVE: (
+        "a linear solve made no progress. Check that the boundary conditions determine the "
+        "solution and that the Jacobian is not singular at `initial`. Multigrid needs a definite "
+        "problem in which diffusion dominates; for others pass preconditioner='direct'."
+    ),
+    Status.UNBALANCED: (
+        "the solution is determined only up to a constant, and then none exists unless the sources "
+        "and boundary fluxes sum to zero. Balance them, or prescribe a value on some boundary."
+    ),
+    Status.OUT_OF_RANGE: "a parameter is NaN or outside its physical range.",
+    Status.LOST: (
+        "Newton's method does not approach a solution. Pass the solution of an easier problem as "
+        "`initial`, and check that a solution exists."
+    ),
+}
+
+
+def _history_text(history: np.ndarray) -> str:
+    """`history` has a row for each step: the relative residual after it, and its pace."""
+    words, before = [], 1.0
+    for residual, pace in history.tolist():
+        words.append(f"[at {100 * pace:.3g}% of the speed] " * (pace != before) + f"{residual:.1e}")
+        before = pace
+    return f" The relative residual after each step: {', '.join(words)}." if words else ""
+
+
+class _Report:
+    """A message that is written while the program runs; `error_if` formats it only to raise."""
+
+    def __init__(self, reasons: Mapping[Status, str]):
+        self.reasons, self.text = reasons, ""
+
+    def __str__(self) -> str:
+        return self.text
+
+    def write(self, status: Any, steps: Any, history: Any) -> np.bool:
+        reason, rows = self.reasons[Status(int(status))], np.asarray(history)[: int(steps)]
+        self.text = f"The solve failed: {reason}{_history_text(rows)}"
+        return np.True_
+
+
+def raise_unless_converged(
+    results: PyTree, status: Array, steps: Array, history: Array, advice: Mapping[Status, str]
+) -> PyTree:
+    """Pass `results` through. `advice` replaces the general message of some statuses."""
+    report: Any = _Report(_MESSAGES | dict(advice))
+
+    def failed(status: Array, *rest: Array) -> Array:
+        flag = jax.ShapeDtypeStruct((), bool)
+        write = lambda: jax.pure_callback(report.write, flag, status, *rest)
+        return jax.lax.cond(status == Status.CONVERGED, lambda: False, write)
+
+    return eqx.error_if(results, run_opaque(failed, status, steps, history), report)
