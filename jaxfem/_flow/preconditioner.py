@@ -10,6 +10,7 @@ from jaxtyping import Array
 from .._operators.coefficients import FieldValue, PerPoint
 from .._operators.weak_form import Fields, Term, Values, WeakForm
 from .._solvers.constraints import Constraints, flatten, unflatten
+from .._solvers.direct import Direct
 from .._solvers.multigrid import Multigrid
 from .._solvers.system import Preconditioner
 from .._space.space import Space
@@ -17,6 +18,7 @@ from .equations import Fluid
 
 # Times ρ |v| h, added to the viscosity. With much less, Jacobi smoothing diverges on convection.
 _UPWINDING = 0.3
+_LARGEST_DIRECT = {2: 1_000_000, 3: 60_000}
 
 
 class _Prepared(NamedTuple):
@@ -73,3 +75,9 @@ class BlockMultigrid(Preconditioner):
         rest = constraints.release((momentum - jacobian((jnp.zeros_like(momentum), p))[0]).ravel())
         oseen = _block(jacobian, 0, _oseen, prepared.coefficients)
         return flatten([self.velocity.apply(prepared.levels, oseen, constraints, rest), p])
+
+
+def choose_preconditioner(name: str, spaces: tuple[Space, ...], density: Array) -> Preconditioner:
+    large = sum(space.size for space in spaces) > _LARGEST_DIRECT[spaces[0].mesh.dim]
+    multigrid = name == "multigrid" or (name == "auto" and large)
+    return (BlockMultigrid if multigrid else Direct)(spaces)
