@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .errors import FilePath, naming
-from .tables import read_table
+from .probe_tables import probe_readings, quantities
 
 
 class Measurements(eqx.Module):
@@ -31,27 +31,16 @@ class Measurements(eqx.Module):
                 f"velocity and pressure must have shapes {(count, dim)} and {(count,)}, one row "
                 f"for each of `points`, not {velocity.shape} and {pressure.shape}."
             )
-        columns = np.array([_quantities(dim).index(letter) for letter in self._letters])
+        columns = np.array([quantities(dim).index(letter) for letter in self._letters])
         return jnp.column_stack([velocity, pressure])[np.arange(count), columns]
 
 
-def _quantities(dim: int) -> list[str]:
-    return [*"uvw"[:dim], "p"]
+def read_probes(path: FilePath, table: int | str | None = None) -> Measurements:
+    """Velocity components u, v, w and pressures p from a text file or workbook, converted to SI.
 
-
-def read_probes(path: FilePath) -> Measurements:
-    """A table with the columns x, y, (z,) quantity, value (and sigma), in any order.
-
-    The quantity is a velocity component, u, v or w, or the pressure p.
+    A long table has the columns x, y, (z,) quantity, value (and sigma). A wide one has x, y, (z,)
+    and a column for each quantity, which may have gaps. Where the file holds several tables,
+    `table` is an index, a name or part of one; the error lists them.
     """
     with naming(path):
-        table = read_table(path, ("x", "y", "quantity", "value"), ("z", "sigma"))
-        numbers = table.numbers([name for name in table.columns if name != "quantity"])
-        points = np.column_stack([numbers[axis] for axis in "xyz" if axis in numbers])
-        known = _quantities(points.shape[1])
-        letters = [cell.lower() for cell in table.columns["quantity"]]
-        demand = f"one of {', '.join(known)} in {points.shape[1]}D"
-        table.require("quantity", [letter in known for letter in letters], demand)
-        if "sigma" in numbers:
-            table.require("sigma", numbers["sigma"] > 0, "positive")
-    return Measurements(points, numbers["value"], numbers.get("sigma"), "".join(letters))
+        return Measurements(*probe_readings(path, table))

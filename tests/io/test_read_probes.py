@@ -84,7 +84,7 @@ def test_picking_in_3d(read):
         (TABLE.replace("1e3", '"1,000"'), "Line 3: value is '1,000'.*thousands"),
         (VARIANTS["decimal commas"].replace("1e3", "1.000"), "Line 3: .*decimal comma"),
         (TABLE.replace("value", "val"), "lacks value"),
-        (TABLE.replace("sigma", "sigma [mm/s]"), "Units are not converted"),
+        (TABLE.replace("sigma", "sigma [mm/s]"), "sigma of u has the unit .* but x has none"),
         (TABLE.replace("sigma", "X"), "two columns called x"),
         (TABLE.split()[0], "no rows"),
         ("", "No line names the columns x, y, quantity, value"),

@@ -1,0 +1,129 @@
+"""Viscosity against shear rate, as rheometers export it."""
+
+import itertools
+import os
+import re
+import warnings
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float
+
+from .errors import FilePath, naming
+from .tables.finder import LABEL, find_tables
+from .tables.headers import Layout, Quantity
+from .tables.table import Table, choose
+from .tables.units import PRESSURE, RATE, VISCOSITY
+
+_GAMMA_DOT = "[γɣ] (\u0307|dot)|gamma dot"
+_QUANTITIES = {
+    "shear rate": Quantity(
+        f"(shear |(shear )?strain )?rate( ({_GAMMA_DOT}))?|{_GAMMA_DOT}|gp|scherrate", RATE
+    ),
+    "viscosity": Quantity(
+        "(apparent |dynamic )?(shear )?visc(osity)?( [ημ])?|eta|mu|[ημ]|viskosität", VISCOSITY
+    ),
+    "stress": Quantity("(shear )?stress( [τσ])?|tau|τ|schubspannung", PRESSURE),
+}
+_ANY_TWO = [("shear rate", "stress"), ("viscosity", "stress"), ("shear rate", "viscosity")]
+_LABEL_COLUMN = re.compile(rf"(?i)({LABEL})[\s_]*(id|name|no\.?|number)?")
+
+
+class FlowCurve(eqx.Module):
+    """Shear rates in 1/s and viscosities in Pa·s, in the order measured."""
+
+    shear_rate: Float[np.ndarray, " count"]
+    viscosity: Float[np.ndarray, " count"]
+    name: str = eqx.field(static=True, default="")
+
+    def __repr__(self) -> str:
+        arrays = self.shear_rate, self.viscosity
+        if not all(isinstance(array, np.ndarray) and array.size for array in arrays):
+            return eqx.tree_pformat(self)
+        rates, viscosities = (f"{array.min():.3g} to {array.max():.3g}" for array in arrays)
+        name = f"{self.name!r}, " if self.name else ""
+        return f"FlowCurve({name}{self.shear_rate.size} points, {rates} 1/s, {viscosities} Pa·s)"
+
+
+def read_flow_curve(path: FilePath, curve: int | str | None = None) -> FlowCurve:
+    """A text file or workbook with two of shear rate, viscosity and stress, converted to SI.
+
+    Where it holds several curves, `curve` is an index, a name or part of one; the error lists
+    them. Rows without a positive shear rate and viscosity are dropped, with a warning.
+    """
+    with naming(path):
+        tables = find_tables(path, [Layout(_QUANTITIES, _ANY_TWO)])
+        curves = [(table, *part) for table in tables for part in _curves_in(table)]
+        labels = [table.labels | own for table, own, _ in curves]
+        index, name = choose(labels, [len(rows) for *_, rows in curves], curve, "curve")
+        table, _, rows = curves[index]
+        rate, viscosity = (values[rows] for values in _rate_and_viscosity(table))
+        kept = (rate > 0) & (viscosity > 0) & np.isfinite(rate) & np.isfinite(viscosity)
+        if not kept.any():
+            raise ValueError("No row has a positive shear rate and viscosity.")
+    if not kept.all():
+        warnings.warn(
+            f"{os.fspath(path)}: dropped {(~kept).sum()} of {kept.size} rows, "
+            "whose shear rate or viscosity is missing or not positive.",
+            stacklevel=2,
+        )
+    return FlowCurve(rate[kept], viscosity[kept], name)
+
+
+def _rate_and_viscosity(table: Table) -> tuple[np.ndarray, np.ndarray]:
+    names = [name for name in _QUANTITIES if name in table.headings][:2]
+    values = table.numbers(names, gaps=True)
+    for name in names:
+        if unit := table.headings[name].unit:
+            values[name] *= _QUANTITIES[name].units.size(unit, name)
+    with np.errstate(all="ignore"):
+        if "viscosity" not in values:
+            return values["shear rate"], values["stress"] / values["shear rate"]
+        if "shear rate" not in values:
+            return values["stress"] / values["viscosity"], values["viscosity"]
+        if "stress" in table.headings and not table.headings["viscosity"].unit:
+            _check_against_stress(table, values["shear rate"] * values["viscosity"])
+    return values["shear rate"], values["viscosity"]
+
+
+def _check_against_stress(table: Table, expected: np.ndarray) -> None:
+    """The stress tells whether a viscosity without a unit is in Pa·s."""
+    unit = table.headings["stress"].unit or "Pa"
+    stress = table.numbers(["stress"], gaps=True)["stress"] * PRESSURE.size(unit, "stress")
+    ratios = (expected / stress)[(expected > 0) & (stress > 0)]
+    if ratios.size and not 0.2 < (ratio := np.median(ratios)) < 5:
+        raise ValueError(
+            f"The viscosity has no unit, and is {ratio:.3g} times the stress over the shear rate. "
+            "Give the units in the header, as in 'viscosity [mPa·s]'."
+        )
+
+
+def _curves_in(table: Table) -> list[tuple[dict[str, str], list[int]]]:
+    """The labels and rows of each curve. Other columns, such as `sample`, tell them apart."""
+    measured = [heading.place for heading in table.headings.values()]
+    rows = [i for i, cells in enumerate(table.rows) if any(cells[place] for place in measured)]
+    labels: list[dict[str, str]] = [{} for _ in rows]
+    for place, title in enumerate(table.header):
+        # A merged cell holds its label in the first row alone.
+        cells = list(
+            itertools.accumulate((table.rows[i][place] for i in rows), lambda a, b: b or a)
+        )
+        is_label = _LABEL_COLUMN.fullmatch(title) and len(set(cells)) < len(cells)
+        if is_label or (place not in measured and _parts_sweeps(table, rows, cells)):
+            for own, cell in zip(labels, cells, strict=True):
+                own[title] = cell if cell[:1].isalpha() else f"{title} {cell}".strip()
+    curves: dict[tuple[str, ...], tuple[dict[str, str], list[int]]] = {}
+    for row, own in zip(rows, labels, strict=True):
+        curves.setdefault(tuple(own.values()), (own, []))[1].append(row)
+    return list(curves.values()) or [({}, [])]
+
+
+def _parts_sweeps(table: Table, rows: list[int], cells: list[str]) -> bool:
+    """Whether a column holds each value once for a while, and the sweep repeats for each."""
+    lengths = [len(list(run)) for _, run in itertools.groupby(cells)]
+    if len(lengths) < 2 or len(lengths) > len(set(cells)) or min(lengths) < 2:
+        return False
+    name = "shear rate" if "shear rate" in table.headings else "stress"
+    swept = table.numbers(list(table.headings), gaps=True)[name][rows]
+    sweeps = np.split(swept, np.cumsum(lengths)[:-1])
+    return max(map(np.fmin.reduce, sweeps)) < min(map(np.fmax.reduce, sweeps))

@@ -1,0 +1,134 @@
+"""Split a text file or a workbook into rows of text cells."""
+
+import csv
+import importlib
+import io
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+from ..errors import FilePath
+
+NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+GAP = re.compile(r"|[+-]?nan|#?n/?a|null|none|[-–—]+", re.IGNORECASE)
+
+_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_WIDE_SPACE = re.compile(r"\s{2,}|(?<=\d)\s(?=[-+.\d])")
+_WORD = re.compile(r'"[^"]*"|\[[^]]*\]|\([^)]*\)|[^\s[(]+(?: ?\[[^]]*\]| ?\([^)]*\))?\S*')
+_VARIABLES = re.compile(r'\bvariables\s*=\s*((?:"[^"]*"[\s,]*)+|.*)', re.IGNORECASE)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Sheet(NamedTuple):
+    """The rows that are not empty. Text has a separator, and a workbook's sheet a name."""
+
+    rows: list[Row]
+    separator: str = ""
+    name: str = ""
+
+
+def readings(path: FilePath) -> Iterator[list[Sheet]]:
+    """Each way to split the file, the likeliest first."""
+    content = Path(path).read_bytes()
+    if content.startswith(_WORKBOOK_SIGNATURES):
+        yield _workbook(content)
+        return
+    match = _optional("charset_normalizer").from_bytes(content).best()
+    if match is None:
+        raise ValueError("It is neither text nor a workbook. Save the table as CSV.")
+    lines = io.StringIO(str(match), newline=None).readlines()
+    for declared in (_tecplot(lines), _davis(lines)):
+        if rows := _tidy(declared):
+            yield [Sheet(rows, " ")]
+    for separator in ",;\t|":
+        yield [Sheet(_tidy(_delimited(lines, separator)), separator)]
+    for split in (_WIDE_SPACE.split, _WORD.findall):
+        words = ([word.strip('"') for word in split(line.strip())] for line in lines)
+        yield [Sheet(_tidy(enumerate(words, 1)), " ")]
+
+
+def _optional(module: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError('Reading tables needs: pip install "jaxfem[tables]"') from error
+
+
+def _tidy(rows: Iterable[tuple[int, Iterable[object]]]) -> list[Row]:
+    plain = lambda cell: unicodedata.normalize("NFKC", str(cell)).replace("−", "-").strip()
+    tidied = (Row(line, [plain(cell) for cell in cells]) for line, cells in rows)
+    return [row for row in tidied if any(row.cells)]
+
+
+def _workbook(content: bytes) -> list[Sheet]:
+    calamine = _optional("python_calamine")
+    whole = lambda cell: int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+    sheets = []
+    try:
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
+        for name in book.sheet_names:
+            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            sheets.append(Sheet(_tidy(enumerate((map(whole, row) for row in rows), 1)), name=name))
+    except calamine.CalamineError as error:
+        raise ValueError(
+            f"It is a damaged or locked workbook, or another archive ({error}). Save it again."
+        ) from None
+    return sheets
+
+
+def _delimited(lines: list[str], separator: str) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    swallowed_row = re.compile(rf"\n.*\d *{re.escape(separator)} *[-+.\d]")
+    line = 1
+    try:
+        for cells in reader:
+            if reader.line_num > line and any(map(swallowed_row.search, cells)):
+                raise csv.Error("a cell runs on over rows of numbers")
+            yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f"Line {line}: {error}. Is a quote left open?") from None
+
+
+def _tecplot(lines: list[str]) -> Iterator[Row]:
+    """Tecplot lists the columns after `VARIABLES =`, and starts each table with `ZONE`."""
+    text = "".join(lines)
+    variables = _VARIABLES.search(text)
+    if not variables or not re.search(r"(?i)\bzone\b", text):
+        return
+    names = re.findall(r'"[^"]*"|[^\s,]+', variables[1])
+    first = text.count("\n", 0, variables.end()) + 1
+    yield Row(first, [name.strip('"') for name in names])
+    for line, content in enumerate(text[variables.end() :].split("\n"), first):
+        if re.search(r"(?i)\b(f|datapacking)\s*=\s*(fe)?block", content):
+            raise ValueError(f"Line {line}: the data are in blocks. Export them as POINT.")
+        if re.search(r"(?i)\bzone\b", content):
+            title = re.search(r'(?i)\bt\s*=\s*"([^"]*)', content)
+            yield Row(line, ["zone:", title[1] if title else ""])
+        elif "=" not in content:
+            yield Row(
+                line, re.split(r",\s+|\s+" if " " in content.strip() else r",|\s+", content.strip())
+            )
+
+
+def _davis(lines: list[str]) -> Iterator[Row]:
+    """DaVis quotes the units in its first line, names no columns, and writes gaps as zeros."""
+    declaration = re.match(r"(?i)#davis\b.*\b([23])D-vector", lines[0]) if lines else None
+    units = re.findall(r'"([^"]*)"', lines[0])[1::2] if declaration else []
+    if not declaration or len(units) < 3:
+        return
+    dim = int(declaration[1])
+    axes = zip("xyz"[:dim], [units[0], units[1], units[-2]], strict=False)
+    speeds = [(name, units[-1]) for name in "uvw"[:dim]]
+    yield Row(1, [f"{name} [{unit}]" for name, unit in [*axes, *speeds]])
+    for line, content in enumerate(lines[1:], 2):
+        cells = content.split()
+        masked = len(cells) == 2 * dim and all(re.fullmatch(r"-?[0.,]+", c) for c in cells[dim:])
+        yield Row(line, [*cells[:dim], *["NaN"] * dim] if masked else cells)
