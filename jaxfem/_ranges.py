@@ -19,6 +19,7 @@ class Range(NamedTuple):
     upper: float = math.inf
     strict: tuple[bool, bool] = (False, False)
     logarithmic: bool = False
+    fixed: bool = False
 
     def contains(self, value: Any) -> Any:
         """Elementwise, for NumPy and JAX arrays alike. NaN and infinity are never inside."""
@@ -39,20 +40,22 @@ def parameter(
     *,
     strict: bool | tuple[bool, bool] = False,
     logarithmic: bool = False,
+    fixed: bool = False,
     **options: Any,
 ) -> Any:
     """A field of an Equinox module that holds a float array between `lower` and `upper`.
 
     `strict` excludes the bounds themselves; a pair says so for each. `logarithmic` marks a scale
     that may be wrong by orders of magnitude, so `fit` varies the logarithm of its distance from
-    `lower`. Other options, such as `default`, go to `equinox.field`.
+    `lower`. `fixed` marks a setting that `fit` never varies. Other options, such as `default`, go
+    to `equinox.field`.
     """
     if not lower < upper:
         raise ValueError(f"lower must be less than upper, but they are {lower} and {upper}.")
     if logarithmic and not math.isfinite(lower):
         raise ValueError("logarithmic=True needs a finite lower bound, such as lower=0.")
     pair = (strict, strict) if isinstance(strict, bool) else strict
-    metadata = {"range": Range(lower, upper, pair, logarithmic)}
+    metadata = {"range": Range(lower, upper, pair, logarithmic, fixed)}
     return eqx.field(converter=float_array, metadata=metadata, **options)
 
 

@@ -16,7 +16,7 @@ def decrement(problem: Problem, point: Point) -> float:
     far = problem.eps**-0.4 * np.sqrt(point.chi_squared) / np.where(sensitivities, sensitivities, 1)
     downhill = np.where(point.residuals @ point.jacobian > 0, unknowns.lower, unknowns.upper)
     reach = np.minimum(far, abs(downhill - point.values))
-    size = np.where(unknowns.logarithmic, point.values - unknowns.lower, np.inf)
+    size = np.where(unknowns.logarithmic, point.values - unknowns.origin, np.inf)
     basis, singular, _ = np.linalg.svd(point.jacobian * np.minimum(reach, size), False)
     wanted = abs(point.residuals @ basis)
     removed = np.minimum(wanted, singular) * (singular > 10 * problem.eps * singular[0])
@@ -42,10 +42,11 @@ def acceptable(problem: Problem, chi_squared: float) -> float:
 
 def settle_on_bounds(problem: Problem, point: Point, start: Point) -> Point:
     """Put unknowns on the bounds that they have all but reached; optimisers stay inside."""
-    _, scale, _, lower, upper = choose_coordinates(problem.unknowns, start, abs(start.values))
+    unknowns = problem.unknowns
+    _, scale, _, lower, upper = choose_coordinates(unknowns, start, abs(start.values))
     bound = np.where(point.values - lower < upper - point.values, lower, upper)
     room = abs(bound - point.values)
-    near = (room < 1e-3 * scale) & ~problem.unknowns.logarithmic
+    near = room < 1e-3 * np.where(unknowns.logarithmic, point.values - unknowns.origin, scale)
     effect = np.where(near, room, 0) * point.sensitivities
     near &= effect**2 <= negligible(problem, point.chi_squared, 0.01) + blur(problem, 0)
     values = np.where(near, bound, point.values)

@@ -11,6 +11,7 @@ import optax
 from jaxtyping import Array, PyTree
 
 from .convergence import acceptable, decrement, negligible
+from .failures import unless_failed
 from .history import History
 from .loss import Loss, build_loss
 from .problem import Point, Problem
@@ -117,9 +118,8 @@ class _Descent:
 
 
 def _attempt(step: Callable[[], _Iterate]) -> _Iterate | None:
-    try:
-        trial = step()
-    except eqx.EquinoxRuntimeError:
+    trial = unless_failed(step)
+    if trial is None:
         return None
     return trial if all(np.isfinite(np.asarray(array)).all() for array in trial[:3]) else None
 

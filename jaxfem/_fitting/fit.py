@@ -1,38 +1,24 @@
 """Fit any pytree of parameters to measurements."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 
-import equinox as eqx
+import numpy as np
 from jaxtyping import PyTree
-from tqdm import tqdm
 
 from .._tracing import is_concrete
-from . import trust_region
 from .convergence import acceptable, decrement, settle_on_bounds
 from .history import History
 from .problem import Point, Problem
-from .uncertainty import standard_errors
-from .unknowns import Unknowns
+from .result import FitResult as FitResult
+from .result import Params
+from .summary import Findings
+from .uncertainty import estimate_uncertainty
+from .unknowns import Bounds, Unknowns
+from .verdicts import judge
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
-
-Params = TypeVar("Params")
-
-
-class FitResult(eqx.Module, Generic[Params]):
-    """The best parameters and their standard errors, both shaped like `initial`.
-
-    An error is 0 for a fixed parameter, and infinite for one that the data do not determine.
-    `chi_squared` is the sum of the squared residuals, each divided by its sigma if given.
-    """
-
-    params: Params
-    std: Params
-    converged: bool
-    chi_squared: float
-    steps: int
 
 
 def fit(
@@ -46,20 +32,25 @@ def fit(
     throw: bool = True,
     max_steps: int | None = None,
     progress: bool = False,
+    bounds: Bounds | None = None,
 ) -> FitResult[Params]:
     """Find the parameters for which `predict(params)` is nearest to `observed`.
 
     Every number in `initial` is varied, within its declared range, unless `fixed` names its field
-    or key. A given `sigma` is absolute; without it the noise is estimated from the residuals.
+    or key; `bounds` maps such names to narrower ranges. Several data sets are a pytree of arrays.
+    A given `sigma` is absolute; without it the noise is estimated from the residuals.
     The method is a trust region of up to 200 steps, or any Optax `optimizer` for up to 10,000.
     A step at which `predict` fails or gives NaN is rejected. A fit that does not converge raises,
     or with `throw=False` returns the best point that it found.
     """
+    from tqdm import tqdm
+
     if max_steps is None:
         max_steps = 200 if optimizer is None else 10_000
     _check_options(optimizer, max_steps)
     _check_concrete((initial, observed, sigma))
-    unknowns = Unknowns(initial, fixed)
+    fixed = (fixed,) if isinstance(fixed, str) else tuple(map(str, fixed))
+    unknowns = Unknowns(initial, fixed, bounds)
     problem = Problem(predict, unknowns, observed, 1.0 if sigma is None else sigma)
     _check_concrete(problem.residuals)
     if optimizer is None and problem.num_data < len(unknowns.start):
@@ -78,18 +69,29 @@ def fit(
             f"{history.advice()} With throw=False the best point so far is returned."
         )
     point = settle_on_bounds(problem, point, start)
-    std = unknowns.spread(standard_errors(problem, point, estimate_noise=sigma is None))
-    return FitResult(
-        unknowns.params(point.values), std, converged, point.chi_squared, history.steps
-    )
+    findings = _assess(problem, point, estimate_noise=sigma is None)
+    params = unknowns.params(point.values)
+    std = unknowns.spread(findings.uncertainty.standard_errors())
+    return FitResult(params, std, converged, point.chi_squared, history.steps, findings, fixed)
+
+
+def _assess(problem: Problem, point: Point, estimate_noise: bool) -> Findings:
+    uncertainty = estimate_uncertainty(problem, point, estimate_noise)
+    names, sizes = zip(*problem.parts, strict=True)
+    parts = zip(names, np.split(point.residuals, np.cumsum(sizes)[:-1]), strict=True)
+    data_sets = [{name: (len(part), float(part @ part))} for name, part in parts]
+    verdicts = judge(problem.unknowns, point.values, uncertainty)
+    return Findings(uncertainty, verdicts, data_sets, estimate_noise)
 
 
 def _minimise(
     problem: Problem, start: Point, history: History, optimizer: "GradientTransformation | None"
 ) -> Point:
     if optimizer is None:
+        from . import trust_region  # SciPy's optimisers and Optax are slow to import
+
         return trust_region.minimise(problem, start, history)
-    from . import descent  # Optax is slow to import
+    from . import descent
 
     return descent.minimise(problem, start, history, optimizer)
 

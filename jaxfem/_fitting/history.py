@@ -1,10 +1,13 @@
 """Count a fit's steps, and show its progress."""
 
-from tqdm import tqdm
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 
 class History:
-    def __init__(self, max_steps: int, bar: tqdm):
+    def __init__(self, max_steps: int, bar: "tqdm"):
         self.steps = self.failures = 0
         self._max_steps, self._bar = max_steps, bar
 

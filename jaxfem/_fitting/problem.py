@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from .._tracing import Hoisted
+from .failures import unless_failed
 from .measurements import flatten
 from .unknowns import Unknowns
 
@@ -47,7 +48,7 @@ class Residuals(eqx.Module):
 
 
 @eqx.filter_jit
-def _linearise(residuals: Residuals, values: Array) -> tuple[Array, Array]:
+def linearise(residuals: Residuals, values: Array) -> tuple[Array, Array]:
     """One evaluation, and a derivative for each unknown or each datum, whichever are fewer."""
     forward = values.size <= residuals.observed.size
     if forward:
@@ -84,6 +85,10 @@ class Problem:
             raise ValueError(f"predict must return real floating-point numbers, not {dtype}.")
         self.unknowns = unknowns
         self.residuals = Residuals(hoisted, jnp.asarray(observed, dtype), jnp.asarray(sigma, dtype))
+        self.parts = [
+            (jax.tree_util.keystr(path, simple=True, separator="."), leaf.size)
+            for path, leaf in jax.tree.leaves_with_path(shapes)
+        ]
         self.num_data = len(observed)
         self.data_norm = float(np.linalg.norm(observed / sigma))
         self.eps = max(unknowns.eps, float(jnp.finfo(dtype).eps))
@@ -91,16 +96,13 @@ class Problem:
 
     def evaluate(self, values: np.ndarray) -> Point:
         rounded = values.astype(self.unknowns.dtype)
-        results = _linearise(self.residuals, jnp.asarray(rounded))
+        results = linearise(self.residuals, jnp.asarray(rounded))
         return Point(*(np.asarray(array, float) for array in (rounded, *results)))
 
     def attempt(self, values: np.ndarray) -> Point | None:
         """Like `evaluate`, but None where the prediction fails."""
-        try:
-            point = self.evaluate(values)
-        except eqx.EquinoxRuntimeError:
-            return None
-        return point if point.is_finite else None
+        point = unless_failed(lambda: self.evaluate(values))
+        return point if point is not None and point.is_finite else None
 
     def start(self) -> Point:
         point = self.evaluate(self.unknowns.start)

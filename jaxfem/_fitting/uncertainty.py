@@ -1,20 +1,63 @@
-"""Standard errors from the Jacobian at the minimum."""
+"""Standard errors and correlations from the Jacobian at the minimum."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from .problem import Point, Problem
 
+_NO_EFFECT = 1e-100  # stands for a sensitivity of 0, so that it can divide
 
-def standard_errors(problem: Problem, point: Point, estimate_noise: bool) -> np.ndarray:
-    """The roots of the diagonal of (JᵀJ)⁻¹; infinite for what the data do not determine."""
-    norms = np.where(point.sensitivities, point.sensitivities, 1)
-    _, singular, directions = np.linalg.svd(point.jacobian / norms, full_matrices=False)
-    rank = int((singular > problem.accuracy * singular[0]).sum())
-    singular, directions = singular[:rank], directions[:rank]
-    determined = (directions**2).sum(0) > 1 - problem.accuracy
-    errors = np.linalg.norm(directions / singular[:, None], axis=0) / norms
+
+class Uncertainty(NamedTuple):
+    """noise² (JᵀJ)⁻¹, from the singular vectors of J with columns of length 1.
+
+    Kept in factors, it stays small for many unknowns and exact where some nearly cancel.
+    """
+
+    directions: np.ndarray  # rows; 0 where the data do not see them
+    singular: np.ndarray
+    sensitivities: np.ndarray
+    noise: float
+    freedom: int
+    accuracy: float
+
+    def standard_errors(self) -> np.ndarray:
+        return self._errors(self.directions, np.ones(len(self.sensitivities))) / self.sensitivities
+
+    def propagate(self, gradients: np.ndarray) -> np.ndarray:
+        """The standard errors of quantities, from a row of derivatives for each."""
+        scaled = gradients / self.sensitivities
+        return self._errors(self.directions @ scaled.T, (scaled**2).sum(1))
+
+    def correlation(self) -> np.ndarray:
+        factor, is_finite = (
+            self.directions / self.singular[:, None],
+            self.standard_errors() < np.inf,
+        )
+        factor = factor / np.where(is_finite, np.linalg.norm(factor, axis=0), np.nan)
+        correlation = np.clip(factor.T @ factor, -1, 1)
+        np.fill_diagonal(correlation, 1)
+        return correlation
+
+    def covariance(self) -> np.ndarray:
+        errors = self.standard_errors()
+        return self.correlation() * errors * errors[:, None]
+
+    def _errors(self, seen: np.ndarray, squared_lengths: np.ndarray) -> np.ndarray:
+        """Infinite for a gradient with a part that the data do not see."""
+        errors = np.linalg.norm(seen / self.singular[:, None], axis=0)
+        errors *= np.where(errors, self.noise, 0)
+        unseen = (seen**2).sum(0) < (1 - self.accuracy) * squared_lengths
+        return np.where(unseen, np.inf, errors)
+
+
+def estimate_uncertainty(problem: Problem, point: Point, estimate_noise: bool) -> Uncertainty:
+    sensitivities = np.maximum(point.sensitivities, _NO_EFFECT)
+    _, singular, directions = np.linalg.svd(point.jacobian / sensitivities, full_matrices=False)
+    seen = singular > problem.accuracy * singular[0]
+    freedom, noise = problem.num_data - int(seen.sum()), 1.0
     if estimate_noise:
-        freedom = problem.num_data - rank
-        determined &= freedom > 0
-        errors *= np.sqrt(point.chi_squared / max(freedom, 1))
-    return np.where(determined, errors, np.inf)
+        noise = float(np.sqrt(point.chi_squared / freedom)) if freedom else np.inf
+    factors = directions * seen[:, None], np.where(seen, singular, 1), sensitivities
+    return Uncertainty(*factors, noise, freedom, problem.accuracy)

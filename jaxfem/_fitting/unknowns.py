@@ -1,6 +1,6 @@
 """The numbers of a pytree that a fit varies, as one vector."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -11,6 +11,8 @@ from jaxtyping import Array, PyTree
 
 from .._ranges import Range, check_ranges, leaf_ranges
 from .._tracing import float_array
+
+Bounds = Mapping[str, tuple[float | None, float | None]]
 
 
 def _is_number(leaf: Any) -> bool:
@@ -25,15 +27,45 @@ def _names(path: tuple[Any, ...]) -> list[str]:
     return [".".join(keys[i : j + 1]) for j in range(len(keys)) for i in range(j + 1)]
 
 
-def _free_leaves(initial: PyTree, fixed: str | Iterable[str]) -> dict[int, Array]:
-    held = {fixed} if isinstance(fixed, str) else set(map(str, fixed))
-    leaves = jax.tree.leaves_with_path(initial)
-    names = {i: _names(path) for i, (path, leaf) in enumerate(leaves) if _is_number(leaf)}
+def named_numbers(tree: PyTree) -> dict[int, tuple[str, Any]]:
+    """The full name and the value of each leaf that holds numbers, by its index."""
+    return {
+        index: (jax.tree_util.keystr(path, simple=True, separator=".") or "params", leaf)
+        for index, (path, leaf) in enumerate(jax.tree.leaves_with_path(tree))
+        if _is_number(leaf)
+    }
+
+
+def entry_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    return [f"{name}{list(index) or ''}" for index in np.ndindex(shape)]
+
+
+def _select(initial: PyTree, wanted: Collection[str], argument: str) -> set[int]:
+    """The indices of the leaves that answer to any of these names."""
+    paths = [path for path, _ in jax.tree.leaves_with_path(initial)]
+    names = {i: _names(paths[i]) or [name] for i, (name, _) in named_numbers(initial).items()}
     choices = dict.fromkeys(name for own in names.values() for name in own)
-    if unknown := sorted(held - set(choices)):
-        known = ", ".join(map(repr, choices)) or "none, since `initial` has no fields or keys"
-        raise ValueError(f"Unknown name {unknown[0]!r} in `fixed`. The choices are: {known}.")
-    return {i: _start(*leaves[i]) for i, own in names.items() if held.isdisjoint(own)}
+    if unknown := sorted(set(wanted) - set(choices)):
+        known = ", ".join(map(repr, choices)) or "none, since `initial` has no numbers"
+        raise ValueError(f"Unknown name {unknown[0]!r} in `{argument}`. The choices are: {known}.")
+    return {index for index, own in names.items() if not set(own).isdisjoint(wanted)}
+
+
+def _checked_pair(name: str, pair: Any) -> tuple[float, float]:
+    try:
+        lower, upper = pair
+        lower, upper = (
+            float(-np.inf if lower is None else lower),
+            float(np.inf if upper is None else upper),
+        )
+    except (TypeError, ValueError):
+        lower = upper = np.nan
+    if not lower < upper:
+        raise ValueError(
+            f"bounds[{name!r}] must be a pair (lower, upper) of rising numbers, with None for no "
+            f"limit, not {pair!r}."
+        )
+    return lower, upper
 
 
 def _start(path: tuple[Any, ...], leaf: Any) -> Array:
@@ -46,10 +78,16 @@ def _start(path: tuple[Any, ...], leaf: Any) -> Array:
 class Unknowns:
     """The free entries of `initial`, with their starting values and their closed bounds."""
 
-    def __init__(self, initial: PyTree, fixed: str | Iterable[str]):
+    def __init__(self, initial: PyTree, fixed: Collection[str], bounds: Bounds | None = None):
         check_ranges(initial, "initial")
         self._leaves, self._structure = jax.tree.flatten(initial)
-        self._free = _free_leaves(initial, fixed)
+        self._numbers, held = named_numbers(initial), _select(initial, fixed, "fixed")
+        declared = [limits or Range() for limits in leaf_ranges(initial)]
+        self._free = {
+            index: _start(path, leaf)
+            for index, (path, leaf) in enumerate(jax.tree.leaves_with_path(initial))
+            if index in self._numbers and index not in held and not declared[index].fixed
+        }
         arrays = [np.asarray(array, float).ravel() for array in self._free.values()]
         self._sizes = [array.size for array in arrays]
         if not sum(self._sizes):
@@ -58,10 +96,19 @@ class Unknowns:
         self.dtype = jnp.result_type(*self._free.values())
         self.eps = max(float(jnp.finfo(array.dtype).eps) for array in self._free.values())
         self.typical = self._each(np.linalg.norm(a) / np.sqrt(a.size or 1) for a in arrays)
-        declared = list(leaf_ranges(initial))
-        ranges = [declared[index] or Range() for index in self._free]
+        ranges = [declared[index] for index in self._free]
         self.logarithmic = self._each(limits.logarithmic for limits in ranges)
         self.lower, self.upper = self._each(map(_closed, ranges, self._free.values())).T
+        self.origin = self.lower  # of a logarithmic scale, whatever `bounds` says
+        if not isinstance(bounds, Mapping | None):
+            raise ValueError(f"bounds must map names to pairs, as {{'n': (0, 1)}}, not {bounds!r}.")
+        for name, pair in (bounds or {}).items():
+            self._narrow(_select(initial, [str(name)], "bounds"), *_checked_pair(name, pair))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        names = (entry_names(self._numbers[i][0], like.shape) for i, like in self._free.items())
+        return tuple(name for own in names for name in own)
 
     def params(self, values: Array | np.ndarray) -> PyTree:
         """`initial`, with `values` in its free entries."""
@@ -72,6 +119,21 @@ class Unknowns:
         zero = lambda leaf: jnp.zeros_like(float_array(leaf)) if _is_number(leaf) else leaf
         others = [None if i in self._free else zero(leaf) for i, leaf in enumerate(self._leaves)]
         return self._fill(others, values)
+
+    def _narrow(self, leaves: set[int], lower: float, upper: float) -> None:
+        chosen = self._each(index in leaves for index in self._free)
+        with np.errstate(over="ignore"):  # rounded as the start is, so that it may be on a bound
+            rounded = (np.array([lower, upper], like.dtype) for like in self._free.values())
+            low, high = self._each(rounded).T
+        self.lower = np.where(chosen, np.maximum(self.lower, low), self.lower)
+        self.upper = np.where(chosen, np.minimum(self.upper, high), self.upper)
+        for i in np.flatnonzero(chosen & ((self.start < low) | (self.start > high))):
+            raise ValueError(
+                f"{self.names[i]} starts at {self.start[i]:g}, outside its bounds "
+                f"({lower:g}, {upper:g})."
+            )
+        for i in np.flatnonzero(self.lower == self.upper):
+            raise ValueError(f"`bounds` leave {self.names[i]} one value. Hold it in `fixed`.")
 
     def _fill(self, leaves: list[Any], values: Array | np.ndarray) -> PyTree:
         leaves, ends = list(leaves), np.cumsum(self._sizes)

@@ -1,0 +1,95 @@
+"""What a fit found, and how far to trust it."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Float, PyTree
+
+from .._tracing import Hoisted, float_array
+from . import summary
+from .problem import Residuals, linearise
+from .unknowns import Unknowns
+from .verdicts import Verdict
+
+Params = TypeVar("Params")
+
+
+class FitResult(eqx.Module, Generic[Params]):
+    """The best parameters and their standard errors, both shaped like `initial`.
+
+    An error is 0 for a fixed parameter, and infinite for one that the data say nothing about.
+    `chi_squared` is the sum of the squared residuals, each divided by its sigma if given.
+    Printing a result gives a summary.
+    """
+
+    params: Params
+    std: Params
+    converged: bool
+    chi_squared: float
+    steps: int
+    _findings: summary.Findings = eqx.field(default=None)
+    _fixed: tuple[str, ...] = eqx.field(static=True, default=())
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The free parameters, such as "blood.n" or "weights[2]", as `covariance` orders them."""
+        return Unknowns(self.params, self._fixed).names
+
+    @property
+    def undetermined(self) -> tuple[str, ...]:
+        """The names of the parameters that the data do not determine."""
+        verdicts = self._verdicts()
+        return tuple(name for name in verdicts if verdicts[name] == Verdict.NOT_DETERMINED)
+
+    @property
+    def covariance(self) -> Float[np.ndarray, "free free"]:
+        """Where a standard error is infinite, so is the diagonal, and the rest is NaN."""
+        return self._findings.uncertainty.covariance()
+
+    @property
+    def correlation(self) -> Float[np.ndarray, "free free"]:
+        """NaN off the diagonal where a standard error is infinite."""
+        return self._findings.uncertainty.correlation()
+
+    def propagate(self, f: Callable[[Params], PyTree]) -> tuple[PyTree, PyTree]:
+        """`f(params)` and its standard error, to first order. `f` gives any pytree of arrays.
+
+        The error is finite for all that the data determine, even if single parameters are not.
+        """
+        unknowns = Unknowns(self.params, self._fixed)
+        values = jnp.asarray(unknowns.start, unknowns.dtype)
+        hoisted = Hoisted(lambda x: jax.tree.map(float_array, f(unknowns.params(x))), values)
+        shapes = jax.eval_shape(hoisted.__call__, values)
+        zeros, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, shapes))
+        result, jacobian = linearise(Residuals(hoisted, zeros, zeros + 1), values)
+        errors = self._findings.uncertainty.propagate(np.asarray(jacobian, float))
+        return unravel(result), unravel(jnp.asarray(errors, result.dtype))
+
+    def _verdicts(self) -> dict[str, Verdict]:
+        return dict(zip(self.names, map(Verdict, self._findings.verdicts.tolist()), strict=True))
+
+    def _summary(self) -> list[summary.Block]:
+        findings, verdicts = self._findings, self._verdicts()
+        outcome = "converged" if self.converged else "did NOT converge"
+        return [
+            f"The fit {outcome} in {self.steps} steps. Chi-squared is {self.chi_squared:.6g}, "
+            f"with {findings.uncertainty.freedom} degrees of freedom.",
+            summary.parameter_table(self.params, self.std, verdicts),
+            *summary.remarks_on_parameters(verdicts, findings.uncertainty),
+            *summary.remarks_on_data(findings, self.chi_squared),
+        ]
+
+    def _has_summary(self) -> bool:
+        """Not if it was built by hand, traced or stacked with others."""
+        return self._findings is not None and isinstance(self.steps, int)
+
+    def __repr__(self) -> str:
+        return summary.as_text(self._summary()) if self._has_summary() else eqx.tree_pformat(self)
+
+    def _repr_html_(self) -> str | None:
+        return summary.as_html(self._summary()) if self._has_summary() else None

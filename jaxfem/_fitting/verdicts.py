@@ -1,0 +1,36 @@
+"""Judge which parameters the data determine."""
+
+import enum
+
+import numpy as np
+
+from .uncertainty import Uncertainty
+from .unknowns import Unknowns
+
+_ENTANGLED = 100  # how much trading off against others must have widened an error
+
+
+class Verdict(enum.IntEnum):
+    DETERMINED = 0
+    NOT_DETERMINED = 1
+    ON_LOWER_BOUND = 2
+    ON_UPPER_BOUND = 3
+
+
+def judge(unknowns: Unknowns, values: np.ndarray, uncertainty: Uncertainty) -> np.ndarray:
+    """A verdict for each unknown.
+
+    An error larger than the value leaves a magnitude unknown. It does not condemn a signed
+    number, which may be known well to be near 0, unless other parameters can stand in for it.
+    """
+    errors = uncertainty.standard_errors()
+    size = abs(values - np.where(unknowns.logarithmic, unknowns.origin, 0))
+    is_magnitude = unknowns.logarithmic | (unknowns.lower >= 0)
+    is_entangled = errors * uncertainty.sensitivities > _ENTANGLED * uncertainty.noise
+    cases = [
+        (errors >= unknowns.upper - unknowns.lower, Verdict.NOT_DETERMINED),
+        (values <= unknowns.lower, Verdict.ON_LOWER_BOUND),
+        (values >= unknowns.upper, Verdict.ON_UPPER_BOUND),
+        ((errors > size) & (is_magnitude | is_entangled), Verdict.NOT_DETERMINED),
+    ]
+    return np.select([holds for holds, _ in cases], [verdict for _, verdict in cases])
