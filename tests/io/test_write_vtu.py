@@ -1,0 +1,253 @@
+"""Written files, as VTK's own reader sees them."""
+
+import itertools
+from xml.etree import ElementTree
+
+import jax
+import jax.numpy as jnp
+import meshio
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import curved, random_field, scrambled, with_hanging_nodes
+
+import jaxfem as jf
+
+xml = pytest.importorskip("vtkmodules.vtkIOXML")
+core = pytest.importorskip("vtkmodules.vtkCommonCore")
+verdict = pytest.importorskip("vtkmodules.vtkFiltersVerdict")
+to_numpy = pytest.importorskip("vtkmodules.util.numpy_support").vtk_to_numpy
+
+SQUARES = jf.box((3, 2))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "result.vtu"
+
+
+def read(path):
+    reader = xml.vtkXMLUnstructuredGridReader()
+    reader.SetFileName(str(path))
+    reader.Update()
+    return reader.GetOutput()
+
+
+def arrays(data):
+    return {
+        data.GetArrayName(i): to_numpy(data.GetArray(i)) for i in range(data.GetNumberOfArrays())
+    }
+
+
+def between_nodes(grid, cells=None):
+    """VTK's positions and values at random places in its cells."""
+    random, x = np.random.default_rng(0), []
+    data = arrays(grid.GetPointData())
+    values = {name: [] for name in data}
+    for index in np.repeat(range(grid.GetNumberOfCells()) if cells is None else cells, 3):
+        cell = grid.GetCell(index)
+        ids = [cell.GetPointId(i) for i in range(cell.GetNumberOfPoints())]
+        point, weights = [0.0] * 3, [0.0] * len(ids)
+        cell.EvaluateLocation(core.reference(0), random.uniform(0.02, 0.98, 3), point, weights)
+        x.append(point)
+        for name, array in data.items():
+            values[name].append(weights @ array[ids])
+    return np.array(x), {name: np.array(each) for name, each in values.items()}
+
+
+def assert_same_between_nodes(path, fields, atol=1e-10):
+    x, values = between_nodes(read(path))
+    mesh = next(iter(fields.values())).space.mesh
+    probes = mesh.locate(x[:, : mesh.dim])
+    for name, field in fields.items():
+        expected = np.asarray(field.space.evaluate(field.array, probes))
+        if expected.shape[1:] == (2,) == (mesh.dim,):
+            expected = np.pad(expected, ((0, 0), (0, 1)))
+        np.testing.assert_allclose(values[name], expected, rtol=0, atol=atol)
+
+
+def noise(*arguments, dtype=float, **options):
+    space = jf.Space(*arguments, **options)
+    return jf.Field(space, random_field(space, dtype=dtype))
+
+
+@pytest.mark.parametrize(("cells", "degree"), [((3,), 5), ((2, 2), 4), ((2, 1, 1), 3)])
+def test_curved_cells_and_fields_between_the_nodes(path, cells, degree):
+    mesh = curved(cells, 3)
+    fields = {"u": noise(mesh, degree, 2), "p": noise(mesh, 2, discontinuous=True)}
+    jf.write_vtu(path, fields)
+    assert_same_between_nodes(path, fields)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: with_hanging_nodes(curved((2, 2))),
+        lambda: with_hanging_nodes(jf.box((2, 2), periodic=(0, 1)), 1),
+        lambda: with_hanging_nodes(scrambled((2, 2, 2), jitter=0.2), 1),
+    ],
+    ids=["hanging", "periodic", "turned"],
+)
+def test_continuous_fields_share_their_points(path, build):
+    field = noise(build(), 4)
+    jf.write_vtu(path, field)
+    assert_same_between_nodes(path, {"value": field})
+    assert read(path).GetNumberOfPoints() < 0.9 * np.prod(field.space.local_shape)
+
+
+def test_a_curved_wall_stays_round(path):
+    jf.write_vtu(path, jf.pipe(0.5, 2))
+    grid = read(path)
+    walls = np.flatnonzero(arrays(grid.GetCellData())["walls"])
+    x, _ = between_nodes(grid, walls)
+    np.testing.assert_allclose(np.hypot(x[:, 0], x[:, 1]), 0.5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3])
+def test_boundaries_keep_their_names_and_places(path, dim):
+    name = "a<b & \"c\" 'd' $é$"
+    mesh = jf.box((2,) * dim).name_boundary(name, lambda x: abs(x[0] - 0.5) > 0.49)
+    jf.write_vtu(path, {"mesh": mesh, "number": jf.PerCell(np.arange(mesh.num_cells))})
+    grid = read(path)
+    data = arrays(grid.GetCellData())
+    assert set(data) == {*mesh.boundary_names, "number"}
+    np.testing.assert_array_equal(data[name], data["xmin"] + data["xmax"])
+    for axis, (end, side) in itertools.product(range(dim), enumerate(["min", "max"])):
+        faces = np.flatnonzero(data["xyz"[axis] + side])
+        assert len(faces) == 2 ** (dim - 1)
+        np.testing.assert_allclose(between_nodes(grid, faces)[0][:, axis], end, atol=1e-14)
+        assert (data["number"][faces] >> axis & 1 == end).all()
+
+
+@given(st.text(st.characters(exclude_categories=["Cc", "Cs", "Cn"]) | st.sampled_from("<>&\"'$ ")))
+def test_any_name_stays_text(tmp_path_factory, name):
+    path, name = tmp_path_factory.getbasetemp() / "named.vtu", f"a{name}"
+    jf.write_vtu(path, {name: jf.PerCell(np.arange(6.0))}, mesh=SQUARES)
+    np.testing.assert_array_equal(arrays(read(path).GetCellData())[name], np.arange(6))
+
+
+def test_values_per_cell_keep_their_kind(path):
+    given = {
+        "flag": np.arange(6) > 2,
+        "half": np.arange(6, dtype=jnp.bfloat16),
+        "vector": np.arange(12.0).reshape(6, 2),
+        "tensor": np.arange(24, dtype=np.int32).reshape(6, 2, 2),
+    }
+    jf.write_vtu(path, {name: jf.PerCell(each) for name, each in given.items()}, mesh=SQUARES)
+    data = arrays(read(path).GetCellData())
+    np.testing.assert_array_equal(data["flag"], given["flag"])
+    np.testing.assert_array_equal(data["half"], np.arange(6, dtype=np.float32), strict=True)
+    np.testing.assert_array_equal(data["vector"], np.c_[given["vector"], np.zeros(6)])
+    np.testing.assert_array_equal(data["tensor"], given["tensor"].reshape(6, 4), strict=True)
+
+
+def test_float32(path):
+    with jax.enable_x64(False):
+        mesh = curved((2, 2))
+        fields = {"u": noise(mesh, 2), "p": noise(mesh, 1, discontinuous=True)}
+        jf.write_vtu(path, fields)
+        assert_same_between_nodes(path, fields, atol=1e-4)
+    assert {each.dtype.name for each in arrays(read(path).GetPointData()).values()} == {"float32"}
+
+
+def test_a_mirrored_mesh_has_a_positive_volume(path):
+    mesh = jf.box((2, 1, 1)).transform(lambda x: x * jnp.array([1, -3, 1]))
+    jf.write_vtu(path, jf.PerCell([1, 2]), mesh=mesh)
+    sizes = verdict.vtkCellSizeFilter()
+    sizes.SetInputData(read(path))
+    sizes.Update()
+    np.testing.assert_allclose(arrays(sizes.GetOutput().GetCellData())["Volume"], [1.5, 1.5])
+
+
+@pytest.mark.parametrize(("degree", "kind"), [(1, "quad"), (5, "VTK_LAGRANGE_QUADRILATERAL")])
+def test_a_chosen_degree_as_meshio_reads_it(path, degree, kind):
+    space = jf.Space(SQUARES, 2)
+    jf.write_vtu(path, jf.Field(space, space.interpolate(lambda x: x[0] ** 2)), degree=degree)
+    grid = meshio.read(path)
+    assert [(block.type, block.data.shape) for block in grid.cells] == [
+        (kind, (6, (degree + 1) ** 2))
+    ]
+    np.testing.assert_allclose(grid.point_data["value"], grid.points[:, 0] ** 2, atol=1e-14)
+
+
+def series(path):
+    entries = ElementTree.parse(path).iter("DataSet")
+    return {float(each.get("timestep")): read(path.parent / each.get("file")) for each in entries}
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_a_series_on_a_moving_mesh(tmp_path, stacked):
+    def at(time):
+        space = jf.Space(SQUARES.transform(lambda x: x + time), 2)
+        return {"u": jf.Field(space, space.interpolate(lambda x: time * x[0] ** 2))}
+
+    path, times = tmp_path / "a & b.pvd", jnp.array([0, 1e-9, 1 / 3])
+    jf.write_pvd(path, times, jax.jit(jax.vmap(at))(times) if stacked else map(jax.jit(at), times))
+    grids = series(path)
+    assert list(grids) == times.tolist()
+    assert len(list(tmp_path.iterdir())) == 4
+    for time, grid in grids.items():
+        x, values = between_nodes(grid)
+        assert grid.GetBounds()[0] == pytest.approx(time)
+        np.testing.assert_allclose(values["u"], time * x[:, 0] ** 2, atol=1e-14)
+
+
+def files(folder):
+    return {each.name: each.is_file() and each.read_bytes() for each in folder.iterdir()}
+
+
+def test_a_failure_leaves_the_earlier_files(tmp_path, path, monkeypatch):
+    def interrupted():
+        yield jf.box((1, 1))
+        raise KeyboardInterrupt
+
+    def disk_full(self, file, *_, **__):
+        file.write_text("<VTKFile")
+        raise OSError("No space left on device")
+
+    jf.write_vtu(path, SQUARES)
+    jf.write_pvd(tmp_path / "run.pvd", [0, 1], [SQUARES] * 2)
+    (tmp_path / "run_0002.vtu").mkdir()
+    before = files(tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        jf.write_pvd(tmp_path / "run.pvd", [0, 1], interrupted())
+    with pytest.raises(IsADirectoryError, match=r"run_0002\.vtu"):
+        jf.write_pvd(tmp_path / "run.pvd", [0, 1, 2], [jf.box((1, 1))] * 3)
+    monkeypatch.setattr(ElementTree.ElementTree, "write", disk_full)
+    with pytest.raises(OSError, match="No space"):
+        jf.write_vtu(path, jf.box((1, 1)))
+    assert files(tmp_path) == before
+
+
+ONES = jf.PerCell(np.ones(6))
+STACK = jax.tree.map(lambda leaf: np.stack([leaf] * 2), SQUARES)
+
+
+@pytest.mark.parametrize(
+    ("write", "error", "cause"),
+    [
+        (lambda: jf.write_vtu("a.vtk", SQUARES), ValueError, r"a\.vtk: .* end in \.vtu"),
+        (lambda: jf.write_vtu("absent/a.vtu", SQUARES), FileNotFoundError, "absent'"),
+        (lambda: jf.write_vtu("a.vtu", np.ones(6)), TypeError, r"Field\(space, array\)"),
+        (lambda: jf.write_vtu("a.vtu", ONES), ValueError, "mesh="),
+        (lambda: jf.write_vtu("a.vtu", ONES, mesh=jf.box((2,))), ValueError, "the 2 cells"),
+        (lambda: jf.write_vtu("a.vtu", SQUARES, mesh=jf.box((2, 3))), ValueError, "different"),
+        (lambda: jf.write_vtu("a.vtu", {1: SQUARES}), TypeError, "string"),
+        (lambda: jf.write_vtu("a.vtu", {"\0": ONES}, mesh=SQUARES), ValueError, "control"),
+        (lambda: jf.write_vtu("a.vtu", {"m": SQUARES, "xmin": ONES}), ValueError, "both called"),
+        (lambda: jf.write_vtu("a.vtu", SQUARES, degree=0), ValueError, "degree"),
+        (lambda: jf.write_vtu("a.vtu", STACK), ValueError, "write_pvd"),
+        (lambda: jax.jit(lambda m: jf.write_vtu("a.vtu", m))(SQUARES), ValueError, "outside jit"),
+        (lambda: jf.write_pvd("a.pvd", [0, 1], [SQUARES]), ValueError, "only 1"),
+        (lambda: jf.write_pvd("a.pvd", [0], itertools.repeat(SQUARES)), ValueError, "more"),
+        (lambda: jf.write_pvd("a.pvd", [0, 1, 2], STACK), ValueError, "3 deep"),
+        (lambda: jf.write_pvd("a.pvd", [1, 1], STACK), ValueError, "differ"),
+        (lambda: jf.write_pvd("a.pvd", [], []), ValueError, "list of numbers"),
+    ],
+)
+def test_mistakes_write_nothing(tmp_path, monkeypatch, write, error, cause):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(error, match=cause):
+        write()
+    assert not files(tmp_path)
