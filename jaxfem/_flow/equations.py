@@ -1,10 +1,12 @@
 """The Navier–Stokes equations as point functions."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from .._operators.coefficients import FieldValue
@@ -26,6 +28,22 @@ class Upwinding(eqx.Module):
         return delay * jnp.outer(convection, wind)
 
 
+class Inertia(eqx.Module):
+    """A time step's ∂v/∂t, as `rate` v − `past`."""
+
+    rate: Array
+    past: Any  # a `Field`
+
+
+class Frozen(NamedTuple):
+    """The coefficients of a Picard step at one point."""
+
+    viscosity: Array
+    wind: Array  # ρv
+    reaction: Array  # what multiplies v in ρ ∂v/∂t
+    measure: Array  # the factor on the whole integrand
+
+
 class Fluid(eqx.Module):
     """The `params` of a flow's operator."""
 
@@ -36,6 +54,8 @@ class Fluid(eqx.Module):
     datum: Array | float = 0.0  # the pressure that the unknowns are measured from
     upwinding: Upwinding | None = None
     stage: Stage | None = None  # its pace makes the equations those of a slower flow, scaled up
+    inertia: Inertia | None = None
+    axisymmetric: bool = eqx.field(static=True, default=False)
 
     def held(self, value: Array) -> Array:
         """Hidden from derivatives in a Picard step."""
@@ -49,8 +69,28 @@ class Fluid(eqx.Module):
     def wind(self, v: Array) -> Array:
         return self.paced(self.density) * self.held(v)
 
-    def viscosity(self, grad_v: Array) -> Array:
-        strain = self.paced(grad_v + grad_v.T)
+    def reaction(self) -> Array:
+        return self.density * (0 if self.inertia is None else self.inertia.rate)
+
+    def measured(self, value: Array, x: Array) -> Array:
+        """Summed around the axis, if there is one."""
+        return 2 * math.pi * x[1] * value if self.axisymmetric else value
+
+    def gradient(self, v: Array, grad_v: Array, x: Array) -> Array:
+        """Around an axis it has a third row and column, for the stretching of rings."""
+        if not self.axisymmetric:
+            return grad_v
+        stretching = v[1] / jnp.where(x[1] > 0, x[1], 1)
+        return jnp.pad(grad_v, (0, 1)) + stretching * np.diag([0, 0, 1]).astype(grad_v.dtype)
+
+    def frozen(self, v: Array, grad_v: Array, x: Array) -> Frozen:
+        viscosity = self.viscosity(self.gradient(v, grad_v, x))
+        return Frozen(
+            viscosity, self.wind(v), self.reaction(), self.measured(jnp.ones_like(x[0]), x)
+        )
+
+    def viscosity(self, gradient: Array) -> Array:
+        strain = self.paced(gradient + gradient.T)
         viscosity = jnp.asarray(self.law.unwrap().viscosity(self.held(jnp.sum(strain**2) / 2)))
         if viscosity.shape:
             raise ValueError(
@@ -59,20 +99,28 @@ class Fluid(eqx.Module):
             )
         return viscosity * jnp.where(viscosity < 0, jnp.nan, 1)
 
-    def stress(self, grad_v: Array, p: Array) -> Array:
-        friction = self.viscosity(grad_v) * (grad_v + grad_v.T)
-        return friction - p * jnp.eye(len(grad_v), dtype=grad_v.dtype)
+    def stress(self, gradient: Array, p: Array) -> Array:
+        friction = self.viscosity(gradient) * (gradient + gradient.T)
+        return friction - p * jnp.eye(len(gradient), dtype=gradient.dtype)
 
 
 def navier_stokes(u: Any, grad_u: Any, x: Array, fluid: Fluid) -> Any:
     (v, p), (grad_v, _) = u, grad_u
-    wind = fluid.wind(v)
-    source, flux = grad_v @ wind, fluid.stress(grad_v, p)
+    wind, gradient = fluid.wind(v), fluid.gradient(v, grad_v, x)
+    source, stress = grad_v @ wind, fluid.stress(gradient, p)
+    flux = stress[: len(x), : len(x)]
     if fluid.upwinding is not None:
-        flux += fluid.upwinding.flux(wind, source, fluid.viscosity(grad_v))
+        flux += fluid.upwinding.flux(wind, source, fluid.viscosity(gradient))
+    if fluid.inertia is not None:
+        source += fluid.density * (fluid.inertia.rate * v - fluid.inertia.past.value)
     if fluid.body_force is not None:
         source -= fluid.body_force
-    return (source, -jnp.trace(grad_v)), (flux, 0)
+    if fluid.axisymmetric:
+        source += stress[2, 2] / x[1] * np.array([0, 1], source.dtype)
+    source, expansion, flux = (
+        fluid.measured(each, x) for each in (source, jnp.trace(gradient), flux)
+    )
+    return (source, -expansion), (flux, 0)
 
 
 class Opening(eqx.Module):
@@ -96,5 +144,6 @@ class Reaction(eqx.Module):
 
     def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
         velocity, pressure = jax.tree.map(jnp.zeros_like, fields)
-        stress = self.fluid.stress(fields[0].grad, fields[1].value)
-        return FieldValue(-stress @ normal, velocity.grad), pressure
+        stress = self.fluid.stress(self.fluid.gradient(*fields[0], x), fields[1].value)
+        traction = self.fluid.measured(stress[: len(x), : len(x)] @ normal, x)
+        return FieldValue(-traction, velocity.grad), pressure

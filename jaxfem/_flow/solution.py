@@ -1,6 +1,9 @@
 """A solved flow, and what can be read from it."""
 
+from collections.abc import Callable
+
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -11,6 +14,7 @@ from .._operators.operator import Operator
 from .._operators.weak_form import Term, WeakForm
 from .._space.space import Space
 from .equations import Fluid, Reaction
+from .gradients import gradient_at, shear_rate, vorticity
 from .surface import normal_weights
 
 
@@ -32,11 +36,34 @@ class FlowSolution(eqx.Module):
     def pressure_field(self) -> Field:
         return Field(self.operator.spaces[1], self.fields[1])
 
+    @property
+    def shear_rate_field(self) -> Field:
+        return self._field(self._derived(shear_rate))
+
+    @property
+    def viscosity_field(self) -> Field:
+        return self._field(self._derived(Fluid.viscosity))
+
+    @property
+    def vorticity_field(self) -> Field:
+        return self._field(self._derived(vorticity))
+
     def velocity(self, probes: Probes) -> Float[Array, "count dim"]:
         return self.operator.spaces[0].evaluate(self.fields[0], probes)
 
     def pressure(self, probes: Probes) -> Float[Array, " count"]:
         return self.operator.spaces[1].evaluate(self.fields[1], probes)
+
+    def shear_rate(self, probes: Probes) -> Float[Array, " count"]:
+        """√(2 D:D)."""
+        return self._derived(shear_rate, probes)
+
+    def viscosity(self, probes: Probes) -> Float[Array, " count"]:
+        return self._derived(Fluid.viscosity, probes)
+
+    def vorticity(self, probes: Probes) -> Float[Array, "count ..."]:
+        """∇ × v; in 2D its one component, ∂v_y/∂x − ∂v_x/∂y."""
+        return self._derived(vorticity, probes)
 
     @eqx.filter_jit
     def force(self, name: str) -> Float[Array, " dim"]:
@@ -59,6 +86,15 @@ class FlowSolution(eqx.Module):
         """The volume that leaves through a boundary in unit time; in 2D, per unit depth."""
         space = self.operator.spaces[0]
         return (normal_weights(space, space.mesh.topology.faces(name))[0] * self.fields[0]).sum()
+
+    @eqx.filter_jit
+    def _derived(self, quantity: Callable, probes: Probes | None = None) -> Array:
+        gradients = gradient_at(self.operator, self.fluid, self.fields[0], probes)
+        return jax.vmap(lambda gradient: quantity(self.fluid, gradient))(gradients)
+
+    def _field(self, by_node: Array) -> Field:
+        space = self.operator.spaces[0]
+        return Field(Space(space.mesh, space.degree, *by_node.shape[1:]), by_node)
 
 
 def _faces_touching(space: Space, nodes: np.ndarray, excluded: np.ndarray) -> np.ndarray:

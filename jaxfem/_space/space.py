@@ -166,11 +166,7 @@ class Space(eqx.Module):
 
     def evaluate(self, u: ArrayLike, probes: Probes) -> Array:
         """The field at probes from `mesh.locate`. Between cells it is the mean of them all."""
-        if not isinstance(probes, Probes) or probes.forest is not self.mesh.topology.forest:
-            raise ValueError(
-                "probes must come from `mesh.locate(points)` on this mesh, or on one that it is "
-                "a transform of. After `refine`, locate the points again."
-            )
+        check_probes(probes, self.mesh)
         return _evaluate(self, self.checked(u), probes)
 
     def integrate(
@@ -193,6 +189,14 @@ class Space(eqx.Module):
         """`function(u, grad_u, x)` at the points of `geometry`, as (cells, points, ...)."""
         at_point = lambda *arguments: jax.tree.map(float_array, function(*arguments))
         return jax.vmap(jax.vmap(at_point))(*_sample(self, self.checked(u), geometry))
+
+
+def check_probes(probes: Probes, mesh: Mesh) -> None:
+    if not isinstance(probes, Probes) or probes.forest is not mesh.topology.forest:
+        raise ValueError(
+            "probes must come from `mesh.locate(points)` on this mesh, or on one that it is "
+            "a transform of. After `refine`, locate the points again."
+        )
 
 
 @eqx.filter_jit

@@ -1,0 +1,46 @@
+"""The velocity's gradient at nodes and probes, and what follows from it at a point."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._basis.contraction import contract_all, tables
+from .._basis.polynomials import nodes
+from .._mesh.probes import Probes
+from .._operators.operator import Operator
+from .._space.space import check_probes
+from .equations import Fluid
+
+
+def _by_cell(operator: Operator, fluid: Fluid, v: Array) -> Float[Array, "cells nodes n n"]:
+    """Extrapolated from the Gauss points, since it may be 0/0 at a corner and is on the axis."""
+    space, geometry = operator.spaces[0], operator.geometry
+    sampled = jnp.moveaxis(space.sample(fluid.gradient, v, geometry), 1, -1)
+    outward = tables(geometry.rule.points, (nodes(space.degree),) * space.mesh.dim)
+    return jnp.moveaxis(contract_all(outward, sampled, -1), -1, 1)
+
+
+def gradient_at(
+    operator: Operator, fluid: Fluid, v: Array, probes: Probes | None
+) -> Float[Array, "count n n"]:
+    """At probes, or at the velocity's nodes. Between cells it is the mean of them all."""
+    space, by_cell = operator.spaces[0], _by_cell(operator, fluid, v)
+    if probes is not None:
+        check_probes(probes, space.mesh)
+        return probes.average(probes.interpolate(by_cell[probes.cells], space.degree))
+    assert space.cell_nodes is not None
+    table, rows = space.cell_nodes.ravel(), jax.lax.collapse(by_cell, 0, 2)
+    total = lambda rows: jax.ops.segment_sum(rows, table, space.num_extended)[: space.num_nodes]
+    return total(rows) / total(jnp.ones_like(rows[:, :1, :1]))
+
+
+def shear_rate(fluid: Fluid, gradient: Array) -> Array:
+    """Its derivative is 0 where it is 0."""
+    squared = jnp.sum((gradient + gradient.T) ** 2) / 2
+    return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
+
+
+def vorticity(fluid: Fluid, gradient: Array) -> Array:
+    spin = gradient - gradient.T
+    plane = fluid.axisymmetric or len(gradient) == 2
+    return spin[1, 0] if plane else jnp.stack([spin[2, 1], spin[0, 2], spin[1, 0]])
