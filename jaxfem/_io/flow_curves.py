@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Float
 
 from .errors import FilePath, naming
-from .tables.finder import LABEL, find_tables
+from .tables.finder import find_tables
 from .tables.headers import Layout, Quantity
+from .tables.rows import LABEL
 from .tables.table import Table, choose
 from .tables.units import PRESSURE, RATE, VISCOSITY
 
@@ -67,7 +68,21 @@ def read_flow_curve(path: FilePath, curve: int | str | None = None) -> FlowCurve
             "whose shear rate or viscosity is missing or not positive.",
             stacklevel=2,
         )
+    if restarts := _restarts(rate[kept]):
+        warnings.warn(
+            f"{os.fspath(path)}: {restarts + 1} sweeps are read as one curve. "
+            "If they differ, tell them apart in a column called sample.",
+            stacklevel=2,
+        )
     return FlowCurve(rate[kept], viscosity[kept], name)
+
+
+def _restarts(rate: np.ndarray) -> int:
+    """How often a steady sweep jumps back to its start. Shuffled rates are no sweep."""
+    steps = np.diff(np.log(rate))
+    backwards = np.abs(steps[steps * np.sign(steps).sum() < 0])
+    jumps = (backwards > np.ptp(np.log(rate)) / 2).sum()
+    return jumps if jumps == backwards.size and 3 * (jumps + 1) <= rate.size else 0
 
 
 def _rate_and_viscosity(table: Table) -> tuple[np.ndarray, np.ndarray]:

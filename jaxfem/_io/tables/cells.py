@@ -101,7 +101,7 @@ def _tecplot(lines: list[str]) -> Iterator[Row]:
     """Tecplot lists the columns after `VARIABLES =`, and starts each table with `ZONE`."""
     text = "".join(lines)
     variables = _VARIABLES.search(text)
-    if not variables or not re.search(r"(?i)\bzone\b", text):
+    if not variables or not re.search(r"(?im)\bzone\b|^\s*variables", text):
         return
     names = re.findall(r'"[^"]*"|[^\s,]+', variables[1])
     first = text.count("\n", 0, variables.end()) + 1

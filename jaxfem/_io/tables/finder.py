@@ -1,21 +1,14 @@
 """Find the tables in a file, among its titles, notes and rows of units."""
 
 import itertools
-import re
 import warnings
 from collections.abc import Iterator, Sequence
 
 from ..errors import FilePath
 from .cells import GAP, NUMBER, Row, Sheet, readings
 from .headers import Heading, Layout, headings_in, side_by_side, uncommented
+from .rows import REMARK, before_preamble, filled, is_caption, is_header, labels_in, runs
 from .table import Table
-
-LABEL = "sample|specimen|test|result|series|curve|run|fluid|material|interval|zone|name|label"
-
-_NUMERIC = re.compile(r"(?!1\s*[/_])[-+<>~]?\s*[.,]?\d|#[A-Z/0]+[!?]")  # or a spoilt number
-_REMARK = re.compile(r"[#%]+(\s|$)")  # not a spreadsheet's #DIV/0!
-_SUMMARY = re.compile(r"(?i)(grand )?total|sum|mean|average|avg|median|min|max|std|st\.? ?dev")
-_LABELLED = re.compile(rf"(?i)({LABEL})(?: name| id| and data points)?\s*: *(.*)")
 
 
 def find_tables(path: FilePath, layouts: Sequence[Layout]) -> list[Table]:
@@ -44,10 +37,12 @@ def find_tables(path: FilePath, layouts: Sequence[Layout]) -> list[Table]:
         if tables:
             return tables
     if has_header:
-        raise ValueError("It has no rows of numbers below its header, with the same separator.")
+        raise ValueError(
+            "It has no rows of numbers below its header, or they have another separator."
+        )
     kinds = (", ".join(dict.fromkeys(group[0] for group in layout.needs)) for layout in layouts)
     raise ValueError(
-        f"No line names the columns {' or '.join(kinds)}.{nearest[1]} "
+        f"No line names the columns {', or '.join(kinds)}.{nearest[1]} "
         "Save the table as CSV or a workbook, with these names above its columns."
     )
 
@@ -62,12 +57,12 @@ def _tables(sheet: Sheet, headers: dict[int, tuple[Layout, list[Heading]]]) -> I
         places = [heading.place for group in groups for heading in group]
         body, preamble = sheet.rows[start + 1 : stop], []
         if stop < len(sheet.rows):
-            body, preamble = _before_preamble(body, places)
-        for run, (above, rows) in enumerate(_runs(body, places)):
+            body, preamble = before_preamble(body, places)
+        for run, (above, rows) in enumerate(runs(body, places)):
             if run == 0:
                 groups = [[_with_unit(h, above, layout, sheet) for h in group] for group in groups]
-                above = [row for row in above if _is_caption(row)]
-            elif any(_is_header(row, places) for row in above):
+                above = [row for row in above if is_caption(row)]
+            elif any(is_header(row, places) for row in above):
                 warnings.warn(
                     f"The numbers from line {rows[0].line} are under another header, "
                     "and are left out.",
@@ -77,10 +72,10 @@ def _tables(sheet: Sheet, headers: dict[int, tuple[Layout, list[Heading]]]) -> I
             notes = [*notes, *above]
             _check_widths(rows, header, sheet.separator)
             padded = [row.cells + [""] * (len(header) - len(row.cells)) for row in rows]
-            continues = len(groups) == 1 and all(_REMARK.match(row.cells[0]) for row in notes)
+            continues = len(groups) == 1 and all(REMARK.match(row.cells[0]) for row in notes)
             ends = [group[-1].place + 1 for group in groups[:-1]]
             for group, left, right in zip(groups, [0, *ends], [*ends, None], strict=True):
-                labels = labels | _labels([row.cells[left:right] for row in notes])
+                labels = labels | labels_in([row.cells[left:right] for row in notes])
                 named = {heading.name: heading for heading in group}
                 lines = [row.line for row in rows]
                 yield Table(named, header, padded, lines, labels, sheet.separator, continues)
@@ -88,78 +83,17 @@ def _tables(sheet: Sheet, headers: dict[int, tuple[Layout, list[Heading]]]) -> I
         notes = [*notes, *preamble]
 
 
-def _first(row: Row) -> str:
-    return next(filter(None, row.cells))
-
-
-def _at(row: Row, places: Sequence[int]) -> list[str]:
-    return [row.cells[place] for place in places if place < len(row.cells) and row.cells[place]]
-
-
-def _is_data(row: Row, places: Sequence[int]) -> bool:
-    if _REMARK.match(row.cells[0]) or _first(row).endswith(":"):
-        return False
-    return any(map(_NUMERIC.match, _at(row, places))) or bool(NUMBER.fullmatch(_first(row)))
-
-
-def _is_caption(row: Row) -> bool:
-    """A note such as `Sample: A`, or one that stands alone at the start of its row."""
-    return _first(row).endswith(":") or not any(row.cells[1:])
-
-
-def _is_header(row: Row, places: Sequence[int]) -> bool:
-    is_pair = _first(row).endswith(":") and sum(map(bool, row.cells)) == 2
-    return len(set(_at(row, places))) > 1 and not is_pair
-
-
-def _before_preamble(body: list[Row], places: Sequence[int]) -> tuple[list[Row], list[Row]]:
-    """Part a table's rows from the next one's settings, which may hold numbers too."""
-    end = len(body)
-    for index in reversed(range(end)):
-        row = body[index]
-        if _is_data(row, places) and sum(bool(_NUMERIC.match(c)) for c in _at(row, places)) > 1:
-            break
-        if not _NUMERIC.match(_first(row)):
-            end = index
-    return body[:end], body[end:]
-
-
-def _runs(body: list[Row], places: Sequence[int]) -> Iterator[tuple[list[Row], list[Row]]]:
-    """Each unbroken run of data, after the notes above it."""
-    notes, rows = [], []
-    for row in body:
-        if rows and (_REMARK.match(row.cells[0]) or _is_summary(row, rows[-1])):
-            continue
-        cells = _at(row, places)
-        if _is_data(row, places) or (rows and cells and all(map(GAP.fullmatch, cells))):
-            rows.append(row)
-            continue
-        if rows:
-            yield notes, rows
-            notes, rows = [], []
-        notes.append(row)
-    if rows:
-        yield notes, rows
-
-
-def _is_summary(row: Row, previous: Row) -> bool:
-    """A row of totals or means, as opposed to one of a sample that is called so."""
-    if not _SUMMARY.fullmatch(first := _first(row)):
-        return False
-    return all(map(NUMBER.fullmatch, _at(previous, [row.cells.index(first)])))
-
-
 def _with_unit(heading: Heading, below: list[Row], layout: Layout, sheet: Sheet) -> Heading:
     """The heading, with the unit that stands between it and the numbers."""
     units = layout.quantities[heading.name].units
     known, unknown = [heading.unit] if heading.unit else [], []
     for row in below:
-        for cell in _at(Row(row.line, uncommented(row.cells, sheet.separator)), [heading.place]):
+        for cell in filled(Row(row.line, uncommented(row.cells, sheet.separator)), [heading.place]):
             if GAP.fullmatch(cell.strip("[]():")):
                 continue
             if units.recognises(cell):
                 known.append(cell)
-            elif not (_is_caption(row) or _REMARK.match(row.cells[0])):
+            elif not (is_caption(row) or REMARK.match(row.cells[0])):
                 unknown.append(cell)
     if len(known) > 1 and len({units.size(unit, heading.name) for unit in known}) > 1:
         raise ValueError(f"{heading.name} has two units, {' and '.join(known)}. Remove one.")
@@ -183,13 +117,3 @@ def _check_widths(rows: list[Row], header: list[str], separator: str) -> None:
                 f"Line {line} has {len(cells)} cells, but the header has {width}. "
                 f"{remedy} the columns by semicolons, and name each."
             )
-
-
-def _labels(notes: list[list[str]]) -> dict[str, str]:
-    """What the notes above a table call it: their `Sample: A` and the like, or the last one."""
-    texts = [" ".join(" ".join(cells).lstrip("#% ").split()) for cells in notes if any(cells)]
-    labels = {}
-    for match in filter(None, map(_LABELLED.fullmatch, texts)):
-        key, value = match[1].lower(), match[2]
-        labels[key] = f"{key} {value.split()[0]}" if re.fullmatch(r"[\d ]+", value) else value
-    return labels | {"title": texts[-1] if texts and not labels else ""}

@@ -73,7 +73,7 @@ def choose(
     labels: Sequence[dict[str, str]], sizes: Sequence[int], key: int | str | None, word: str
 ) -> tuple[int, str]:
     """The index and name of the table that `key` means. `word` is what the user calls one."""
-    varying = {k for each in labels for k in each if any(o.get(k) != each[k] for o in labels)}
+    varying = {k for k in set().union(*labels) if len({each.get(k) for each in labels}) > 1}
     telling = lambda each: [v for k, v in each.items() if k in varying or len(labels) == 1]
     names = [", ".join(dict.fromkeys(filter(None, telling(each)))) for each in labels]
     indices = range(len(labels))

@@ -1,0 +1,98 @@
+"""Tell a table's rows of data from the notes, settings and totals around them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from .cells import GAP, NUMBER, Row
+
+LABEL = "sample|specimen|test|result|series|curve|run|fluid|material|interval|zone|name|label"
+
+_NUMERIC = re.compile(r"(?!1\s*[/_])[-+<>~]?\s*[.,]?\d|#[A-Z/0]+[!?]")  # or a spoilt number
+REMARK = re.compile(r"[#%]+(\s|$)")  # not a spreadsheet's #DIV/0!
+_TOTAL = re.compile(r"(?i)(grand )?total|sum|mean|average|avg")
+_STATISTIC = re.compile(r"(?i)median|min|max|std|st\.? ?dev")
+_LABELLED = re.compile(rf"(?i)({LABEL})(?: name| id| and data points)?\s*: *(.*)")
+
+
+def _first(row: Row) -> str:
+    return next(filter(None, row.cells))
+
+
+def _text(cells: list[str]) -> str:
+    return " ".join(" ".join(cells).lstrip("#% ").split())
+
+
+def filled(row: Row, places: Sequence[int]) -> list[str]:
+    return [row.cells[place] for place in places if place < len(row.cells) and row.cells[place]]
+
+
+def _is_data(row: Row, places: Sequence[int]) -> bool:
+    if REMARK.match(row.cells[0]) or _first(row).endswith(":"):
+        return False
+    return any(map(_NUMERIC.match, filled(row, places))) or bool(NUMBER.fullmatch(_first(row)))
+
+
+def is_caption(row: Row) -> bool:
+    """A note such as `Sample: A`, or one that stands alone at the start of its row."""
+    return _first(row).endswith(":") or not any(row.cells[1:])
+
+
+def is_header(row: Row, places: Sequence[int]) -> bool:
+    is_pair = _first(row).endswith(":") and sum(map(bool, row.cells)) == 2
+    return len(set(filled(row, places))) > 1 and not is_pair
+
+
+def before_preamble(body: list[Row], places: Sequence[int]) -> tuple[list[Row], list[Row]]:
+    """Part a table's rows from the next one's settings, which may hold numbers too."""
+    end = len(body)
+    for index in reversed(range(end)):
+        row = body[index]
+        if _is_data(row, places) and sum(bool(_NUMERIC.match(c)) for c in filled(row, places)) > 1:
+            break
+        if not _NUMERIC.match(_first(row)):
+            end = index
+    return body[:end], body[end:]
+
+
+def runs(body: list[Row], places: Sequence[int]) -> Iterator[tuple[list[Row], list[Row]]]:
+    """Each unbroken run of data, after the notes above it."""
+    notes, rows = [], []
+    counts = Counter(map(_first, body))
+    for row in body:
+        is_aside = REMARK.match(row.cells[0]) and not _LABELLED.fullmatch(_text(row.cells))
+        if rows and (is_aside or _is_summary(row, rows[-1], counts)):
+            continue
+        if _is_data(row, places) or (rows and _is_gap(row, places)):
+            rows.append(row)
+            continue
+        if rows:
+            yield notes, rows
+            notes, rows = [], []
+        notes.append(row)
+    if rows:
+        yield notes, rows
+
+
+def _is_gap(row: Row, places: Sequence[int]) -> bool:
+    cells = filled(row, places)
+    return bool(cells) and all(map(GAP.fullmatch, cells))
+
+
+def _is_summary(row: Row, previous: Row, counts: Counter[str]) -> bool:
+    """A row of totals or means, as opposed to one of a sample or probe that is called so."""
+    first = _first(row)
+    if not (_TOTAL.fullmatch(first) or _STATISTIC.fullmatch(first)):
+        return False
+    among_numbers = all(map(NUMBER.fullmatch, filled(previous, [row.cells.index(first)])))
+    return among_numbers or (counts[first] == 1 and bool(_TOTAL.fullmatch(first)))
+
+
+def labels_in(notes: list[list[str]]) -> dict[str, str]:
+    """What the notes above a table call it: their `Sample: A` and the like, or the last one."""
+    texts = [_text(cells) for cells in notes if any(cells)]
+    labels = {}
+    for match in filter(None, map(_LABELLED.fullmatch, texts)):
+        key, value = match[1].lower(), match[2]
+        labels[key] = f"{key} {value.split()[0]}" if re.fullmatch(r"[\d ]+", value) else value
+    return labels | {"title": texts[-1] if texts and not labels else ""}
