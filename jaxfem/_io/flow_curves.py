@@ -22,7 +22,7 @@ _QUANTITIES = {
         f"(shear |(shear )?strain )?rate( ({_GAMMA_DOT}))?|{_GAMMA_DOT}|gp|scherrate", RATE
     ),
     "viscosity": Quantity(
-        "(apparent |dynamic )?(shear )?visc(osity)?( [ημ])?|eta|mu|[ημ]|viskosität", VISCOSITY
+        "(apparent |dynamic )?(shear )?visc(osity)?( [ημ])?|eta|mu|[ημ]|viskosit.t", VISCOSITY
     ),
     "stress": Quantity("(shear )?stress( [τσ])?|tau|τ|schubspannung", PRESSURE),
 }

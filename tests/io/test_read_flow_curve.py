@@ -51,6 +51,8 @@ VARIANTS = {
     "unit row": MILLI.replace(" [1/s],Viscosity [mPa·s]", ",Viscosity\n,mean\n1/s,cP"),
     "unit remark": MILLI.replace(" [1/s],Viscosity [mPa·s]", ",Viscosity\n# 1/s,cP"),
     "two lines in a cell": MILLI.replace("Viscosity [mPa·s]", '"Viscosity\n[mPa·s]"'),
+    "one Windows dot": ("rate,eta\n[1/s],[Pa·s]\n" + ROWS).encode("cp1252"),
+    "Cyrillic title": ("Раствор полимера\n" + MILLI).encode("cp1251"),
     "stress": "tau_kPa,γ̇ in s⁻¹\n0.00015,0.1\n0.0005,2\n0.05,400\n",
     "no rate": "stress,viscosity\n0.15,1.5\n0.5,0.25\n50,0.125\n",
     "all three": "rate,stress,visc\n0.1,0.15,1.5\n2,0.5,0.25\n400,50,0.125\n",

@@ -54,6 +54,7 @@ VARIANTS = {
         for code in ("cp1252", "utf-16")
     },
     "superscripts": MICRO,
+    "few symbols": MICRO.replace(" s⁻¹", "/s").replace("-", "−"),
 }
 
 

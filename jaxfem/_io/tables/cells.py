@@ -15,6 +15,8 @@ from ..errors import FilePath
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 GAP = re.compile(r"|[+-]?nan|#?n/?a|null|none|[-–—]+", re.IGNORECASE)
 
+# Left to choose freely, the decoder takes the lone dot of a Windows file's Pa·s for Chinese.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _WIDE_SPACE = re.compile(r"\s{2,}|(?<=\d)\s(?=[-+.\d])")
 _WORD = re.compile(r'"[^"]*"|\[[^]]*\]|\([^)]*\)|[^\s[(]+(?: ?\[[^]]*\]| ?\([^)]*\))?\S*')
@@ -40,14 +42,16 @@ def readings(path: FilePath) -> Iterator[list[Sheet]]:
     if content.startswith(_WORKBOOK_SIGNATURES):
         yield _workbook(content)
         return
-    match = _optional("charset_normalizer").from_bytes(content).best()
-    if match is None:
-        raise ValueError("It is neither text nor a workbook. Save the table as CSV.")
-    lines = io.StringIO(str(match), newline=None).readlines()
+    from_bytes = _optional("charset_normalizer").from_bytes
+    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=10)
+    # The best comes first, but symbols such as − and µ count against UTF-8 in that order.
+    is_utf8 = lambda match: match.encoding == "utf_8" and match.multi_byte_usage > 0
+    text = str(max(matches, key=is_utf8, default=""))
+    lines = io.StringIO(text, newline=None).readlines()
     for declared in (_tecplot(lines), _davis(lines)):
         if rows := _tidy(declared):
             yield [Sheet(rows, " ")]
-    for separator in ",;\t|":
+    for separator in filter(text.count, ",;\t|"):
         yield [Sheet(_tidy(_delimited(lines, separator)), separator)]
     for split in (_WIDE_SPACE.split, _WORD.findall):
         words = ([word.strip('"') for word in split(line.strip())] for line in lines)
