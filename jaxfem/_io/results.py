@@ -1,7 +1,8 @@
 """What files and figures show: named fields on one mesh, and their values inside its cells."""
 
-import functools
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +19,7 @@ Quantity = Field | PerCell
 Showable = FlowSolution | Mesh | Quantity
 Result = Showable | Mapping[str, Showable]
 
-FLOW_FIELDS = "velocity", "pressure"
+FLOW_FIELDS = "velocity", "pressure", "shear_rate", "viscosity", "vorticity"
 
 
 class Contents(NamedTuple):
@@ -27,40 +28,44 @@ class Contents(NamedTuple):
     boundaries: dict[str, np.ndarray]  # those of a Mesh that was itself given
 
 
-def contents(result: Result, mesh: Mesh | None = None, only: str | None = None) -> Contents:
-    """Check and name what `result` holds. With `only`, a flow derives no other field."""
+def contents(
+    result: Result, mesh: Mesh | None = None, only: Collection[str | None] | None = None
+) -> Contents:
+    """Check and name what `result` holds, or `only` some fields, of which None is the first."""
     items = dict(result) if isinstance(result, Mapping) else {"value": result}
-    for name, item in items.items():
+    for name, item in [*items.items(), *([] if mesh is None else [("mesh", mesh)])]:
         _check(name, item)
-    if mesh is not None:
-        _check("mesh", mesh)
-    mesh = _common_mesh([*items.values(), mesh])
-    quantities, flows = {}, sum(isinstance(item, FlowSolution) for item in items.values())
-    makers = [pair for name, item in items.items() for pair in _makers(name, item, flows > 1)]
-    names = [name for name, _ in makers]
-    if only is not None and only not in names:
-        raise ValueError(f"Unknown field {only!r}. The fields are: {names}.")
-    for name, make in makers:
-        if names.count(name) > 1:
-            raise ValueError(f"Two fields are called {name!r}. Rename one.")
-        if only in (None, name):
-            quantities[name] = quantity = make()
-            if isinstance(quantity, PerCell) and quantity.array.shape[:1] != (mesh.num_cells,):
-                raise ValueError(
-                    f"{name!r} must have a row for each of the {mesh.num_cells} cells, not the "
-                    f"shape {quantity.array.shape}."
-                )
+    mesh, makers = _common_mesh([*items.values(), mesh]), _makers(items)
+    quantities = {}
+    for name in makers if only is None else only:
+        if not makers:
+            raise ValueError("A Mesh alone has no field. Draw it with plot.mesh.")
+        name = next(iter(makers)) if name is None else name
+        if name not in makers:
+            raise ValueError(f"Unknown field {name!r}. The fields are: {', '.join(makers)}.")
+        quantities[name] = quantity = makers[name]()
+        if isinstance(quantity, PerCell) and quantity.array.shape[:1] != (mesh.num_cells,):
+            raise ValueError(
+                f"{name!r} must have a row for each of the {mesh.num_cells} cells, not the shape "
+                f"{quantity.array.shape}."
+            )
     named = [item.topology.boundaries for item in items.values() if isinstance(item, Mesh)]
     return Contents(mesh, quantities, {k: v for each in named for k, v in each.items()})
 
 
-def _makers(name: str, item: Showable, prefixed: bool) -> Iterator[tuple[str, Any]]:
-    if isinstance(item, FlowSolution):
-        for field in FLOW_FIELDS:
-            make = functools.partial(getattr, item, f"{field}_field")
-            yield f"{name}.{field}" if prefixed else field, make
-    elif not isinstance(item, Mesh):
-        yield name, lambda: item
+def _makers(items: dict[str, Showable]) -> dict[str, Callable[[], Quantity]]:
+    """Functions, so that a flow derives only the fields that are shown."""
+    pairs, flows = [], sum(isinstance(item, FlowSolution) for item in items.values())
+    for name, item in items.items():
+        if isinstance(item, FlowSolution):
+            prefix = f"{name}." if flows > 1 else ""
+            pairs += [(prefix + f, partial(getattr, item, f"{f}_field")) for f in FLOW_FIELDS]
+        elif not isinstance(item, Mesh):
+            pairs.append((name, lambda item=item: item))
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"Two fields are called {name!r}. Rename one.")
+    return dict(pairs)
 
 
 def _check(name: str, item: Any) -> None:
@@ -117,7 +122,7 @@ def sample(item: Mesh | Quantity, xi: np.ndarray, cells: Any = slice(None)) -> n
     return np.asarray(_modal_values(by_cell, np.asarray(space.frames)[cells], x, space.degree))
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@partial(jax.jit, static_argnums=3)
 def _modal_values(modes: Any, frames: Any, x: Any, degree: int) -> jax.Array:
-    at_point = functools.partial(modal_value, degree=degree)
+    at_point = partial(modal_value, degree=degree)
     return jax.vmap(jax.vmap(at_point, (None, None, 0)))(modes, frames, x)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from support import curved, random_field, scrambled, with_hanging_nodes
 
 import jaxfem as jf
@@ -251,3 +252,39 @@ def test_mistakes_write_nothing(tmp_path, monkeypatch, write, error, cause):
     with pytest.raises(error, match=cause):
         write()
     assert not files(tmp_path)
+
+
+@pytest.mark.slow
+def test_a_flow_alone_and_in_a_batch(tmp_path, path):
+    def solve(eta):  # Poiseuille flow, with the pressure 8 (1 − x)
+        walls = dict.fromkeys(["ymin", "ymax"], jf.NoSlip())
+        ends = {"xmin": jf.Pressure(8.0), "xmax": jf.Pressure(0.0)}
+        return jf.Flow(SQUARES, walls | ends, density=0).solve(jf.Newtonian(eta))
+
+    etas = jnp.array([1.0, 4.0])
+    batch = jax.vmap(solve)(etas)
+    jf.write_pvd(tmp_path / "sweep.pvd", etas, batch)
+    grids = series(tmp_path / "sweep.pvd")
+    assert list(grids) == [1, 4]
+    for eta, grid in grids.items():
+        points, values = between_nodes(grid)
+        x, y, zero = points.T
+        expected = {
+            "velocity": np.c_[4 * y * (1 - y) / eta, zero, zero],
+            "pressure": 8 * (1 - x),
+            "shear_rate": abs(8 * y - 4) / eta,
+            "viscosity": eta,
+            "vorticity": (8 * y - 4) / eta,
+        }
+        assert list(values) == list(expected)
+        for name in expected:
+            np.testing.assert_allclose(values[name], expected[name], atol=1e-7)
+
+    thin, thick = (jax.tree.map(lambda leaf, i=i: leaf[i], batch) for i in (0, 1))
+    jf.write_vtu(path, {"thin": thin, "thick": thick})
+    _, values = between_nodes(read(path))
+    np.testing.assert_allclose(values["thin.velocity"], 4 * values["thick.velocity"], atol=1e-7)
+    with pytest.raises(ValueError, match="Two fields are called 'pressure'"):
+        jf.write_vtu(path, {"flow": thin, "pressure": thick.pressure_field})
+    ax = jf.plot.field(thin, "vorticity", ax=Figure().add_subplot())
+    assert ax.collections[0].get_clim() == pytest.approx((-4, 4))

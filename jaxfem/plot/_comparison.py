@@ -1,0 +1,107 @@
+"""The numbers behind the figure of a fit: data, predictions and their confidence intervals."""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from .._fitting.measurements import flatten
+from .._fitting.result import FitResult
+
+_CURVE_POINTS = 200
+
+
+class DataSet(NamedTuple):
+    """A prediction has three rows: its value, and the ends of its confidence interval."""
+
+    name: str
+    x: np.ndarray
+    observed: np.ndarray
+    sigma: np.ndarray
+    predicted: np.ndarray
+    curve: tuple[np.ndarray, np.ndarray] | None = None  # a finer x, and the prediction there
+
+    def part(self, name: str, rows: np.ndarray) -> "DataSet":
+        return DataSet(
+            name, self.x[rows], self.observed[rows], self.sigma[rows], self.predicted[:, rows]
+        )
+
+
+def at_data(
+    result: FitResult,
+    predict: Callable[[Any], PyTree],
+    observed: PyTree,
+    sigma: PyTree | None,
+    level: float | None,
+) -> list[DataSet]:
+    """A set for each array that `predict` gives. Its `x` is what was observed."""
+    shapes, parts = _intervals(result, predict, level, logarithmic=False)
+    names = [
+        jax.tree_util.keystr(path, simple=True, separator=".")
+        for path, _ in jax.tree.leaves_with_path(shapes)
+    ]
+    ends = np.cumsum([part.shape[1] for part in parts])[:-1]
+    values, sigmas = (
+        np.split(each, ends) for each in flatten(shapes, observed, 1 if sigma is None else sigma)
+    )
+    return list(map(DataSet, names, values, values, sigmas, parts))
+
+
+def along_curves(
+    result: FitResult,
+    predict: Callable[[Any, PyTree], PyTree],
+    x: PyTree,
+    observed: PyTree,
+    sigma: PyTree | None,
+    level: float | None,
+    logarithmic: bool,
+) -> list[DataSet]:
+    is_numbers = lambda node: (
+        isinstance(node, list | tuple) and all(isinstance(n, Real) for n in node)
+    )
+    x = jax.tree.map(lambda each: np.asarray(each, float), x, is_leaf=is_numbers)
+    sets = at_data(result, lambda params: predict(params, x), observed, sigma, None)
+    if [each.shape for each in jax.tree.leaves(x)] != [each.observed.shape for each in sets]:
+        raise ValueError("x must have one number for each observed value, in 1D arrays.")
+    between = np.geomspace if logarithmic else np.linspace
+    fine = jax.tree.map(lambda each: between(each.min(), each.max(), _CURVE_POINTS), x)
+    _, curves = _intervals(result, lambda params: predict(params, fine), level, logarithmic)
+    rows = zip(sets, jax.tree.leaves(x), jax.tree.leaves(fine), curves, strict=True)
+    return [each._replace(x=coarse, curve=(line, curve)) for each, coarse, line, curve in rows]
+
+
+def _intervals(
+    result: FitResult, f: Callable[[Any], PyTree], level: float | None, logarithmic: bool
+) -> tuple[PyTree, list[np.ndarray]]:
+    """On a logarithmic axis they are symmetric in the logarithm, and so stay positive."""
+    if level is None:
+        values = jax.tree.map(jnp.asarray, f(result.params))
+        errors, factor = jax.tree.map(np.zeros_like, values), 1
+    else:
+        (values, errors), factor = result.propagate(f), _coverage_factor(result, level)
+    parts = []
+    for value, error in zip(*map(jax.tree.leaves, (values, errors)), strict=True):
+        value, reach = np.ravel(value).astype(float), factor * np.ravel(error).astype(float)
+        # What the data do not determine reaches off the figure.
+        if logarithmic:
+            ratio = np.exp(np.minimum(reach / value, 50))
+            parts.append(np.stack([value, value / ratio, value * ratio]))
+        else:
+            reach = np.minimum(reach, 1e3 * (abs(value).max() or 1))
+            parts.append(np.stack([value, value - reach, value + reach]))
+    return jax.tree.map(lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype), values), parts
+
+
+def _coverage_factor(result: FitResult, level: float) -> float:
+    """Student's t where the noise was estimated from the residuals."""
+    from scipy.special import ndtri, stdtrit
+
+    if not 0 < level < 1:
+        raise ValueError(f"level must be None or between 0 and 1, such as 0.95, not {level!r}.")
+    findings, tail = result._findings, (1 + level) / 2
+    freedom = max(findings.uncertainty.freedom, 1)
+    return stdtrit(freedom, tail) if findings.noise_is_estimated else ndtri(tail)

@@ -1,0 +1,105 @@
+"""A mesh with its named boundaries."""
+
+from typing import Any
+
+import numpy as np
+
+from .._io.results import Result, contents
+from .._mesh.mesh import Mesh
+from ._axes import Axes, add_curves, beside, legend, new_axes, plane_axes
+from ._pieces import outlines, tiles
+
+
+def mesh(mesh: Result, *, boundaries: bool = True, ax: Axes | None = None, **style: Any) -> Axes:
+    """Draw the cells of a mesh, or of a solution's; in 3D, its surface.
+
+    `boundaries` colours and lists the named ones. `style` goes to the cells' edges: `color` and
+    `linewidth`, say.
+    """
+    mesh = contents(mesh, only=()).mesh
+    named = mesh.topology.boundaries if boundaries else {}
+    ax, handles = (_solid if mesh.dim == 3 else _flat)(mesh, list(named.values()), ax, style)
+    if named:
+        gap = 0.8 if ax.child_axes else 0.45 if mesh.dim == 3 else 0  # for a colour bar, or labels
+        place = {"loc": "center left", "bbox_to_anchor": (gap, 0.5), "bbox_transform": beside(ax)}
+        legend(ax, handles, list(named), ncols=len(named) // 16 + 1, **place)
+    return ax
+
+
+def _colours(count: int) -> list[Any]:
+    from matplotlib import colormaps
+
+    palette = colormaps["tab10"] if count <= 10 else colormaps["turbo"].resampled(count)
+    return [palette(index) for index in range(count)]
+
+
+def _edge_style(style: dict[str, Any], width: float = 0.4) -> dict[str, Any]:
+    from matplotlib.cbook import normalize_kwargs
+    from matplotlib.lines import Line2D
+
+    return {"color": "0.35", "linewidth": width, **normalize_kwargs(style, Line2D)}
+
+
+def _flat(
+    mesh: Mesh, groups: list[np.ndarray], ax: Axes | None, style: dict[str, Any]
+) -> tuple[Axes, list[Any]]:
+    style = _edge_style(style)
+    curves = outlines(mesh, np.arange(mesh.num_cells * 2 * mesh.dim))
+    if mesh.dim == 1:
+        curves, ax = np.pad(curves, ((0, 0), (0, 0), (0, 1))), ax or new_axes((7, 1.4))
+        ax.set(xlabel="x", yticks=[])
+        add_curves(ax, curves.reshape(-1, 2, 2), **{"marker": "|", **style})
+    else:
+        ax = plane_axes(ax, curves)
+        ax.margins(*0.015 * np.ptp(curves, axis=(0, 1)).max() / np.ptp(curves, axis=(0, 1)))
+        add_curves(ax, curves, **style)
+    handles, layers = [], np.zeros(len(curves), int)
+    for faces, colour in zip(groups, _colours(len(groups)), strict=True):
+        layer = layers[faces].max(initial=0)  # a face's second name is a wider line beneath
+        layers[faces] = layer + 1
+        size = {"marker": "o", "markersize": 6 + 5 * layer} if mesh.dim == 1 else {}
+        look = {"color": colour, "zorder": 2.5 + 0.4 / (1 + layer), "solid_capstyle": "round"}
+        handles.append(add_curves(ax, curves[faces], linewidth=2 + 3 * layer, **look, **size))
+    return ax, handles
+
+
+def _solid(
+    mesh: Mesh, groups: list[np.ndarray], ax: Any, style: dict[str, Any]
+) -> tuple[Axes, list[Any]]:
+    ax = ax or new_axes((7, 5), projection="3d")
+    if ax.name != "3d":
+        raise ValueError("A 3D mesh needs 3D axes: figure.add_subplot(projection='3d').")
+    from matplotlib.patches import Patch
+    from mpl_toolkits.mplot3d.art3d import Poly3DCollection
+
+    faces, colours = _surface(mesh), np.array(_colours(len(groups))).reshape(-1, 4)
+    quads, fills = tiles(mesh, faces), np.tile([0.6, 0.6, 0.6, 0.15], (len(faces), 1))
+    diagonals = quads[:, :, 2] - quads[:, :, 0], quads[:, :, 3] - quads[:, :, 1]
+    areas = np.linalg.norm(np.cross(*diagonals), axis=-1).sum(1)
+    members = [np.isin(faces, group) for group in groups]
+    shares = np.array([areas[mask].sum() / areas.sum() for mask in members])
+    colours[:, 3] = np.clip(0.1 / shares, 0.15, 0.75)  # small boundaries show through large ones
+    for index in np.argsort(-shares):
+        fills[members[index]] = colours[index]
+    fills = np.repeat(fills, quads.shape[1], 0)
+    ax.add_collection3d(Poly3DCollection(np.concatenate(quads), facecolors=fills, linewidth=0))
+    width = min(0.4, 6 / len(faces) ** 0.5)
+    add_curves(ax, outlines(mesh, faces), **{"zorder": 10, **_edge_style(style, width)})
+
+    low, high = quads.min((0, 1, 2)), quads.max((0, 1, 2))
+    ax.set_box_aspect(high - low, zoom=0.9)
+    for name, *limits in zip("xyz", low, high, strict=True):
+        length = np.ptp(limits) / max(high - low)
+        ax.set(**{f"{name}lim": limits, f"{name}label": name})
+        ax.locator_params(
+            name, nbins=max(2, round(5 * length)), prune="lower" if name == "z" else "upper"
+        )
+    ax.grid(False)
+    return ax, [Patch(facecolor=tuple(colour)) for colour in colours]
+
+
+def _surface(mesh: Mesh) -> np.ndarray:
+    """The outer faces, and those across which the mesh is periodic."""
+    forest = mesh.topology.forest
+    seams = [level.seams[~split] for level, split in zip(forest.levels, forest.split, strict=True)]
+    return np.flatnonzero(forest.outer | np.concatenate(seams))

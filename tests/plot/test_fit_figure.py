@@ -1,0 +1,107 @@
+"""Bands and residuals against the closed forms of linear regression."""
+
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxfem as jf
+from jaxfem import plot
+
+X = np.linspace(1, 4, 7)
+Y = 2 - 0.5 * X + np.random.default_rng(0).normal(0, 0.1, 7)
+LINE = stats.linregress(X, Y)
+RESIDUALS = Y - LINE.intercept - LINE.slope * X
+NOISE = np.sqrt(RESIDUALS @ RESIDUALS / 5)
+
+
+def line(params, x):
+    return params[0] + params[1] * x
+
+
+def leverage(x):
+    return np.sqrt(1 / 7 + (x - X.mean()) ** 2 / (7 * X.var()))
+
+
+def distance_from_the_line(x, y):
+    return abs(y - LINE.intercept - LINE.slope * x)
+
+
+def band(ax):
+    return ax.collections[-1].get_paths()[0].vertices.T
+
+
+def residuals(ax, index=0):
+    return ax.figure.axes[-1].containers[index][0].get_ydata()
+
+
+def names(ax):
+    return [text.get_text() for text in ax.get_legend().texts]
+
+
+@pytest.fixture(scope="module")
+def result():
+    return jf.fit(lambda params: line(params, X), (1.0, 1.0), Y, 0.1)
+
+
+def test_a_curve_with_known_noise(result):
+    ax = plot.fit(result, Y, line, 0.1, x=list(X), level=0.9)
+    x, y = band(ax)
+    np.testing.assert_allclose(distance_from_the_line(x, y), 0.16449 * leverage(x), rtol=1e-3)
+    np.testing.assert_allclose(residuals(ax), RESIDUALS / 0.1, atol=1e-3)
+    assert names(ax) == ["data", "fit", "90% confidence"]
+
+
+def test_a_flow_curve_has_students_band_in_the_logarithm():
+    curve = jf.FlowCurve(np.exp(X), np.exp(Y), r"_$\a$")
+    power = lambda params, rate: jnp.exp(line(params, jnp.log(rate)))
+    result = jf.fit(lambda params: line(params, X), (1.0, 1.0), Y)
+    ax = plot.fit(result, curve, power)
+    x, y = np.log(band(ax))
+    expected = stats.t.ppf(0.975, 5) * NOISE * leverage(x)
+    np.testing.assert_allclose(distance_from_the_line(x, y), expected, rtol=1e-3)
+    np.testing.assert_allclose(residuals(ax), 100 * np.expm1(RESIDUALS), atol=1e-2)
+    assert (ax.get_xscale(), ax.get_yscale(), names(ax)[0]) == ("log", "log", curve.name)
+    ax.figure.canvas.draw()
+
+
+def test_several_curves_of_one_law_and_fits_that_share_axes():
+    result = jf.fit(lambda law: law(X), jf.Newtonian(1.0), np.full(7, 2.0), 0.1)
+    curves = {"thick": jf.FlowCurve(X, np.full(7, 3.0)), "thin": jf.FlowCurve(X[:3], np.ones(3))}
+    _, ax = plt.subplots()
+    assert plot.fit(result, curves, ax=ax) is ax
+    plot.fit(result, jf.FlowCurve(X, np.full(7, 2.0), "again"), level=None, ax=ax)
+    assert len(ax.figure.axes) == 2
+    assert names(ax) == ["thick", "thin", "again", "fit"]
+    assert [residuals(ax, i).mean() for i in range(3)] == pytest.approx([50, -50, 0], abs=1e-2)
+
+
+def test_predicted_against_observed_by_quantity(result, tmp_path):
+    rows = [f"0,0,{'up'[i % 2]},{value},0.1" for i, value in enumerate(Y)]
+    (tmp_path / "probes.csv").write_text("\n".join(["x,y,quantity,value,sigma", *rows]))
+    ax = plot.fit(result, jf.read_probes(tmp_path / "probes.csv"), lambda p: line(p, X))
+    assert names(ax) == ["u", "p", "95% confidence"]
+    bars, x = np.array(ax.collections[-1].get_segments()), X[1::2]
+    np.testing.assert_allclose(bars[:, 0, 0], Y[1::2])
+    np.testing.assert_allclose(bars[..., 1].mean(1), (Y - RESIDUALS)[1::2], atol=1e-4)
+    np.testing.assert_allclose(np.ptp(bars[..., 1], axis=1), 0.392 * leverage(x), rtol=1e-3)
+    np.testing.assert_allclose(residuals(ax, 1), RESIDUALS[1::2] / 0.1, atol=1e-3)
+
+
+def test_what_the_data_do_not_determine_fills_the_axes():
+    result = jf.fit(lambda params: line(params, 0 * X), (1.0, 1.0), Y, 0.1)
+    ax = plot.fit(result, Y, line, x=X)
+    (_, y), (low, high) = band(ax), ax.get_ylim()
+    assert -2 < low < high < 7
+    assert ((y < low) | (y > high)).all()
+
+
+def test_mistakes(result):
+    with pytest.raises(TypeError, match=r"Pass predict\(params, x\)"):
+        plot.fit(result, jf.FlowCurve(X, Y))
+    with pytest.raises(ValueError, match=r"observed has shape \(6,\)"):
+        plot.fit(result, Y[1:], line, x=X)
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        plot.fit(result, Y, line, x=X, level=95)
+    assert not plt.get_fignums()
