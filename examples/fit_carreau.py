@@ -4,8 +4,8 @@ The default measurements are simulated: 80 velocity probes and 12 pressure taps,
 noise, for η₀ = 0.02, η∞ = 0.001, λ = 1 and n = 0.5.
 
 Your own 2D mesh needs a straight boundary `inlet`, which gets a parabolic inflow, and an `outlet`
-at pressure 0. Its other boundaries are walls. Your own table has the columns
-x, y, quantity (u, v or p), value and, if you know it, sigma.
+at pressure 0. Its other boundaries are walls. Your own table has the columns x, y, quantity
+(u, v or p), value and, if you know it, sigma; or x, y and a column for each quantity.
 """
 
 import argparse
@@ -54,30 +54,26 @@ def build_flow(options):
     return jf.Flow(mesh, conditions, options.density, options.degree, backend=options.backend)
 
 
-def draw_flow(ax, mesh, solution, data):
-    low, high = mesh.nodes.min((0, 1)), mesh.nodes.max((0, 1))
-    counts = np.ceil(400 * (high - low) / max(high - low)).astype(int)
-    x, y = np.meshgrid(*map(np.linspace, np.asarray(low), np.asarray(high), counts))
-    grid = mesh.locate(np.c_[x.ravel(), y.ravel()], outside="nan")
-    u, v = np.asarray(solution.velocity(grid)).T.reshape(2, *x.shape)
-    ax.figure.colorbar(ax.pcolormesh(x, y, np.hypot(u, v)), ax=ax, label="speed", shrink=0.8)
-    ax.streamplot(x, y, u, v, density=(1, 0.6), color="white", linewidth=0.4, arrowsize=0.6)
-    ax.plot(*data.points.T, ".", color="tab:red", markersize=4)
-    ax.set(aspect="equal", title="The fitted flow, and the probes", xlabel="x", ylabel="y")
+def draw(solution, data, result, predict, start):
+    layout = [["flow", "flow"], ["match", "law"]]
+    figure, axes = plt.subplot_mosaic(
+        layout, figsize=(10, 7), height_ratios=(1, 2), layout="constrained"
+    )
+    jf.plot.field(solution, ax=axes["flow"])
+    jf.plot.streamlines(solution, ax=axes["flow"])
+    axes["flow"].plot(*data.points.T, ".", color="tab:red", markersize=4)
+    axes["flow"].set_title("The fitted flow, and the probes")
+    jf.plot.fit(result, data, predict, level=None, ax=axes["match"])
 
-
-def draw_fit(axes, data, fitted, start, law):
-    for quantity in np.unique(data.quantity):
-        rows = data.quantity == quantity
-        axes["match"].plot(data.value[rows], fitted[rows], ".", label=quantity)
-    axes["match"].axline((0, 0), slope=1, color="grey", linewidth=0.5)
-    axes["match"].set(xlabel="measured", ylabel="fitted")
-    rates = np.logspace(-2, 3) / float(law.relaxation_time)
+    rates = np.logspace(-2, 3) / float(result.params.relaxation_time)
+    logarithm, error = result.propagate(lambda law: jnp.log(law(rates)))
     axes["law"].loglog(rates, start(rates), "--", color="grey", label="start")
-    axes["law"].loglog(rates, law(rates), label="fit")
+    axes["law"].loglog(rates, np.exp(logarithm), label="fit")
+    band = jnp.exp(logarithm - 2 * error), jnp.exp(logarithm + 2 * error)
+    axes["law"].fill_between(rates, *band, alpha=0.25, label="± 2 standard errors")
     axes["law"].set(xlabel="shear rate", ylabel="viscosity")
-    axes["match"].legend()
-    axes["law"].legend()
+    axes["law"].legend(frameon=False)
+    return figure
 
 
 def parse(arguments):
@@ -85,7 +81,7 @@ def parse(arguments):
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--mesh", type=Path, help="a Gmsh 4.1 file; by default the built-in channel")
+    add("--mesh", type=Path, help="a mesh file; by default the built-in channel")
     add("--data", type=Path, default=HERE / "cylinder_carreau_noisy.csv", help="the measurements")
     add("--peak", type=float, default=0.3, help="the inflow's peak speed (%(default)s)")
     add("--density", type=float, default=1.0, help="(%(default)s)")
@@ -106,21 +102,14 @@ def main(arguments=None):
     print(f"{len(data.value)} measurements{simulated}, {flow.num_unknowns} unknowns")
     print(f"Back end: {backend} on {jax.devices()[0].device_kind}")
 
-    def observe(solution):
+    def predict(law):
+        solution = flow.solve(law)
         return data.pick(solution.velocity(probes), solution.pressure(probes))
 
-    predict = lambda law: observe(flow.solve(law))
     result = jf.fit(predict, start, data.value, data.sigma, options.fixed, progress=True)
-    for name in PARAMETERS:
-        error = "(fixed)" if name in options.fixed else f"± {getattr(result.std, name):.3g}"
-        print(f"{name:>15} = {getattr(result.params, name):.6g} {error}")
-    print(f"{'χ²':>15} = {result.chi_squared:.5g}")
+    print(result)
 
-    solution = flow.solve(result.params)
-    layout = [["flow", "flow"], ["match", "law"]]
-    figure, axes = plt.subplot_mosaic(layout, figsize=(10, 6), layout="constrained")
-    draw_flow(axes["flow"], flow.mesh, solution, data)
-    draw_fit(axes, data, np.asarray(observe(solution)), start, result.params)
+    figure = draw(flow.solve(result.params), data, result, predict, start)
     figure.savefig(options.figure, dpi=150)
     plt.close(figure)
     print(f"Saved {options.figure}")
