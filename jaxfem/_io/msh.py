@@ -1,120 +1,32 @@
 """Read Gmsh's MSH format."""
 
-import re
-from collections.abc import Iterator
-from typing import NamedTuple
+import warnings
 
 import numpy as np
 
-from . import msh2
-from .gmsh_elements import Shape, shape_of, x_fastest
-from .msh_sections import SAVE_AGAIN, Numbers, damaged, file_format, sections
-
-Key = tuple[int, int]  # a dimension, and a tag that is unique within it
-
-_NAME = re.compile(r'^\s*(\d)[ \t]+(\d+)[ \t]+"(.*)"\s*$', re.MULTILINE)
-
-
-class Block(NamedTuple):
-    """Elements of one shape that belong to the same groups."""
-
-    shape: Shape
-    nodes: np.ndarray  # indices of equispaced points (elements, nodes), x fastest
-    labels: np.ndarray  # what the file calls the elements
-    groups: tuple[str, ...]
+from . import msh2, msh4
+from .assembly import Block
+from .msh_sections import SAVE_AGAIN, File, damaged
 
 
 def read_msh(data: bytes) -> tuple[np.ndarray, list[Block]]:
     """The points (count, 3) and the elements of all dimensions."""
-    bodies = _bodies(data)
-    version, types = file_format(bodies["MeshFormat"][0])
-    numbers = lambda name: [Numbers(name, body, types) for body in bodies.get(name, [])]
-    names = _names(b"".join(bodies.get("PhysicalNames", [])))
-    if version == 2:
-        nodes = _Nodes([block for section in numbers("Nodes") for block in msh2.nodes(section)])
-        blocks = []
-        for section in numbers("Elements"):
-            for element_type, rows, physical in msh2.elements(section):
-                shape = shape_of(element_type)
-                for group in np.unique(physical).tolist():
-                    part = rows[physical == group]
-                    name = (names.get((shape.dim, group)) or str(group),) if group else ()
-                    blocks.append(
-                        Block(shape, nodes.find(part)[:, x_fastest(shape)], part[:, 0], name)
-                    )
-        return nodes.points, blocks
-    groups = {
-        (dim, tag): tuple(names.get((dim, group)) or str(group) for group in physical)
-        for section in numbers("Entities")
-        for (dim, tag), physical in _entities(section)
-    }
-    nodes = _Nodes([block for section in numbers("Nodes") for block in _nodes(section)])
-    elements = [block for section in numbers("Elements") for block in _elements(section)]
-    return nodes.points, [
-        Block(shape, nodes.find(rows)[:, x_fastest(shape)], rows[:, 0], groups.get(entity, ()))
-        for entity, shape, rows in elements
-        if len(rows)
-    ]
-
-
-def _bodies(data: bytes) -> dict[str, list[bytes]]:
-    bodies: dict[str, list[bytes]] = {}
-    for name, body in sections(data):
-        bodies.setdefault(name, []).append(body)
-    if "MeshFormat" not in bodies:
-        raise ValueError(f"It is not a Gmsh mesh: it has no $MeshFormat section. {SAVE_AGAIN}")
-    if "PartitionedEntities" in bodies:
-        raise ValueError("It is partitioned. In Gmsh, use Mesh > Unpartition and save it again.")
-    for name in "Nodes", "Elements":
-        if name not in bodies:
-            raise ValueError(
-                f"It has no ${name} section: it is truncated, or was saved before meshing. "
-                f"{SAVE_AGAIN}"
-            )
-    return bodies
-
-
-def _names(body: bytes) -> dict[Key, str]:
-    found = _NAME.findall(body.decode(errors="replace"))
-    return {(int(dim), int(tag)): name for dim, tag, name in found}
-
-
-def _entities(numbers: Numbers) -> Iterator[tuple[Key, list[int]]]:
-    for dim, count in enumerate(numbers.take("size", 4)):
-        for _ in range(count):
-            tag = numbers.one("int")
-            numbers.take("double", 6 if dim else 3)  # the bounding box
-            physical = numbers.take("int", numbers.one("size"))
-            if dim:
-                numbers.take("int", numbers.one("size"))  # the entities that bound it
-            yield (dim, tag), abs(physical).tolist()  # the sign is an orientation
-    numbers.finish()
-
-
-def _block_headers(numbers: Numbers) -> Iterator[tuple[Key, int, int]]:
-    """Each block's entity, type and count. The caller takes its contents in between."""
-    blocks, total, _, _ = numbers.take("size", 4).tolist()
-    held = 0
-    for _ in range(blocks):
-        dim, tag, kind = numbers.take("int", 3).tolist()
-        count = numbers.one("size")
-        held += count
-        yield (dim, tag), kind, count
-    if held != total:
-        raise damaged(numbers.section, f"it gives a count of {total}, but holds {held}")
-    numbers.finish()
-
-
-def _nodes(numbers: Numbers) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    for (dim, _), parametric, count in _block_headers(numbers):
-        width = 3 + (min(abs(dim), 3) if parametric else 0)
-        yield numbers.take("size", count), numbers.take("double", count, width)[:, :3]
-
-
-def _elements(numbers: Numbers) -> Iterator[tuple[Key, Shape, np.ndarray]]:
-    for entity, element_type, count in _block_headers(numbers):
-        shape = shape_of(element_type)
-        yield entity, shape, numbers.take("size", count, 1 + shape.num_nodes)
+    file = File(data)
+    version = msh2 if file.version == 2 else msh4
+    nodes, blocks = _Nodes(list(version.nodes(file))), []
+    for element, rows, tags in version.elements(file):
+        groups = {}
+        for tag, own in tags.items():
+            name = file.names.get((element.dim, tag)) or str(tag)
+            groups[name] = np.r_[groups[name], own] if name in groups else own
+        blocks.append(Block(element, nodes.find(rows), rows[:, 0].copy(), groups))
+    if file.version == 2 and file.names and not any(block.groups for block in blocks):
+        warnings.warn(
+            "The mesh has no boundary names, because Gmsh drops the groups from an MSH 2 file when "
+            f"Mesh.SaveAll = 1. {SAVE_AGAIN}",
+            stacklevel=4,
+        )
+    return nodes.points, blocks
 
 
 class _Nodes:

@@ -7,19 +7,51 @@ from typing import Literal
 
 import numpy as np
 
+from .._mesh.elements import Element
+
 Kind = Literal["int", "size", "double"]
+Key = tuple[int, int]  # a dimension, and a tag that is unique within it
+Elements = tuple[Element, np.ndarray, dict[int, np.ndarray]]  # rows of a tag and nodes; by group
 
 SAVE_AGAIN = "Save it from Gmsh again, with Mesh.MshFileVersion = 4.1."
 
 _OPENING = re.compile(rb"^[ \t]*\$(\w+)[ \t\r]*(?:\n|\Z)", re.MULTILINE)
 _FORMAT = re.compile(rb"\s*(\d[\d.]*)[ \t]+([01])[ \t]+([48])[ \t\r]*\n(.{4})?", re.DOTALL)
+_NOT_A_NUMBER = re.compile(rb"(?<!\S)(?![-+]?+(?>\d+\.?\d*|\.\d+)(?:[eE][-+]?\d++)?(?!\S))\S+")
+_NAME = re.compile(r'^[ \t]*(\d)[ \t]+(\d+)[ \t]+"(.*)"\s*$', re.MULTILINE)
 
 
 def damaged(section: str, fault: str) -> ValueError:
     return ValueError(f"Its ${section} section is damaged: {fault}. {SAVE_AGAIN}")
 
 
-def sections(data: bytes) -> Iterator[tuple[str, bytes]]:
+class File:
+    """The sections of a file, its version and the names of its groups."""
+
+    def __init__(self, data: bytes):
+        self._bodies: dict[str, list[bytes]] = {}
+        for name, body in _sections(data):
+            self._bodies.setdefault(name, []).append(body)
+        if "MeshFormat" not in self._bodies:
+            raise ValueError(
+                "It is not a Gmsh mesh, having no $MeshFormat section, and its suffix is not that "
+                f"of another format, such as .vtu, .vtk or .inp. {SAVE_AGAIN}"
+            )
+        self.version, self._types = _format(self._bodies["MeshFormat"][0])
+        for name in "Nodes", "Elements":
+            if name not in self._bodies:
+                cause = "it is truncated, or was saved before meshing"
+                if f"Parametric{name}" in self._bodies:
+                    cause = "it was saved as MSH 2 with Mesh.SaveParametric = 1"
+                raise ValueError(f"It has no ${name} section: {cause}. {SAVE_AGAIN}")
+        text = b"".join(self._bodies.get("PhysicalNames", [])).decode(errors="replace")
+        self.names = {(int(dim), int(tag)): name for dim, tag, name in _NAME.findall(text)}
+
+    def numbers(self, section: str) -> Iterator["Numbers"]:
+        return (Numbers(section, body, self._types) for body in self._bodies.pop(section, []))
+
+
+def _sections(data: bytes) -> Iterator[tuple[str, bytes]]:
     data, end = data.removeprefix(b"\xef\xbb\xbf"), 0
     while opening := _OPENING.search(data, end):
         name, closing = opening[1].decode(), b"$End" + opening[1]
@@ -30,7 +62,7 @@ def sections(data: bytes) -> Iterator[tuple[str, bytes]]:
         end += len(closing)
 
 
-def file_format(header: bytes) -> tuple[int, dict[Kind, np.dtype] | None]:
+def _format(header: bytes) -> tuple[int, dict[Kind, np.dtype] | None]:
     """From $MeshFormat: the major version, and the types of the numbers (None for text)."""
     match = _FORMAT.match(header)
     if not match:
@@ -101,12 +133,18 @@ class Numbers:
             raise damaged(self.section, "it holds more than its counts say")
 
     def _parse(self, body: bytes) -> np.ndarray:
+        whole = self.section == "Elements" and not body.translate(None, b"0123456789 \r\n")
         with warnings.catch_warnings():
             warnings.simplefilter("error")  # NumPy before 2.3 only warns at a bad number
             try:
-                return np.fromstring(body.strip(), sep=" ")
+                return np.fromstring(
+                    body.strip(), int if whole else float, sep=" "
+                )  # int is faster
             except (ValueError, DeprecationWarning):
-                raise damaged(self.section, "it holds text that is not a number") from None
+                word = _NOT_A_NUMBER.search(body)
+                line = body.count(b"\n", 0, word.start() if word else -1) + 1
+                text = repr(word[0][:20].decode(errors="replace")) if word else "something"
+                raise damaged(self.section, f"{text} in its line {line} is not a number") from None
 
     def _whole(self, values: np.ndarray, kind: Kind) -> np.ndarray:
         good = (abs(values) < 2.0**53) & (values == np.floor(values))

@@ -6,36 +6,71 @@ import numpy as np
 
 from .._basis.polynomials import lattice
 from .._tracing import on_device
-from .forest import Forest, Links, link_sides, root_level, side_corners
+from .forest import Forest, Links, root_level, side_corners
 from .mesh import Mesh, Topology
 from .validity import orientations, reject_tangled
 
 
-def _group(faces: np.ndarray) -> np.ndarray:
-    """A number for each face (faces, vertices), the same for those with the same vertices."""
-    keys = np.sort(faces, axis=1)
-    order = np.lexsort(keys.T)
-    groups = np.empty(len(faces), int)
-    groups[order] = np.r_[0, np.cumsum(np.diff(keys[order], axis=0).any(1))]
-    return groups
+def _hashes(columns: list[np.ndarray]) -> np.ndarray:
+    result = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        result += column
+        result *= 0x5851F42D4C957F2D
+    return result
 
 
-def _link(vertices: np.ndarray, pairs: np.ndarray, dim: int) -> Links:
-    cells, sides = np.divmod(pairs, 2 * dim)
-    corners = side_corners(dim).astype(np.int8)[sides]
-    first, second = (np.take_along_axis(vertices[cells[:, i]], corners[:, i], 1) for i in (0, 1))
-    match = (first[:, :, None] == second[:, None]).argmax(2)
-    corners[:, 1] = np.take_along_axis(corners[:, 1], match, 1)
+def first_alike(*parts: np.ndarray) -> list[np.ndarray]:
+    """For each row of the parts, the first of all rows with the same entries, in any order."""
+    columns = [np.concatenate([part[:, i] for part in parts]) for i in range(parts[0].shape[1])]
+    for end in range(1, len(columns)):  # sorts each row
+        for i in range(end, 0, -1):
+            low, high = columns[i - 1 : i + 1]
+            columns[i - 1], columns[i] = np.minimum(low, high), np.maximum(low, high, out=high)
+    # Sorting hashes that end in their row's index is several times faster than sorting rows.
+    count = len(columns[0])
+    mask, keys = 2 ** count.bit_length() - 1, _hashes(columns)
+    keys &= ~mask
+    keys |= np.arange(count)
+    keys.sort()
+    order, opens = (keys & mask).astype(np.min_scalar_type(-count - 1)), np.ones(count, bool)
+    keys &= ~mask
+    opens[1:] = keys[1:] != keys[:-1]
+    first = np.empty_like(order)
+    first[order] = order[opens][opens.cumsum(dtype=order.dtype) - 1]
+    later = np.flatnonzero(first != np.arange(count, dtype=first.dtype))
+    earlier = first[later].astype(int)
+    clash = later[np.any([column[later] != column[earlier] for column in columns], axis=0)]
+    rows = np.stack([column[clash] for column in columns], 1)
+    _, places, inverse = np.unique(rows, return_index=True, return_inverse=True, axis=0)
+    first[clash] = clash[places][inverse.ravel()]
+    return np.split(first, np.cumsum([len(part) for part in parts])[:-1])
+
+
+def _link(faces: np.ndarray, pairs: np.ndarray, dim: int) -> Links:
+    """From the vertices of all sides, and the pairs of sides that have the same."""
+    first, second = (faces.take(side, axis=0).T.copy() for side in pairs.T)
+    cells = pairs // (2 * dim)
+    corners = side_corners(dim).astype(np.int8).take(pairs - 2 * dim * cells, axis=0)
+    own = corners[:, 1].T.copy()
+    corners[:, 1] = sum(c * (first == v) for c, v in zip(own, second, strict=True)).T  # pyright: ignore[reportAttributeAccessIssue]
     return Links(cells, corners, np.zeros(len(pairs), bool))
 
 
 def _overlapping(links: Links, dim: int) -> np.ndarray:
     """The links whose two cells lie on the same side of their face."""
-    bits, sides = lattice(*[2] * dim), link_sides(links, dim)
-    outward = np.eye(dim)[sides // 2] * (2 * (sides % 2) - 1)[..., None]
-    edges = [bits[links.corners[..., 2**a]] - bits[links.corners[..., 0]] for a in range(dim - 1)]
-    handedness = np.linalg.det(np.stack([outward, *edges], -1))
-    return handedness.prod(1) > 0
+    # Whether `dim` corners turn left or right about the centre of their cell.
+    turns = np.sign(np.linalg.det(lattice(*[2] * dim)[lattice(*[2**dim] * dim)] - 0.5))
+    corners = sum(links.corners[..., i].astype(np.int16) << dim * i for i in range(dim))
+    handedness = turns.astype(np.int8)[corners]
+    return handedness[:, 0] == handedness[:, 1]
+
+
+def _mirrored(by_node: np.ndarray, chosen: np.ndarray, size: int) -> np.ndarray:
+    if chosen.any():
+        backwards = np.arange(by_node.shape[1]).reshape(-1, size)[:, ::-1].ravel()
+        by_node = by_node.copy()
+        by_node[chosen] = by_node[chosen].take(backwards, axis=1)
+    return by_node
 
 
 def connect(
@@ -54,28 +89,23 @@ def connect(
     advice = "Mend the mesh there; in Gmsh, try smaller cells or Mesh.HighOrderOptimize = 2."
     signs = orientations(cell_nodes, degree)
     reject_tangled(signs == 0, cell_nodes, advice, labels)
-    mirror = lambda array, size: array.reshape(count, -1, size, *array.shape[2:])[
-        :, :, ::-1
-    ].reshape(array.shape)
-    cell_nodes = np.where(signs[:, None, None] < 0, mirror(cell_nodes, degree + 1), cell_nodes)
-    vertices = np.where(signs[:, None] < 0, mirror(vertices, 2), vertices)
+    cell_nodes = _mirrored(cell_nodes, signs < 0, degree + 1)
+    faces = _mirrored(vertices, signs < 0, 2).take(side_corners(dim), axis=1)
+    faces = faces.reshape(count * 2 * dim, -1)
 
-    own = vertices[:, side_corners(dim)].reshape(count * 2 * dim, -1)
-    lists = [own, *boundaries.values()]
-    groups, *named = np.split(
-        _group(np.concatenate(lists)), np.cumsum([len(a) for a in lists])[:-1]
-    )
-    sharing = np.bincount(groups)[groups]
-    reject_tangled((sharing > 2).reshape(count, -1).any(1), cell_nodes, advice, labels)
-    shared = np.flatnonzero(sharing == 2)
-    links = _link(vertices, shared[np.argsort(groups[shared], kind="stable")].reshape(-1, 2), dim)
+    first, *named = first_alike(faces, *boundaries.values())
+    later = np.flatnonzero(first != np.arange(len(faces), dtype=first.dtype))
+    pairs = np.stack([first[later], later], 1)
+    partners = np.bincount(pairs.ravel(), minlength=len(faces))
+    reject_tangled((partners > 1).reshape(count, -1).any(1), cell_nodes, advice, labels)
+    links = _link(faces, pairs, dim)
     folds = np.bincount(links.cells[_overlapping(links, dim)].ravel(), minlength=count)
     reject_tangled((folds > 0) & (folds == folds.max()), cell_nodes, advice, labels)
 
-    outer = np.flatnonzero(sharing == 1)
-    found = {
-        name: outer[np.isin(groups[outer], g)] for name, g in zip(boundaries, named, strict=True)
-    }
+    found = {}
+    for name, listed in zip(boundaries, named, strict=True):
+        sides = np.unique(listed[listed < len(faces)]).astype(int)
+        if len(outer := sides[partners[sides] == 0]):
+            found[name] = outer
     forest = Forest.from_root(root_level(dim, count, links))
-    topology = Topology(forest, {name: faces for name, faces in found.items() if len(faces)})
-    return Mesh(on_device(cell_nodes), degree, topology)
+    return Mesh(on_device(cell_nodes), degree, Topology(forest, found))

@@ -1,5 +1,6 @@
 """Find cells that are tangled."""
 
+import functools
 from typing import Any
 
 import jax
@@ -8,28 +9,42 @@ import numpy as np
 from jaxtyping import Array
 
 from .._basis.polynomials import lattice, nodes, tensor_values
-from .geometry import adjugate
 
-_ENTRIES_AT_ONCE = 1 << 20
+_ENTRIES_AT_ONCE = 1 << 17
+
+
+@functools.cache
+def _slopes(dim: int, degree: int) -> list[np.ndarray]:
+    """From a cell's nodes to each reference derivative, at the points that are checked."""
+    xi = np.array(nodes(2 * degree))[lattice(*[2 * degree + 1] * dim)]
+    return [tensor_values(degree, xi, slope) for slope in range(dim)]
+
+
+def _determinant(rows: list[list[Any]]) -> Any:
+    if len(rows) == 1:
+        return rows[0][0]
+    minor = lambda i: _determinant([row[1:] for row in rows[:i] + rows[i + 1 :]])
+    terms = [row[0] * minor(i) for i, row in enumerate(rows)]
+    return functools.reduce(lambda rest, term: term - rest, terms[::-1])
 
 
 def _signs(cell_nodes: Any, degree: int) -> Any:
     """For each cell 1 or -1, the sign of its Jacobian, or 0 if that vanishes or changes."""
-    dim, samples = cell_nodes.shape[-1], 2 * degree + 1
-    xi = np.array(nodes(samples - 1))[lattice(*[samples] * dim)]
-    slopes = [tensor_values(degree, xi, slope).T for slope in range(dim)]
-    local = cell_nodes - cell_nodes[:, :1]
-    determinant = adjugate([[local[..., i] @ s for s in slopes] for i in range(dim)])[1]
-    mean = determinant.mean(1, keepdims=True)
+    local = [x - x[:1] for x in cell_nodes.T.copy()]
+    determinant = _determinant([[s @ x for s in _slopes(len(local), degree)] for x in local])
+    mean = determinant.mean(0)
     # A straight angle at a corner leaves the Jacobian zero there, which does no harm.
     slack = 1e-3 if cell_nodes.dtype == np.float32 else 1e-9
-    sound = (determinant / mean > -slack).all(1)
-    return 1 * (sound & (mean[:, 0] > 0)) - 1 * (sound & (mean[:, 0] < 0))
+    sound = (determinant / mean[None] > -slack).all(0)
+    return 1 * (sound & (mean > 0)) - 1 * (sound & (mean < 0))
 
 
 @np.errstate(all="ignore")
 def orientations(cell_nodes: np.ndarray, degree: int) -> np.ndarray:
-    parts = cell_nodes.size * 2 ** cell_nodes.shape[-1] // _ENTRIES_AT_ONCE + 1
+    parts = (
+        min(cell_nodes.size * 2 ** cell_nodes.shape[-1] // _ENTRIES_AT_ONCE, len(cell_nodes) // 64)
+        + 1
+    )
     return np.concatenate([_signs(part, degree) for part in np.array_split(cell_nodes, parts)])
 
 
@@ -46,8 +61,10 @@ def reject_tangled(
     if tangled.any():
         cell = tangled.argmax()
         place = np.array2string(cell_nodes[cell].mean(0), precision=6, separator=", ")
+        labels = np.arange(len(tangled)) if labels is None else labels  # pieces share a label
+        bad, total = len(np.unique(labels[tangled])), len(np.unique(labels))
         raise ValueError(
-            f"Cell {cell if labels is None else labels[cell]}, near {place}, is tangled: it is "
-            f"flat, not convex or folded over ({tangled.sum()} of {len(tangled)} cells are). "
+            f"Cell {labels[cell]}, near {place}, is tangled: it is "
+            f"flat, not convex or folded over ({bad} of {total} cells are). "
             f"{advice}"
         )

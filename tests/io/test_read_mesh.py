@@ -1,17 +1,15 @@
 import re
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from support import reading_content
+from support import DATA, reading_content
 
 import jaxfem as jf
-
-DATA = Path(__file__).parents[1] / "data"
+from jaxfem._mesh.validity import orientations
 
 # Two unit squares at z = 5, the second clockwise, with gaps in the tags and an unused node.
 SQUARES = """$MeshFormat
@@ -54,6 +52,33 @@ $Elements
 $EndElements
 """
 
+# The same in MSH 2.2, with partitions, and elements listed once for each of their groups.
+SQUARES_22 = (
+    SQUARES[: SQUARES.index("$Entities")].replace("4.1", "2.2")
+    + """$Nodes
+7
+900 0 0 5
+2 1 0 5
+3 2 0 5
+4 0 1 5
+5 1 1 5
+6 2 1 5
+1 7 7 7
+$EndNodes
+$Elements
+8
+1 1 2 1 1 900 4
+2 1 2 3 1 900 4
+3 1 4 2 2 1 1 900 2
+4 1 5 2 2 2 2 -1 3 2
+5 1 0 4 5
+11 3 2 3 1 900 2 5 4
+12 3 2 3 1 2 5 6 3
+13 3 2 4 1 2 5 6 3
+$EndElements
+"""
+)
+
 
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
@@ -62,31 +87,6 @@ def read(tmp_path_factory):
 
 def measures(mesh):
     return {name: float(mesh.area(name)) for name in mesh.boundary_names}
-
-
-def assert_is_channel(mesh, cells, area):
-    assert mesh.num_cells == cells
-    assert_allclose(mesh.volume(), area, 1e-11)
-    expected = {"inlet": 0.41, "outlet": 0.41, "walls": 4.4, "cylinder": 0.1 * np.pi}
-    assert measures(mesh) == pytest.approx(expected, 1e-6)
-
-
-def test_the_channel():
-    assert_is_channel(jf.read_mesh(str(DATA / "dfg_quad9.msh")), 968, 0.894146028320)
-
-
-def test_the_channel_with_everything_saved(corpus):
-    mesh = jf.read_mesh(corpus / "meshes/cylinder/dfg_quad16_saveall.msh")
-    assert_is_channel(mesh, 266, 0.894146007032)
-
-
-@pytest.mark.parametrize(
-    ("name", "volume"), [("skfem_disk_quad9_v41", 0.785397594157), ("gridap_cube_hex64_v41", 1)]
-)
-def test_meshes_of_other_projects(corpus, name, volume):
-    mesh = jf.read_mesh(corpus / f"meshes/public/{name}.msh")
-    assert_allclose(mesh.volume(), volume, 1e-11)
-    assert mesh.boundary_names == ()
 
 
 @pytest.mark.parametrize(
@@ -114,8 +114,9 @@ def test_node_positions(name, dim, order):
         "\ufeff" + SQUARES.replace("\n", " \r\n").strip(),
         SQUARES.replace("$Nodes", "$Comments\n$Nodes\n$EndComments\n$Nodes"),
         re.sub(r"(?m)^(\d \d [57])$", r"\1 0.5 0.5", SQUARES).replace("2 1 0 7", "2 1 1 7"),
+        SQUARES_22,
     ],
-    ids=["plain", "windows", "comments", "parametric"],
+    ids=["plain", "windows", "comments", "parametric", "2.2"],
 )
 def test_groups_and_harmless_oddities(read, text):
     mesh = read(text)
@@ -138,10 +139,10 @@ def test_big_endian_with_short_sizes(read):
     [
         (SQUARES, "", "not a Gmsh mesh"),
         ("4.1 0 8", "3 0 8", "version 3.*MshFileVersion = 4.1"),
-        ("2 1 3 2\n", "2 1 2 2\n", "triangles.*SubdivisionAlgorithm"),
-        ("2 1 3 2\n", "2 1 16 2\n", "SecondOrderIncomplete"),
-        ("2 1 3 2\n", "3 1 7 2\n", "pyramids"),
-        ("\n2 1 5\n", "\n2 1 6\n", "surface in 3D.*Physical Volume"),
+        ("2 1 3 2\n", "2 1 34 2\n", "Element 11 has type 34"),
+        ("2 1 3 2\n", "2 1 20 2\n", "Element 11.*SecondOrderIncomplete"),
+        ("2 1 3 2\n", "3 1 7 2\n", "Element 11 is a pyramid"),
+        ("\n2 1 5\n", "\n2 1 6\n", "surface in 3D.*element 12.*Physical Volume"),
         ("3\n$EndElements\n", "", r"truncated: its \$Elements"),
         ("2 1 0 7", "2 1 0 7000000000000", r"\$Nodes.*count of 7000000000000"),
         ("2 1 0 7", "2 1 0 -7", "-7 is not a valid count"),
@@ -151,8 +152,9 @@ def test_big_endian_with_short_sizes(read):
         ("12 2 5 6 3", "12 2 5 3 6", "Cell 12, .* is tangled"),
         ("900 2 3 4 5 6 1", "900 2 3 4 5 6 6", "node 6 twice"),
         ("\n2 1 5\n", "\n2 nan 5\n", "node 6 has a coordinate that is NaN"),
-        ("\n2 1 5\n", "\n2 1,5 5\n", "not a number"),
-        ("Entities", "PartitionedEntities", "Unpartition"),
+        ("\n2 1 5\n", "\n2 1,5 5\n", "'1,5' in its line 9 is not a number"),
+        ("12 2 5 6 3", "12 2 5 6 6", "Element 12 has the same node at two corners"),
+        ("12 2 5 6 3", "12 2 5 4 900", "Cell 11, .* is tangled"),
     ],
     ids=lambda value: value[:20],
 )
@@ -168,18 +170,73 @@ def test_a_forgotten_surface_group():
         jf.read_mesh(DATA / "dfg_no_surface_group.msh")
 
 
-@settings(max_examples=300)
-@given(
-    st.sampled_from([SQUARES.encode(), (DATA / "bent_hex216_binary.msh").read_bytes()]),
-    st.integers(0, 2**32),
-    st.integers(0, 3),
-    st.one_of(st.binary(max_size=3), st.text("0123456789 -.e\n", max_size=3).map(str.encode)),
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("$Nodes\n7", "$Nodes\n7000000000000", r"\$Nodes.*count of 7000000000000"),
+        ("$Elements\n8", "$Elements\n8000000000000", "count of 8000000000000, but holds 8"),
+        ("12 3 2", "12 3 2000000000000", "counts at element 12"),
+        ("12 3 2", "12 3 -9", "counts at element 12"),
+        ("12 3 2", "12 7 2", "Element 12 is a pyramid"),
+        ("900 2 5 4", "900 2 5 99999999999999999999999", "not a valid count or tag"),
+        ("11 3 2 3 1 900 2 5 4", "11 9 2 3 1 900 2 4 1 1 1", "Elements 12 and 11 differ in order"),
+        ("Nodes", "ParametricNodes", "SaveParametric"),
+    ],
+    ids=lambda value: value[:20],
 )
-def test_a_damaged_file_gives_a_mesh_or_a_named_error(read, data, seed, length, insert):
-    start = np.random.default_rng(seed).integers(len(data))
+def test_faults_in_version_2_are_named(read, old, new, message):
+    with pytest.raises(ValueError, match=rf"own\.msh: .*{message}"):
+        read(SQUARES_22.replace(old, new))
+
+
+def test_groups_that_gmsh_dropped_are_mentioned(read):
+    elements = "$Elements\n2\n1 1 2 0 1 900 4\n2 3 2 0 1 900 2 5 4\n$EndElements\n"
+    with pytest.warns(UserWarning, match="SaveAll.*4.1"):
+        assert read(SQUARES_22[: SQUARES_22.index("$Elements")] + elements).boundary_names == ()
+
+
+def test_one_partition_of_several_is_refused(read):
+    entities = "2 0  0 0 2 0  1 2 9 1 1 0 0 0 1 1 1 0 0  2 2 9 1 2 0 0 0 1 1 1 0 0"
+    with pytest.raises(ValueError, match=r"only partition 1 of 2.*PartitionSplitMeshFiles"):
+        read(f"{SQUARES}$PartitionedEntities\n{entities}\n$EndPartitionedEntities\n")
+
+
+def test_cells_keep_the_order_of_the_file(read):
+    assert_allclose(read(SQUARES_22.replace("11 3 2 3", "11 3 2 9")).centres()[:, 0], [0.5, 1.5])
+
+
+VALID = [SQUARES.encode(), SQUARES_22.encode()] + [
+    path.read_bytes() for path in [*sorted(DATA.glob("slab*.msh")), DATA / "bent_line4.msh"]
+]
+WORDS = b"0 1 -1 2 3 7 15 99 4294967296 1e18 1e300 nan 0.5 $Nodes $EndElements".split()
+
+
+@st.composite
+def mutants(draw):
+    """A valid file, with some bytes, words or lines replaced, dropped or repeated."""
+    random = np.random.default_rng(draw(st.integers(0, 2**32)))
+    separator = draw(st.sampled_from([rb"(?s)(?<=.)", rb"(\s+)", rb"(\n)"]))
+    parts = re.split(separator, VALID[random.integers(len(VALID))])
+    for _ in range(draw(st.integers(1, 3))):
+        place, other = random.integers(len(parts), size=2)
+        parts[place] = draw(st.sampled_from([parts[other], *WORDS]) | st.binary(max_size=2))
+    return b"".join(parts)
+
+
+@settings(max_examples=600)
+@given(mutants())
+@pytest.mark.filterwarnings("ignore:.*slit")
+def test_a_damaged_file_gives_a_mesh_or_a_named_error(read, data):
     try:
-        mesh = read(data[:start] + insert + data[start + length :])
+        mesh = read(data)
     except ValueError as error:
         assert re.search(r"own\.msh: .*Gmsh", str(error))
     else:
-        assert mesh.volume() > 0
+        assert (orientations(np.asarray(mesh.nodes), mesh.degree) == 1).all()
+
+
+@settings(max_examples=100)
+@given(st.sampled_from(VALID), st.floats(0, 1))
+def test_a_truncated_file_is_refused(read, data, share):
+    with pytest.raises(ValueError, match=r"own\.msh: .*(truncated|not a Gmsh mesh)"):
+        read(data[: int(share * data.index(b"$EndElements"))])

@@ -1,0 +1,116 @@
+"""Make a mesh from arrays of points and cells."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._mesh.joining import Periodic, join
+from .._mesh.mesh import Mesh
+from .assembly import Block, assemble
+from .errors import naming
+from .node_orders import unsupported, vtk_elements
+
+Rows = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
+
+
+def mesh_from_arrays(
+    points: ArrayLike,
+    cells: Rows,
+    boundaries: Mapping[str, Rows] | None = None,
+    *,
+    periodic: Periodic = (),
+    weld: bool | None = None,
+) -> Mesh:
+    """A mesh from coordinates and the indices of each cell's points, as `read_mesh` makes it.
+
+    Args:
+        points: Shaped (count, dim). Last coordinates that are constant are dropped.
+        cells: Rows of indices from 0, in VTK's order: the corners around the cell (in 3D around
+            its bottom, then its top), then any nodes of order 2. A row's length gives its shape.
+            For mixed cells, a list of rows or of arrays, or a dictionary by meshio's type names.
+        boundaries: For each name, its faces, given like cells. Their corners are enough.
+        periodic, weld: As for `read_mesh`.
+    """
+    x = checked_points(points)
+    extent = np.ptp(x, axis=0)
+    dim = 1 + int(np.flatnonzero(extent >= 1e-6 * extent.max())[-1])
+    blocks = _blocks(cells, "cells", dim, len(x))
+    dim = max(block.element.dim for block in blocks)
+    named = {
+        name: _blocks(rows, f"boundaries[{name!r}]", dim - 1, len(x))
+        for name, rows in (boundaries or {}).items()
+    }
+    faces = [b._replace(groups={n: slice(None)}) for n, parts in named.items() for b in parts]
+    mesh = assemble(x, blocks + faces)
+    split = mesh.num_cells > sum(len(b.nodes) for b in blocks if b.element.dim == dim)
+    for name, parts in named.items():
+        corners = {frozenset(row) for b in parts for row in b.nodes[:, : len(b.element.corners)]}
+        expected = sum(map(len, corners)) if split else len(corners)
+        if len(mesh.topology.boundaries.get(name, ())) != expected:
+            raise ValueError(f"boundaries[{name!r}] has a row that is no face of the boundary.")
+    return join(mesh, periodic, weld)
+
+
+def checked_points(points: ArrayLike) -> np.ndarray:
+    x = np.asarray(points, float)
+    x = x[:, None] if x.ndim == 1 else x
+    if x.ndim != 2 or not 1 <= x.shape[1] <= 3 or not len(x):
+        raise ValueError(f"points must have shape (count, dim), with dim up to 3, not {x.shape}.")
+    if len(bad := np.flatnonzero(~(abs(x) < 1e30).all(1))):
+        raise ValueError(f"Point {bad[0]} has a coordinate that is NaN or huge.")
+    return x
+
+
+def checked_block(kind: str, rows: ArrayLike, labels: np.ndarray, num_points: int) -> Block:
+    """Elements of a type of meshio's."""
+    if kind not in vtk_elements():
+        raise unsupported(kind, labels[0])
+    element, nodes = vtk_elements()[kind], np.asarray(rows)
+    if nodes.shape[1:] != (element.num_nodes,) or nodes.dtype.kind not in "iu":
+        raise ValueError(
+            f"Elements of type {kind} must be integers of shape (count, {element.num_nodes}), "
+            f"not {nodes.dtype} of shape {nodes.shape}."
+        )
+    if len(bad := np.argwhere((nodes < 0) | (nodes >= num_points))):
+        raise ValueError(
+            f"Element {labels[bad[0, 0]]} uses point {nodes[tuple(bad[0])]}, but the points are "
+            f"numbered from 0 to {num_points - 1}."
+        )
+    return Block(element, nodes.astype(int), labels, {})
+
+
+def _blocks(given: Rows, argument: str, dim: int, num_points: int) -> list[Block]:
+    """Rows are labelled by their place in the whole of `given`."""
+    by_kind: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
+    count = 0
+    with naming(argument):
+        for kind, rows in _typed_rows(given, dim):
+            by_kind.setdefault(kind, []).append((rows, count + np.arange(len(rows))))
+            count += len(rows)
+        if not count:
+            raise ValueError("It is empty.")
+        joined = {k: map(np.concatenate, zip(*parts, strict=True)) for k, parts in by_kind.items()}
+        return [
+            checked_block(kind, rows, labels, num_points) for kind, (rows, labels) in joined.items()
+        ]
+
+
+def _typed_rows(given: Any, dim: int) -> Iterator[tuple[str, np.ndarray]]:
+    if isinstance(given, Mapping):
+        yield from ((kind, np.atleast_2d(rows)) for kind, rows in given.items() if np.size(rows))
+        return
+    kinds = {e.num_nodes: kind for kind, e in vtk_elements().items() if e.dim == dim}
+    # A flat sequence is many rows of one index, never one row: it may list a boundary's points.
+    flat = not isinstance(given, list | tuple) and np.ndim(given) < 2
+    for item in given if isinstance(given, list | tuple) else [given]:
+        rows = np.reshape(item, (-1, 1)) if flat or not dim else np.atleast_2d(item)
+        if rows.size and rows.shape[1] not in kinds:
+            pyramids = ", and pyramids are not supported" if dim == 3 else ""
+            raise ValueError(
+                f"Rows of {rows.shape[1]} indices are no elements in {dim}D. Those have one of "
+                f"{sorted(kinds)} nodes{pyramids}."
+            )
+        if rows.size:
+            yield kinds[rows.shape[1]], rows

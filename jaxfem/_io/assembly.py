@@ -1,0 +1,106 @@
+"""Make a mesh from blocks of elements, whichever format they came in."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from .._mesh.connectivity import connect
+from .._mesh.elements import Element
+from .._mesh.mesh import Mesh
+from .._mesh.splitting import piece_nodes, piece_vertices
+
+_NOT_FLAT = {
+    1: "It has no cells, only lines that are not along the x axis, such as element {}. Gmsh saves "
+    "only what is in a physical group: add a Physical Surface (in 3D, a Physical Volume) for the "
+    "domain, or set Mesh.SaveAll = 1, and mesh in 2D or 3D.",
+    2: "Its cells form a surface in 3D, but a 2D mesh must lie at constant z; element {} does not. "
+    "If it is the boundary of a volume, add a Physical Volume in Gmsh, or set Mesh.SaveAll = 1, "
+    "and mesh in 3D.",
+}
+
+
+class Block(NamedTuple):
+    """Elements of one type."""
+
+    element: Element
+    nodes: np.ndarray  # indices of points (elements, nodes), in the element's order
+    labels: np.ndarray  # what the file calls the elements
+    groups: Mapping[str, np.ndarray | slice]  # the rows that each name holds
+
+
+def rows_by_tag(tags: np.ndarray) -> dict[int, np.ndarray]:
+    order = np.argsort(tags, kind="stable")
+    values, starts = np.unique(tags[order], return_index=True)
+    return dict(zip(values.tolist(), np.split(order, starts)[1:], strict=True))
+
+
+def assemble(points: np.ndarray, blocks: list[Block]) -> Mesh:
+    """The elements of the highest dimension become cells, and groups of faces boundaries."""
+    cells = _cells(blocks)
+    dim = cells[0].element.dim
+    points = _flatten(points, cells, dim)
+    # Where one cell is split, all must be, to meet along whole faces.
+    split = any(max(block.element.shape) > 1 for block in cells)
+    faces: dict[tuple[str, Element], list[np.ndarray]] = {}
+    for element, nodes, _, groups in blocks:
+        for name, rows in groups.items() if element.dim == dim - 1 else ():
+            faces.setdefault((name, element), []).append(nodes[rows])
+    faces = {key: parts for key, parts in faces.items() if split or 2 not in key[1].shape}
+    parts = [(element, np.concatenate(nodes)) for (_, element), nodes in faces.items()]
+    vertices = piece_vertices([block[:2] for block in cells] + parts, split)
+    boundaries: dict[str, np.ndarray] = {}
+    for (name, _), own in zip(faces, vertices[len(cells) :], strict=True):
+        boundaries[name] = np.concatenate([boundaries.get(name, own[:0]), own])
+    cell_nodes = [piece_nodes(b.element, points.take(b.nodes, axis=0), split) for b in cells]
+    return connect(
+        cell_nodes[0] if len(cells) == 1 else np.concatenate(cell_nodes),
+        np.concatenate(vertices[: len(cells)]),
+        boundaries,
+        np.concatenate([b.labels.repeat(len(b.element.corners) if split else 1) for b in cells]),
+    )
+
+
+def _cells(blocks: list[Block]) -> list[Block]:
+    """The elements of the highest dimension, in one block for each type."""
+    dim = max((block.element.dim for block in blocks if len(block.nodes)), default=0)
+    if not dim:
+        raise ValueError(
+            "It has no cells. In Gmsh, put the domain in a physical group, or set "
+            "Mesh.SaveAll = 1, and generate the mesh before saving it."
+        )
+    by_type: dict[Element, list[tuple[np.ndarray, np.ndarray]]] = {}
+    for element, nodes, labels, _ in blocks:
+        if element.dim == dim and len(nodes):
+            by_type.setdefault(element, []).append((nodes, labels))
+    cells = []
+    for element, parts in by_type.items():
+        nodes, labels = map(np.concatenate, zip(*parts, strict=True))
+        cells.append(Block(element, nodes, labels, {}))
+        if element.order != cells[0].element.order:
+            raise ValueError(
+                f"Elements {cells[0].labels[0]} and {labels[0]} differ in order. "
+                "In Gmsh, set Mesh.ElementOrder and mesh again."
+            )
+        corners = np.sort(nodes[:, : len(element.corners)], axis=1)
+        if len(collapsed := labels[(corners[:, 1:] == corners[:, :-1]).any(1)]):
+            raise ValueError(
+                f"Element {collapsed[0]} has the same node at two corners. Save a collapsed cell "
+                "as the triangle, prism or tetrahedron that it is, as Gmsh does."
+            )
+    return cells
+
+
+def _flatten(points: np.ndarray, cells: list[Block], dim: int) -> np.ndarray:
+    """Drop the coordinates beyond `dim`, which must be constant."""
+    if points.shape[1] < dim:
+        raise ValueError(f"Its cells are {dim}D, but its points only {points.shape[1]}D.")
+    used = np.zeros(len(points), bool)
+    for block in cells:
+        used[block.nodes] = True
+    slack = 1e-6 * np.ptp(points[used], axis=0).max()  # CAD kernels leave such noise
+    off = (abs(points - points[used.argmax()])[:, dim:] > slack).any(1)
+    for block in cells:
+        if len(labels := block.labels[off[block.nodes].any(1)]):
+            raise ValueError(_NOT_FLAT[dim].format(labels[0]))
+    return points[:, :dim]

@@ -1,0 +1,159 @@
+"""The elements of Gmsh and VTK, and the order in which they list their nodes.
+
+Both list the corners, then the nodes inside each edge, each face and the cell.
+"""
+
+import functools
+from typing import Literal
+
+import numpy as np
+
+from .._mesh.elements import (
+    HEXAHEDRON,
+    LINE,
+    POINT,
+    PRISM,
+    QUADRILATERAL,
+    TETRAHEDRON,
+    TRIANGLE,
+    Element,
+    Shape,
+)
+
+Convention = Literal["gmsh", "vtk"]
+
+_CORNERS = {
+    POINT: "",
+    LINE: "0 1",
+    TRIANGLE: "00 10 01",
+    QUADRILATERAL: "00 10 11 01",
+    TETRAHEDRON: "000 100 010 001",
+    PRISM: "000 100 010 001 101 011",
+    HEXAHEDRON: "000 100 110 010 001 101 111 011",
+}
+_PLANE = {POINT: "", LINE: "", TRIANGLE: "01 12 20", QUADRILATERAL: "01 12 23 30"}
+# The corners around each edge and face. VTK's are used up to order 2.
+_EDGES_AND_FACES = {
+    "gmsh": {
+        **_PLANE,
+        TETRAHEDRON: "01 12 20 30 32 31 021 013 032 312",
+        PRISM: "01 02 03 12 14 25 34 35 45 021 345 0143 0352 1254",
+        HEXAHEDRON: "01 03 04 12 15 23 26 37 45 47 56 67 0321 0154 0473 1265 2376 4567",
+    },
+    "vtk": {
+        **_PLANE,
+        TETRAHEDRON: "01 12 20 03 13 23",
+        PRISM: "01 12 20 34 45 53 03 14 25 0143 1254 2035",
+        HEXAHEDRON: "01 12 23 30 45 56 67 74 04 15 26 37 0473 1265 0154 3267 0321 4567",
+    },
+}
+_FACE_SHAPES = {1: POINT, 2: LINE, 3: TRIANGLE, 4: QUADRILATERAL}
+
+# Gmsh's numbers of the complete elements from order 1, and of the incomplete ones from order 2.
+_COMPLETE = {
+    POINT: (15,),
+    LINE: (1, 8, 26, 27, 28, *range(62, 67)),
+    TRIANGLE: (2, 9, 21, 23, 25, *range(42, 47)),
+    QUADRILATERAL: (3, 10, 36, 37, 38, *range(47, 52)),
+    TETRAHEDRON: (4, 11, 29, 30, 31, *range(71, 76)),
+    PRISM: (6, 13, 90, 91, *range(106, 111)),
+    HEXAHEDRON: (5, 12, *range(92, 99)),
+}
+_INCOMPLETE = {
+    QUADRILATERAL: (16, 39, 40, 41, *range(57, 62)),
+    PRISM: (18,),
+    HEXAHEDRON: (17, *range(99, 106)),
+}
+_PYRAMIDS = {7, 14, 19, *range(118, 133)}
+_OTHER_INCOMPLETE = {20, 22, 24, 32, 33, 137, *range(52, 57), *range(79, 84), *range(111, 118)}
+
+_VTK_SHAPES = {
+    "vertex": POINT,
+    "line": LINE,
+    "triangle": TRIANGLE,
+    "quad": QUADRILATERAL,
+    "tetra": TETRAHEDRON,
+    "wedge": PRISM,
+    "hexahedron": HEXAHEDRON,
+}
+
+
+@functools.cache
+def gmsh_element(number: int) -> Element | None:
+    for types, first, complete in (_COMPLETE, 1, True), (_INCOMPLETE, 2, False):
+        for shape, numbers in types.items():
+            if number in numbers:
+                return _element("gmsh", shape, first + numbers.index(number), complete)
+    return None
+
+
+@functools.cache
+def vtk_elements() -> dict[str, Element]:
+    """By meshio's names, such as `quad` and `quad8`."""
+    elements = {}
+    for name, shape in _VTK_SHAPES.items():
+        elements[name] = _element("vtk", shape, 1, True)
+        for complete in (False, True) if shape else ():
+            element = _element("vtk", shape, 2, complete)
+            elements[f"{name}{element.num_nodes}"] = element
+    return elements
+
+
+def sides(shape: Shape) -> list[tuple[Element, list[int]]]:
+    """Each side of a cell as a linear element, with the cell's corners that it has."""
+    parts = (_EDGES_AND_FACES["gmsh"][shape] or "0 1").split()
+    found = [(_element("vtk", _FACE_SHAPES[len(p)], 1, True), list(map(int, p))) for p in parts]
+    return [(side, corners) for side, corners in found if side.dim == sum(shape) - 1]
+
+
+def unsupported(kind: int | str, label: int) -> ValueError:
+    """For an element of this Gmsh number or meshio name."""
+    if kind in _PYRAMIDS or "pyramid" in str(kind).lower():
+        return ValueError(
+            f"Element {label} is a pyramid, and pyramids cannot be split into hexahedra. Mesh with "
+            "tetrahedra, prisms or hexahedra; Gmsh adds pyramids where tetrahedra meet "
+            "quadrilaterals, so do not recombine the surfaces of such a volume."
+        )
+    if kind in _OTHER_INCOMPLETE:
+        return ValueError(
+            f"Element {label} (type {kind}) lacks the inner nodes of its order. "
+            "In Gmsh, set Mesh.SecondOrderIncomplete = 0 and mesh again."
+        )
+    return ValueError(
+        f"Element {label} has type {kind}, which cannot be read. Cells must be lines, triangles, "
+        "quadrilaterals, tetrahedra, prisms or hexahedra, and only Gmsh files may pass order 2."
+    )
+
+
+@functools.cache
+def _element(convention: Convention, shape: Shape, order: int, complete: bool) -> Element:
+    return Element(shape, order, _positions(convention, shape, order, complete))
+
+
+def _positions(convention: Convention, shape: Shape, order: int, complete: bool) -> np.ndarray:
+    if order <= 0 or shape == POINT:
+        return np.zeros((int(order >= 0), sum(shape)), int)
+    corners = np.array([list(map(int, corner)) for corner in _CORNERS[shape].split()])
+    parts = [order * corners]
+    for part in _EDGES_AND_FACES[convention][shape].split():
+        if complete or len(part) == 2:
+            origin, *others = corners[list(map(int, part))]
+            inner = _inner_positions(_FACE_SHAPES[len(part)], order)
+            axes = np.array([others[0], others[-1]][: inner.shape[1]]) - origin
+            parts.append(order * origin + inner @ axes)
+    return np.concatenate(
+        [*parts, _inner_positions(shape, order)] if complete or shape == LINE else parts
+    )
+
+
+def _inner_positions(shape: Shape, order: int) -> np.ndarray:
+    """Gmsh lists them as it would a smaller element of the same shape."""
+    if shape == LINE:
+        return np.arange(1, order)[:, None]
+    if shape == PRISM:
+        across, up = (
+            _inner_positions(TRIANGLE, order),
+            1 + _positions("gmsh", LINE, order - 2, True),
+        )
+        return np.c_[np.repeat(across, len(up), axis=0), np.tile(up, (len(across), 1))]
+    return 1 + _positions("gmsh", shape, order - shape[0] - 1, True)

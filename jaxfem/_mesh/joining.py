@@ -1,0 +1,114 @@
+"""Join boundary faces that lie on each other, as they are or after a shift."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from .._basis.polynomials import is_count, lattice
+from .forest import Forest, Links, join_links, root_level, side_corners
+from .mesh import Mesh, Topology
+
+Periodic = Sequence[int | tuple[str, str]]
+
+_TOLERANCE = 1e-3  # of the cell's shortest edge
+
+
+def join(mesh: Mesh, periodic: Periodic, weld: bool | None) -> Mesh:
+    """An unrefined mesh, with the joined faces gone from its boundaries."""
+    if isinstance(periodic, bool | str | int):
+        raise _bad_periodic(mesh, periodic)
+    if weld is not False:
+        links = _coincident(mesh)
+        if weld:
+            mesh = _with_links(mesh, links)
+        elif len(links.cells):
+            place = _corners(mesh, links.cells[:1, 0])[0, links.corners[0, 0]].mean(0)
+            warnings.warn(
+                f"{len(links.cells)} pairs of faces, such as those near {place.tolist()}, lie on "
+                "each other but have their own points, so the mesh has a slit there. "
+                "Pass weld=True to join them, or weld=False to keep the slit.",
+                stacklevel=3,
+            )
+    for pair in periodic:
+        mesh = _with_links(mesh, _shifted(mesh, pair))
+    return mesh
+
+
+def _bad_periodic(mesh: Mesh, given: object) -> ValueError:
+    return ValueError(
+        f"periodic must list axes among {list(range(mesh.dim))} or pairs of boundary names, such "
+        f"as [0] or [('left', 'right')]; {given!r} does not fit."
+    )
+
+
+def _corners(mesh: Mesh, cells: np.ndarray) -> np.ndarray:
+    places = lattice(*[2] * mesh.dim) @ (mesh.degree * (mesh.degree + 1) ** np.arange(mesh.dim))
+    return np.asarray(mesh.nodes)[cells[:, None], places].astype(float)
+
+
+def _face_corners(mesh: Mesh, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Their positions (faces, corners, dim), and how far off each face may be."""
+    cells, sides = np.divmod(faces, 2 * mesh.dim)
+    x = _corners(mesh, cells)
+    edges = np.linalg.norm(x[:, 2 ** np.arange(mesh.dim)] - x[:, :1], axis=2)
+    return x[np.arange(len(x))[:, None], side_corners(mesh.dim)[sides]], _TOLERANCE * edges.min(1)
+
+
+def _match(mesh: Mesh, pairs: np.ndarray, shift: np.ndarray) -> tuple[Links, np.ndarray]:
+    """Links between pairs of faces, and whether the corners of each really meet."""
+    (first, slack), (second, _) = (_face_corners(mesh, faces) for faces in pairs.T)
+    gaps = np.linalg.norm((first + shift)[:, :, None] - second[:, None], axis=3)
+    cells, sides = np.divmod(pairs, 2 * mesh.dim)
+    corners = side_corners(mesh.dim).astype(np.int8)[sides]
+    corners[:, 1] = np.take_along_axis(corners[:, 1], gaps.argmin(2), 1)
+    return Links(cells, corners, np.full(len(pairs), shift.any())), gaps.min(2).max(1) <= slack
+
+
+def _coincident(mesh: Mesh) -> Links:
+    faces = mesh.topology.outer_faces
+    x, slack = _face_corners(mesh, faces)
+    own, centres = np.arange(len(faces)), x.mean(1)
+    gaps, nearest = map(np.asarray, KDTree(centres).query(centres, 2))
+    other = np.where(nearest[:, 0] == own, nearest[:, 1], nearest[:, 0])
+    close = (gaps[:, 1] <= slack) & (own < other) & (other[other] == own)
+    links, meet = _match(mesh, np.c_[faces, faces[other]][close], np.zeros(mesh.dim))
+    return links.select(meet)
+
+
+def _opposite_faces(mesh: Mesh, pair: int | tuple[str, str]) -> list[np.ndarray]:
+    if is_count(pair, 0, mesh.dim - 1):
+        faces = mesh.topology.outer_faces
+        x, slack = _face_corners(mesh, faces)
+        along = x[..., pair]
+        ends = along.min(initial=np.inf), along.max(initial=-np.inf)
+        return [faces[abs(along - end).max(1) <= slack] for end in ends]
+    if isinstance(pair, tuple | list) and len(pair) == 2 and pair[0] != pair[1]:
+        return [mesh.topology.faces(name) for name in pair]
+    raise _bad_periodic(mesh, pair)
+
+
+def _shifted(mesh: Mesh, pair: int | tuple[str, str]) -> Links:
+    first, second = _opposite_faces(mesh, pair)
+    fault = f"they have {len(first)} and {len(second)} faces"
+    if len(first) == len(second) > 0:
+        source, target = (_face_corners(mesh, faces)[0].mean(1) for faces in (first, second))
+        shift = target.mean(0) - source.mean(0)
+        nearest = KDTree(target).query(source + shift)[1]
+        links, meet = _match(mesh, np.c_[first, second[nearest]], shift)
+        if meet.all() and shift.any():
+            return links
+        fault = f"the face near {source[meet.argmin()].tolist()} has no partner"
+    raise ValueError(
+        f"The sides of periodic={pair!r} are not shifted copies of each other: {fault}. "
+        "In Gmsh, tie them with Periodic Curve or Periodic Surface, by a translation."
+    )
+
+
+def _with_links(mesh: Mesh, links: Links) -> Mesh:
+    (root,) = mesh.topology.forest.levels
+    forest = Forest.from_root(root_level(root.dim, root.size, join_links([root.links, links])))
+    left = {n: faces[forest.outer.flat[faces]] for n, faces in mesh.topology.boundaries.items()}
+    boundaries = {name: faces for name, faces in left.items() if len(faces)}
+    return Mesh(mesh.nodes, mesh.degree, Topology(forest, boundaries))
