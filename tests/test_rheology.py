@@ -1,3 +1,5 @@
+import functools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -5,9 +7,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
+from support import assert_close, central_differences, everywhere, flat, random_field
 
 import jaxfem as jf
+from jaxfem._kernels.program import calculate
+from jaxfem._kernels.unroll.jaxpr import unroll
 from jaxfem._ranges import within_ranges
 
 RATES = np.r_[0, np.logspace(-4, 5, 19)]
@@ -27,11 +33,134 @@ class Blend(jf.ViscosityLaw):
         return self.share * extra + self.base.viscosity(rate_squared)
 
 
+class Network(jf.ViscosityLaw):
+    mlp: eqx.nn.MLP
+
+    def viscosity(self, rate_squared):
+        return jnp.exp(self.mlp(jnp.log1p(rate_squared) / 4))
+
+
+def network(activation=jnp.tanh):
+    return Network(eqx.nn.MLP("scalar", "scalar", 3, 1, activation, key=jax.random.key(0)))
+
+
+LAWS = {
+    "thinning": lambda: jf.PowerLaw(2e4, 0.1),
+    "thickening": lambda: jf.PowerLaw(2, 1.6),
+    "cross": lambda: jf.Cross(2, 0.1, 3, 0.7),
+    "yielding": lambda: jf.HerschelBulkley(500, 2, 0.4),
+    "shifted": lambda: jf.TemperatureShift(jf.Cross(2, 0.1, 3, 1), 1.7),
+    "network": lambda: network(jax.nn.softplus),
+}
+
+
 @given(st.floats(1, 1e3), st.floats(0, 1), st.floats(1e-3, 1e2), st.floats(0, 2), st.floats(0.2, 9))
 def test_laws_follow_their_formulas(eta_0, eta_inf, time, n, a):
     values = eta_0, eta_inf, time, n
     assert_allclose(jf.Carreau(*values)(RATES), textbook(RATES, *values), 1e-12)
     assert_allclose(jf.CarreauYasuda(*values, a)(RATES), textbook(RATES, *values, a), 1e-12)
+
+
+@given(st.floats(1e-3, 1e3), st.floats(0, 1), st.floats(1e-3, 1e2), st.floats(0.05, 2))
+def test_power_cross_and_yield_laws_follow_their_formulas(scale, small, time, n):
+    cross = small + (scale - small) / (1 + (time * RATES) ** n)
+    assert_allclose(jf.Cross(scale, small, time, n)(RATES), cross, 1e-12)
+    rates = RATES[RATES > 0.01]
+    assert_allclose(jf.PowerLaw(scale, n)(rates), scale * rates ** (n - 1), 1e-8)
+    stress = jf.HerschelBulkley(small, scale, n, min_rate=1e-7)(rates) * rates
+    assert_allclose(stress, small + scale * rates**n, 1e-9)
+    at_rest = jf.HerschelBulkley(small, scale, n, min_rate=0.1)(0)
+    assert_allclose(at_rest, 10 * small + scale * 0.1 ** (n - 1), 1e-12)
+
+
+def test_temperature_shifts():
+    law = jf.CarreauYasuda(3.0, 0.2, 0.7, 0.4, 1.3)
+    assert_allclose(jf.TemperatureShift(law, 1.5)(RATES), textbook(RATES, 4.5, 0.3, 1.05, 0.4, 1.3))
+    warm = jf.TemperatureShift.arrhenius(jf.Newtonian(2), 400, 300, activation_energy=8314.462618)
+    assert_allclose(warm(1), 2 * np.exp(1000 / 400 - 1000 / 300))
+    assert_allclose(jf.TemperatureShift.wlf(law, 150, 100, c1=6, c2=100).factor, 0.01)
+    traced = jax.jit(lambda t: jf.TemperatureShift.arrhenius(law, t, 300, 1e3))
+    assert (within_ranges(traced(280.0)), within_ranges(traced(-20.0))) == (True, False)
+
+
+def derivatives(law, rate_squared):
+    """By the squared rate and by every parameter."""
+    x, unravel = ravel_pytree((law, rate_squared))
+    f = lambda x: (lambda law, rate_squared: law.viscosity(rate_squared))(*unravel(x))
+    return f(x), jax.grad(f)(x), jax.hessian(f)(x), jax.jacrev(jax.grad(f))(x)
+
+
+@pytest.mark.parametrize("name", LAWS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_derivatives_are_finite_at_and_near_rest(name, dtype):
+    with jax.enable_x64(dtype == np.float64):
+        rates_squared = np.array([0, 1e-300, 1e-160, 1e-37, 1e-25, 1e-19, 1e-15, 1e-9, 1e10], dtype)
+        results = jax.jit(jax.vmap(derivatives, (None, 0)))(LAWS[name](), rates_squared)
+    assert all(np.isfinite(result).all() and result.dtype == dtype for result in results)
+
+
+@pytest.mark.parametrize("name", LAWS)
+def test_laws_and_their_derivatives_unroll_for_the_kernels(name):
+    def everything(law, rate_squared):
+        slope = jax.grad(lambda law, x: law.viscosity(x), 1)
+        return law.viscosity(rate_squared), jax.value_and_grad(slope, (0, 1))(law, rate_squared)
+
+    law, apply = LAWS[name](), functools.partial(calculate, np, float)
+    program, compiled = unroll(jax.make_jaxpr(everything)(law, 1.0)), jax.jit(everything)
+    for rate_squared in 0.0, 0.3, 50.0:
+        inputs = [np.ravel(leaf) for leaf in jax.tree.leaves((law, rate_squared))]
+        results = program.run(lambda i, entry, inputs=inputs: inputs[i][entry], apply)
+        assert_allclose(flat(list(results)), flat(compiled(law, rate_squared)), 1e-10)
+
+
+def test_a_network_passes_through_plain_transformations():
+    law = network()
+    first, last = law.mlp.layers
+    hidden = np.tanh(first.weight[:, 0] * np.log(5) / 4 + first.bias)
+    value, gradient = jax.jit(jax.value_and_grad(lambda law: law(2.0)))(law)
+    assert_allclose(value, np.exp(last.weight @ hidden + last.bias)[0])
+    assert_allclose(gradient.mlp.layers[1].weight[0], value * hidden)
+    batch = jax.tree.map(lambda *leaves: jnp.stack(leaves), law, network())
+    assert_allclose(jax.vmap(lambda law: jf.TemperatureShift(law, 2)(1.0))(batch), [2 * value] * 2)
+
+
+def test_a_network_in_the_burgers_operator(backend):
+    space, law = jf.Space(jf.box((2, 1)), 1, 2), network()
+    shear, u = space.interpolate(lambda x: jnp.array([2 * x[1], 0])), random_field(space)
+    expected = jf.StressHelmholtz(space, law(2.0), quadrature="gauss")(u)
+    assert_close(jf.Burgers(space, law, backend=backend).defect(shear, u), expected, 1e-12)
+
+
+def channel(cells):
+    mesh = jf.box((1, cells), periodic=[0])
+    return jf.Flow(mesh, everywhere(mesh, jf.NoSlip()), degree=3, body_force=[10, 0])
+
+
+@pytest.mark.slow
+def test_channel_flows_from_rest_have_their_closed_forms():
+    flow, y = channel(60), np.array([0.5, 0.43, 0.27, 0.12, 0.03])
+    probes = flow.mesh.locate(np.c_[0 * y + 0.5, y])
+    cases = [
+        (jf.PowerLaw(2, 0.5), 0, 1e-6),
+        (jf.PowerLaw(2, 0.2), 0, 1e-6),
+        (jf.PowerLaw(2, 1.5), 0, 1e-4),
+        (jf.HerschelBulkley(1, 1, 0.5), 1, 1e-4),
+        (jf.HerschelBulkley(2, 1, 1, min_rate=1e-5), 2, 1e-5),
+    ]
+    for law, yield_stress, tolerance in cases:
+        stress, power = 10 * np.r_[0.5, 0.5 - y], 1 + 1 / law.n  # at the wall, then the probes
+        excess = np.maximum(stress - yield_stress, 0) / law.consistency
+        lag = law.consistency / 10 * excess**power / power  # behind the centre
+        assert_close(flow.solve(law).velocity(probes)[:, 0], lag[0] - lag[1:], tolerance)
+
+
+@pytest.mark.slow
+def test_a_flow_is_differentiated_by_the_weights_of_a_network():
+    flow = channel(2)
+    probes = flow.mesh.locate([[0.5, 0.5]])
+    speed = jax.jit(jax.value_and_grad(lambda law: flow.solve(law).velocity(probes)[0, 0]))
+    differences = central_differences(lambda law: speed(law)[0], network())
+    assert_close(speed(network())[1], differences, 1e-6)
 
 
 def test_a_law_written_for_one_point_takes_arrays():
@@ -79,6 +208,14 @@ def test_derivatives_at_rest_are_the_taylor_coefficients():
         (lambda: jf.Carreau(1, 0, 1, np.nan), "Carreau.n must .* not nan"),
         (lambda: jax.jit(lambda n: jf.Carreau(-1, 0, 1, n))(0.5), "eta_0 must"),
         (lambda: Blend(jnp.ones(2), jf.Newtonian(1), 1), "share .* at least 0 and less than 1"),
+        (lambda: jf.PowerLaw(1, 0), "PowerLaw.n must be finite and greater than 0"),
+        (lambda: jf.HerschelBulkley(1, 1, 1, min_rate=0), "min_rate must"),
+        (lambda: jf.TemperatureShift(jf.Newtonian(1), -2), "TemperatureShift.factor must"),
+        (lambda: jf.TemperatureShift.arrhenius(jf.Newtonian(1), -5, 20, 1e4), "in kelvin, .* -5"),
+        (lambda: jf.TemperatureShift.wlf(jf.Newtonian(1), 0, 100, 17, 50), "c2 .* not -50"),
+        (lambda: jf.Carreau.guess([1, 2], [1, -3]), r"viscosity\[1\] is -3, but must be positive"),
+        (lambda: jf.Carreau.guess([0, 2], [1, 3]), r"shear_rate\[0\] is 0"),
+        (lambda: jf.Carreau.guess([1, 2], [1]), "same shape"),
         (lambda: jf.parameter(1, 0), "lower must be less than upper"),
         (lambda: jf.parameter(logarithmic=True), "finite lower bound"),
     ],
@@ -86,6 +223,13 @@ def test_derivatives_at_rest_are_the_taylor_coefficients():
 def test_values_out_of_range_are_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_wrong_kinds_are_named():
+    with pytest.raises(TypeError, match="law must be a ViscosityLaw"):
+        jf.TemperatureShift(1.0, 2.0)
+    with pytest.raises(TypeError, match="Network cannot guess"):
+        Network.guess([1, 2], [2, 1])
 
 
 def test_gradients_and_batches_are_laws():

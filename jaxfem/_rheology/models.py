@@ -1,0 +1,178 @@
+"""The built-in viscosity laws."""
+
+import math
+
+import jax.numpy as jnp
+from jaxtyping import ArrayLike
+
+from .._ranges import parameter
+from .._tracing import float_array
+from .curve import Curve
+from .law import Scalar, ViscosityLaw
+
+_CREEP_RATE = 1e-3  # with less, Newton's method may fail to find the yield surfaces
+
+
+class Newtonian(ViscosityLaw):
+    """A constant viscosity."""
+
+    eta: Scalar = parameter(lower=0, strict=True, logarithmic=True)
+
+    def viscosity(self, rate_squared: Scalar) -> Scalar:
+        return self.eta * jnp.ones_like(rate_squared)
+
+    @classmethod
+    def _read_off(cls, curve: Curve) -> dict[str, float]:
+        return {"eta": math.exp(curve.viscosity.mean())}
+
+
+class Carreau(ViscosityLaw):
+    """η∞ + (η₀ − η∞) (1 + (λ rate)²)^((n − 1)/2), with λ the relaxation time."""
+
+    eta_0: Scalar = parameter(lower=0, strict=True, logarithmic=True)
+    eta_inf: Scalar = parameter(lower=0)
+    relaxation_time: Scalar = parameter(lower=0, logarithmic=True)
+    n: Scalar = parameter(lower=0)
+
+    def viscosity(self, rate_squared: Scalar) -> Scalar:
+        thinning = jnp.exp((self.n - 1) / 2 * jnp.log1p(self.relaxation_time**2 * rate_squared))
+        return self.eta_inf + (self.eta_0 - self.eta_inf) * thinning
+
+    @classmethod
+    def _read_off(cls, curve: Curve) -> dict[str, float]:
+        eta_0, time, n = curve.plateau_and_power_law()
+        return {"eta_0": eta_0, "eta_inf": 0, "relaxation_time": time, "n": n}
+
+
+class CarreauYasuda(ViscosityLaw):
+    """η∞ + (η₀ − η∞) (1 + (λ rate)ᵃ)^((n − 1)/a), with λ the relaxation time.
+
+    Derivatives by the squared rate that are infinite at rest, as for a < 2, are 0 there.
+    """
+
+    eta_0: Scalar = parameter(lower=0, strict=True, logarithmic=True)
+    eta_inf: Scalar = parameter(lower=0)
+    relaxation_time: Scalar = parameter(lower=0, logarithmic=True)
+    n: Scalar = parameter(lower=0)
+    a: Scalar = parameter(lower=0, strict=True, logarithmic=True)
+
+    def viscosity(self, rate_squared: Scalar) -> Scalar:
+        logarithm = _log1p_power(self.relaxation_time**2 * rate_squared, self.a / 2)
+        thinning = jnp.exp((self.n - 1) / self.a * logarithm)
+        return self.eta_inf + (self.eta_0 - self.eta_inf) * thinning
+
+    @classmethod
+    def _read_off(cls, curve: Curve) -> dict[str, float]:
+        return Carreau._read_off(curve) | {"a": 2}
+
+    @classmethod
+    def from_feat3_carreau(
+        cls, mu_0: ArrayLike, lambda_: ArrayLike, exp: ArrayLike, a_T: ArrayLike = 1
+    ) -> "CarreauYasuda":
+        """FEAT3's law `carreau`: a_T mu_0 (1 + lambda_ a_T rate)^(−exp).
+
+        `a_T` is the temperature shift. Despite its name this is not `Carreau`, but the case
+        a = 1, n = 1 − exp and η∞ = 0 of this law.
+        """
+        exp = float_array(exp)
+        zero, one = jnp.zeros_like(exp), jnp.ones_like(exp)
+        return cls.from_feat3_carreau_yasuda(mu_0, zero, lambda_, 1 - exp, one, a_T)
+
+    @classmethod
+    def from_feat3_carreau_yasuda(
+        cls,
+        mu_0: ArrayLike,
+        mu_inf: ArrayLike,
+        lambda_: ArrayLike,
+        exp: ArrayLike,
+        yasuda_a: ArrayLike,
+        a_T: ArrayLike = 1,
+    ) -> "CarreauYasuda":
+        """FEAT3's law `carreauYasuda`, in which n is `exp`.
+
+        The temperature shift `a_T` multiplies both viscosities and the relaxation time.
+        """
+        shifted = lambda value: float_array(a_T * value)
+        n, a = float_array(exp), float_array(yasuda_a)
+        return cls(shifted(mu_0), shifted(mu_inf), shifted(lambda_), n, a)
+
+
+class Cross(ViscosityLaw):
+    """η∞ + (η₀ − η∞) / (1 + (λ rate)ᵐ), with λ the relaxation time.
+
+    Derivatives by the squared rate that are infinite at rest, as for m < 2, are 0 there.
+    """
+
+    eta_0: Scalar = parameter(lower=0, strict=True, logarithmic=True)
+    eta_inf: Scalar = parameter(lower=0)
+    relaxation_time: Scalar = parameter(lower=0, logarithmic=True)
+    m: Scalar = parameter(lower=0, strict=True)
+
+    def viscosity(self, rate_squared: Scalar) -> Scalar:
+        thinning = jnp.exp(-_log1p_power(self.relaxation_time**2 * rate_squared, self.m / 2))
+        return self.eta_inf + (self.eta_0 - self.eta_inf) * thinning
+
+    @classmethod
+    def _read_off(cls, curve: Curve) -> dict[str, float]:
+        eta_0, time, n = curve.plateau_and_power_law()
+        return {"eta_0": eta_0, "eta_inf": 0, "relaxation_time": time, "m": max(1 - n, 0.3)}
+
+
+class PowerLaw(ViscosityLaw):
+    """K g^(n − 1), with K the consistency and g = √(rate² + min_rate²).
+
+    Below `min_rate` the viscosity levels off, so that it is finite at rest. `fit` holds it.
+    """
+
+    consistency: Scalar = parameter(lower=0, strict=True, logarithmic=True)
+    n: Scalar = parameter(lower=0, strict=True)
+    min_rate: Scalar = parameter(lower=0, strict=True, fixed=True, default=1e-6)
+
+    def viscosity(self, rate_squared: Scalar) -> Scalar:
+        return self.consistency * _rate_power(rate_squared, self.min_rate, self.n - 1)
+
+    @classmethod
+    def _read_off(cls, curve: Curve) -> dict[str, float]:
+        consistency, n = curve.power_law()
+        return {"consistency": consistency, "n": n}
+
+
+class HerschelBulkley(ViscosityLaw):
+    """τ/g + K g^(n − 1), with τ the yield stress, K the consistency and g = √(rate² + min_rate²).
+
+    Below the yield stress the fluid creeps, at rates of the order of `min_rate`. `fit` holds it.
+    With n = 1 this is a Bingham fluid.
+    """
+
+    yield_stress: Scalar = parameter(lower=0)
+    consistency: Scalar = parameter(lower=0, strict=True, logarithmic=True)
+    n: Scalar = parameter(lower=0, strict=True)
+    min_rate: Scalar = parameter(lower=0, strict=True, fixed=True, default=_CREEP_RATE)
+
+    def viscosity(self, rate_squared: Scalar) -> Scalar:
+        power = lambda exponent: _rate_power(rate_squared, self.min_rate, exponent)
+        return self.yield_stress * power(-1) + self.consistency * power(self.n - 1)
+
+    @classmethod
+    def _read_off(cls, curve: Curve) -> dict[str, float]:
+        yield_stress, consistency, n = curve.yield_stress_and_power_law()
+        min_rate = min(_CREEP_RATE, math.exp(curve.rate[0]) / 30)  # too small to bias the fit
+        return {
+            "yield_stress": yield_stress,
+            "consistency": consistency,
+            "n": n,
+            "min_rate": min_rate,
+        }
+
+
+def _rate_power(rate_squared: Scalar, min_rate: Scalar, exponent: Scalar | float) -> Scalar:
+    return jnp.exp(exponent / 2 * jnp.log(rate_squared + min_rate**2))
+
+
+def _log1p_power(x: Scalar, exponent: Scalar) -> Scalar:
+    """log(1 + x^exponent), with finite first and second derivatives for all x ≥ 0."""
+    at_rest = x <= float(jnp.finfo(x.dtype).tiny) ** 0.4  # below this, 1/x² overflows
+    logarithm = exponent * jnp.log(jnp.where(at_rest, 1, x))
+    capped = jnp.exp(jnp.minimum(logarithm, 40))  # beyond this the 1 is lost to rounding
+    power = jnp.where(at_rest, jnp.where(exponent == 1, x, 0), capped)
+    return jnp.log1p(power) + jnp.maximum(logarithm - 40, 0)
