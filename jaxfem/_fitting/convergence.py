@@ -51,3 +51,23 @@ def settle_on_bounds(problem: Problem, point: Point, start: Point) -> Point:
     near &= effect**2 <= negligible(problem, point.chi_squared, 0.01) + blur(problem, 0)
     values = np.where(near, bound, point.values)
     return Point(values, point.residuals + point.jacobian @ (values - point.values), point.jacobian)
+
+
+def draw_back_runaways(problem: Problem, point: Point, start: Point) -> Point:
+    """Move scales whose best value is 0 or infinite towards the start, while χ² stays the same.
+
+    Far out, rounding hides what they do, and the other parameters would look too certain.
+    """
+    unknowns = problem.unknowns
+    scales = unknowns.logarithmic & (np.minimum(start.values, point.values) > unknowns.origin)
+    sizes, first = ((p.values - unknowns.origin)[scales] for p in (point, start))
+    _, singular, directions = np.linalg.svd(point.jacobian[:, scales] * sizes, False)
+    flat = directions[singular < problem.accuracy * problem.data_norm]
+    way = flat.T @ (flat @ (np.log(first) - np.log(sizes)))
+    limit = point.chi_squared + negligible(problem, point.chi_squared, 0.03)
+    while np.linalg.norm(way) > 2:
+        way, values = way / 2, point.values.copy()
+        values[scales] = unknowns.origin[scales] + (values - unknowns.origin)[scales] * np.exp(way)
+        trial = problem.attempt(np.clip(values, unknowns.lower, unknowns.upper))
+        point = trial if trial is not None and trial.chi_squared <= limit else point
+    return point

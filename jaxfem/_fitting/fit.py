@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from .._tracing import is_concrete
-from .convergence import acceptable, decrement, settle_on_bounds
+from .convergence import acceptable, decrement, draw_back_runaways, settle_on_bounds
 from .history import History
 from .problem import Point, Problem
 from .result import FitResult as FitResult
@@ -68,7 +68,7 @@ def fit(
             f"The fit did not converge in {history.steps} steps; χ² is {point.chi_squared:.6g}. "
             f"{history.advice()} With throw=False the best point so far is returned."
         )
-    point = settle_on_bounds(problem, point, start)
+    point = settle_on_bounds(problem, draw_back_runaways(problem, point, start), start)
     findings = _assess(problem, point, estimate_noise=sigma is None)
     params = unknowns.params(point.values)
     std = unknowns.spread(findings.uncertainty.standard_errors())

@@ -1,3 +1,7 @@
+import dataclasses
+import subprocess
+import sys
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -103,6 +107,27 @@ def test_every_trial_is_in_range(optimizer, target, end):
     assert 0 < min(*seen, result.params.value) <= max(seen) <= 1
 
 
+@pytest.mark.parametrize("optimizer", [None, pytest.param(optax.lbfgs(), marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("name", "bounds", "end"), [("n", (0.5, None), 0.5), ("relaxation_time", (0.3, 5), 0.3)]
+)
+def test_a_fit_that_meets_a_bound_equals_one_held_there(optimizer, name, bounds, end):
+    start = jf.Carreau(1, 0.01, 1, 0.5)
+    held = jf.fit(log_curve, dataclasses.replace(start, **{name: end}), CURVE, fixed=name)
+    result = jf.fit(log_curve, start, CURVE, optimizer=optimizer, bounds={name: bounds})
+    assert getattr(result.params, name) == end
+    assert (abs(numbers(result.params) - numbers(held.params)) <= 0.01 * numbers(held.std)).all()
+
+
+def test_bounds_that_are_not_met_change_nothing_and_never_widen_a_range():
+    result = jf.fit(log_curve, jf.Carreau(1, 0, 1, 0.5), CURVE, bounds={"eta_0": (1, 1e6)})
+    assert_allclose(numbers(result.params), [2, 0.05, 0.2, 0.4], 1e-9)
+    assert (
+        jf.fit(lambda s: s.value * X, Share(0.5), 2 * X, bounds={"value": (-9, 9)}).params.value
+        == 1
+    )
+
+
 @every_optimizer
 def test_float32(optimizer):
     with jax.enable_x64(False):
@@ -158,6 +183,30 @@ def test_failed_trials_are_rejected_quietly(optimizer, raises, capfd, caplog):
     assert max(seen) > 1.5
     assert capfd.readouterr() == ("", "")
     assert not caplog.records
+
+
+def failing_above(limit, message):
+    def check(p):
+        if p > limit:
+            raise RuntimeError(message)
+        return np.zeros_like(p)
+
+    return lambda p: (p + jax.pure_callback(check, p, jax.lax.stop_gradient(p))) ** 8 * X
+
+
+@pytest.mark.parametrize("optimizer", [None, optax.lbfgs()])
+def test_of_errors_in_callbacks_only_a_failed_solve_is_rejected(optimizer, caplog):
+    predict = failing_above(1.5, "The solve failed: it stalled.")
+    assert_allclose(jf.fit(predict, 1, 1.49**8 * X, optimizer=optimizer).params, 1.49, 1e-7)
+    assert not caplog.records
+    with pytest.raises((RuntimeError, ValueError), match="The disk is full"):
+        jf.fit(failing_above(1.5, "The disk is full"), 1, 1.49**8 * X, optimizer=optimizer)
+
+
+@pytest.mark.slow
+def test_importing_the_package_imports_no_optimiser():
+    program = "import sys, jaxfem; print({'scipy.optimize', 'optax', 'tqdm'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
 
 
 def test_a_failure_at_the_start_surfaces():
@@ -244,6 +293,12 @@ def test_progress(capsys):
         ({"initial": {"slope": np.nan, "offset": 0}}, r"initial\['slope'\] is NaN"),
         ({"initial": Share(2)}, "initial.value must be finite and greater than 0 and at most 1"),
         ({"optimizer": optax.adam}, "optimizer must be"),
+        ({"bounds": {"slop": (0, 1)}}, "'slop' in `bounds`. The choices are: 'offset', 'slope'"),
+        ({"bounds": {"slope": (2, None)}}, r"slope starts at 1, outside its bounds \(2, inf\)"),
+        ({"bounds": {"slope": (2, 0)}}, r"bounds\['slope'\] must be a pair"),
+        ({"bounds": {"slope": 2}}, "must be a pair"),
+        ({"bounds": (0, 1)}, "bounds must map names to pairs"),
+        ({"initial": Share(1), "bounds": {"value": (1, 2)}}, "leave value one value"),
         ({"max_steps": 0}, "max_steps"),
     ],
 )
