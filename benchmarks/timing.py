@@ -1,5 +1,6 @@
 """What every benchmark needs: a median time, and the device's copy bandwidth."""
 
+import resource
 import time
 
 import jax
@@ -31,3 +32,15 @@ def copy_bandwidth():
     data = jax.random.uniform(jax.random.key(0), (2**29,), jnp.float32)
     copy = jax.jit(jnp.negative)
     return 2 * data.nbytes / seconds(lambda: copy(data))
+
+
+def timed(run):
+    """The result of one run, and its seconds."""
+    start = time.perf_counter()
+    return jax.block_until_ready(run()), time.perf_counter() - start
+
+
+def peak_memory():
+    """In GB: on an accelerator its own, otherwise the process's."""
+    on_host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", on_host) / 1e9

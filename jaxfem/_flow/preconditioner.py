@@ -1,83 +1,46 @@
-"""A block-triangular preconditioner for slow flow, whose fine levels store no matrix."""
+"""Choose a flow's preconditioner by its size, its cells, its inertia and the device."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Literal, get_args
 
-import jax.numpy as jnp
-from jax.tree_util import Partial
+import jax
+import numpy as np
 from jaxtyping import Array
 
-from .._operators.coefficients import FieldValue, PerPoint
-from .._operators.weak_form import Fields, Term, Values, WeakForm
-from .._solvers.constraints import Constraints, flatten, unflatten
 from .._solvers.direct import Direct
-from .._solvers.multigrid import Multigrid
+from .._solvers.solve import check_choice
 from .._solvers.system import Preconditioner
 from .._space.space import Space
-from .equations import Fluid
+from .._tracing import is_concrete
+from .multigrid import FlowMultigrid
+from .relaxation import Jacobi, Vanka
 
-# Times ρ |v| h, added to the viscosity. With much less, Jacobi smoothing diverges on convection.
-_UPWINDING = 0.3
-_LARGEST_DIRECT = {2: 1_000_000, 3: 60_000}
+PreconditionerName = Literal["auto", "direct", "multigrid", "jacobi", "vanka"]
 
-
-class _Prepared(NamedTuple):
-    coefficients: tuple[PerPoint, PerPoint]  # viscosity and momentum density
-    pressure_mass: Array
-    levels: Any
-
-
-def _oseen(coefficients: Any, fields: Values, x: Array, normal: Array) -> Values:
-    (viscosity, wind), grad_u = coefficients, fields[0].grad
-    return (FieldValue(grad_u @ wind, viscosity * (grad_u + grad_u.T)),)
+# By whether the device is a CPU, and then by dimension.
+_LARGEST_DIRECT = {True: {2: 1_000_000, 3: 60_000}, False: {2: 1_000_000, 3: 60_000}}
+_MOST_PATCH_ENTRIES = {True: 1.5e8, False: 1e9}
+_STRETCHED = 8
 
 
-def _compliance(coefficients: Any, fields: Values, x: Array, normal: Array) -> Values:
-    ((p, grad_p),) = fields
-    return (FieldValue(p / (2 * coefficients[0]), jnp.zeros_like(grad_p)),)
+def _is_stretched(pressure: Space) -> bool:
+    """A traced mesh counts as not stretched."""
+    if not is_concrete(pressure.frames):
+        return False
+    rates = np.linalg.norm(np.asarray(pressure.frames)[:, 1:], axis=2)
+    return bool((rates.max(1) > _STRETCHED * rates.min(1)).any())
 
 
-def _block(form: WeakForm, which: int, integrand: Callable, coefficients: Any) -> WeakForm:
-    term = Term(form.terms[0].geometry, Partial(integrand, coefficients))
-    return WeakForm((form.spaces[which],), (term,), form.backend)
-
-
-class BlockMultigrid(Preconditioner):
-    """Multigrid for the velocity; for the pressure, its mass matrix weighted by 1/viscosity.
-
-    Pressure modes are nearly orthogonal, so the diagonal of that matrix is enough.
-    """
-
-    velocity: Multigrid
-
-    def __init__(self, spaces: tuple[Space, ...]):
-        self.velocity = Multigrid(spaces[0])
-
-    def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> _Prepared:
-        fluid: Fluid = form.terms[0].integrand.unwrap().params
-        geometry, space = form.terms[0].geometry, form.spaces[0]
-        at_point = lambda v, grad_v, x: (fluid.viscosity(grad_v), fluid.wind(v))
-        viscosity, wind = space.sample(at_point, fields[0], geometry)
-        size = geometry.weights.sum(1, keepdims=True) ** (1 / space.mesh.dim)
-        viscosity += _UPWINDING * size * jnp.linalg.norm(wind, axis=2)
-        coefficients = PerPoint(viscosity), PerPoint(wind)
-        (mass,) = _block(form, 1, _compliance, coefficients).lumped_diagonal(fields[1:])
-        levels = self.velocity.prepare(
-            _block(form, 0, _oseen, coefficients), fields[:1], constraints
-        )
-        return _Prepared(coefficients, mass, levels)
-
-    def apply(
-        self, prepared: _Prepared, jacobian: WeakForm, constraints: Constraints, b: Array
-    ) -> Array:
-        momentum, continuity = unflatten(jacobian.spaces, b)
-        p = -continuity / prepared.pressure_mass
-        rest = constraints.release((momentum - jacobian((jnp.zeros_like(momentum), p))[0]).ravel())
-        oseen = _block(jacobian, 0, _oseen, prepared.coefficients)
-        return flatten([self.velocity.apply(prepared.levels, oseen, constraints, rest), p])
-
-
-def choose_preconditioner(name: str, spaces: tuple[Space, ...], density: Array) -> Preconditioner:
-    large = sum(space.size for space in spaces) > _LARGEST_DIRECT[spaces[0].mesh.dim]
-    multigrid = name == "multigrid" or (name == "auto" and large)
-    return (BlockMultigrid if multigrid else Direct)(spaces)
+def choose_preconditioner(
+    name: PreconditionerName, spaces: tuple[Space, ...], density: Array
+) -> Preconditioner:
+    check_choice("preconditioner", name, get_args(PreconditionerName))
+    mesh, on_cpu = spaces[0].mesh, jax.default_backend() == "cpu"
+    small = sum(space.size for space in spaces) <= _LARGEST_DIRECT[on_cpu][mesh.dim]
+    if name == "direct" or (name == "auto" and small):
+        return Direct(spaces)
+    creeping = is_concrete(density) and not np.any(density)
+    per_cell = sum(np.prod(space.local_shape[1:]) for space in spaces)
+    fits = mesh.num_cells * int(per_cell) ** 2 <= _MOST_PATCH_ENTRIES[on_cpu]
+    needed = not creeping or _is_stretched(spaces[1])
+    patches = name == "vanka" or (name != "jacobi" and needed and fits)
+    return FlowMultigrid(spaces, Vanka(spaces) if patches else Jacobi(spaces, creeping))

@@ -102,7 +102,6 @@ class Hierarchy:
 
     unknowns: np.ndarray = dataclasses.field(repr=False)
     steps: list[_Step] = dataclasses.field(repr=False)
-    components: int
     coarsest: int
 
     def shapes(self, dtype: np.dtype) -> tuple[list[AssembledLevel], Any]:
@@ -136,21 +135,39 @@ class Hierarchy:
         return levels, _pseudo_inverse(matrix, blocks.dtype)
 
 
-def hierarchy(space: Space) -> Hierarchy:
-    """For a space of degree 1."""
-    forest, components = space.mesh.topology.forest, math.prod(space.value_shape)
-    nodes = cell_support(space).nodes
+class NodeTransfer(NamedTuple):
+    """From one level's nodes to the next's."""
+
+    prolongation: Any  # sparse
+    aggregated: bool
+    reach: Any  # for aggregates, the prolongation averaged over neighbours; otherwise itself
+
+
+def descend(space: Space, coarsest: int) -> tuple[list[Any], list[NodeTransfer]]:
+    """For a space of degree 1: each level's graph, and the steps down to `coarsest` nodes."""
+    forest, nodes = space.mesh.topology.forest, cell_support(space).nodes
     ones = np.broadcast_to(1.0, (*nodes.shape, nodes.shape[1]))
-    graph: Any = assemble_on_host(ones, nodes)
+    graphs: list[Any] = [assemble_on_host(ones, nodes)]
     steps = []
-    while graph.shape[0] > max(_LARGEST_DENSE // components, 1):
+    while (graph := graphs[-1]).shape[0] > max(coarsest, 1):
         if aggregated := len(forest.levels) == 1:
             prolongation = _aggregates(graph)
+            reach = sparse.diags_array(1 / graph.sum(1)) @ (graph @ prolongation)
         else:
             forest, prolongation = _from_coarser_mesh(forest)
-        reach = graph @ prolongation if aggregated else abs(prolongation)
+            reach = prolongation
+        steps.append(NodeTransfer(prolongation, aggregated, reach))
+        graphs.append(sparse.csr_array(reach.T) @ (graph @ reach))
+    return graphs, steps
+
+
+def hierarchy(space: Space) -> Hierarchy:
+    """For a space of degree 1."""
+    components = math.prod(space.value_shape)
+    graphs, descents = descend(space, _LARGEST_DENSE // components)
+    steps = []
+    for graph, (prolongation, aggregated, reach) in zip(graphs, descents, strict=False):
         widths = _width(graph) * components, _width(reach) * (components if aggregated else 1)
         by_component = sparse.kron(prolongation, sparse.eye_array(components), "csr")
         steps.append(_Step(sparse.csr_array(by_component), aggregated, widths))
-        graph = sparse.csr_array(reach.T) @ (graph @ reach)
-    return Hierarchy(element_unknowns((space,)), steps, components, graph.shape[0] * components)
+    return Hierarchy(element_unknowns((space,)), steps, graphs[-1].shape[0] * components)

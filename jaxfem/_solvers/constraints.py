@@ -69,6 +69,13 @@ class Constraints(eqx.Module):
         fixed = self.fixed
         return x.at[fixed.rows].add(-fixed.weights.astype(x.dtype) * x[fixed.columns])
 
+    def free_directions(self, space: Space) -> Float[Array, "nodes components components"]:
+        """At each node of the first space, the projector onto what is not prescribed."""
+        fixed, count = self.fixed, math.prod(space.value_shape)
+        entries = jnp.zeros((space.size, count), fixed.weights.dtype)
+        entries = entries.at[fixed.rows, fixed.columns % count].add(fixed.weights, mode="drop")
+        return jnp.eye(count, dtype=entries.dtype)[None] - entries.reshape(-1, count, count)
+
     def project(self, x: Array) -> Array:
         x, means = self.release(x), self.means
         return x if means is None else _remove(x, means.integrals, means.integrals, means.active)

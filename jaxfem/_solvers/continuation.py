@@ -7,7 +7,7 @@ from jax import lax
 from jaxtyping import Array
 
 from .failure import Status
-from .newton import Build, Settings, State, at_rest, newton
+from .newton import Build, Memory, Settings, State, at_rest, newton
 
 _SLOWEST_PACE = 1e-4
 _SMALLEST_RATIO = 1.02
@@ -33,15 +33,18 @@ def _next_stage(path: _Path, end: State, settings: Settings) -> _Path:
     state = end._replace(
         x=jnp.where(again, anchor, end.x),
         status=jnp.where(again, going, end.status).astype(jnp.int32),
+        stale=jnp.bool(True),
         pace=jnp.where(solved, faster, slower),
         picard=jnp.where(reached > 0, 0, settings.picard_steps or 0).astype(jnp.int32),
     )
     return _Path(state, anchor, reached)
 
 
-def find_path(build: Build, start: Array | None, settings: Settings, in_range: Array) -> State:
+def find_path(
+    build: Build, start: Array | None, settings: Settings, in_range: Array, memory: Memory
+) -> State:
     """Try the problem itself first. Only one with a Picard form has easier versions."""
-    first = at_rest(build, settings, in_range)
+    first = at_rest(build, settings, in_range, memory)
     rest = first.x
     if start is not None:
         first = first._replace(x=start, picard=jnp.int32(0))

@@ -16,7 +16,7 @@ from .._tracing import Hoisted, run_opaque
 from .continuation import find_path
 from .failure import Status, raise_unless_converged
 from .krylov import Map, Method, dot, krylov
-from .newton import Build, Settings, Tolerance
+from .newton import Build, Memory, Settings, Tolerance, blank_memory
 from .system import System
 
 _DERIVATIVE_MESSAGE = (
@@ -39,6 +39,7 @@ class _Derivative(eqx.Module):
     project: Hoisted
     tolerance: Tolerance
     method: Method = eqx.field(static=True)
+    restart: int = eqx.field(static=True)
     throw: bool = eqx.field(static=True)
 
     def solve(self, matvec: Map, b: Array, transpose: bool) -> Array:
@@ -47,7 +48,8 @@ class _Derivative(eqx.Module):
             if transpose:
                 inverse = lambda r: jax.vjp(self.inverse, jnp.zeros_like(r))[1](r)[0]
             free, (rtol, rounding) = self.project(b), self.tolerance
-            outcome = krylov(self.method, lambda v: self.project(matvec(v)), inverse, free, rtol)
+            projected = lambda v: self.project(matvec(v))
+            outcome = krylov(self.method, projected, inverse, free, rtol, self.restart)
             good = outcome.residual <= jnp.where(outcome.settled, jnp.maximum(rtol, rounding), rtol)
             return outcome.x + (b - free), good
 
@@ -90,20 +92,24 @@ def _unbalanced(system: System, x: Array) -> Array:
     return (constraints.means.active & (excess > noise)).any()
 
 
-def find_root(
+def find_next_root(
     build: Build,
     initial: Fields | None,
     settings: Settings,
     in_range: Array,
     throw: bool,
     messages: Mapping[Status, str] | None = None,
-) -> Root:
-    """`build(None)` is the system. Fields are NaN, or this raises, unless the solve converges."""
+    memory: Memory | None = None,
+) -> tuple[Root, Memory]:
+    """`build(None)` is the system. Fields are NaN, or this raises, unless the solve converges.
+
+    The memory of a solve lets the next, of a similar system, go on with its preconditioner.
+    """
     system = build(None)
 
     def iterate() -> Any:
         start = None if initial is None else system.unknowns(initial)
-        end = find_path(build, start, settings, in_range)
+        end = find_path(build, start, settings, in_range, memory or blank_memory(system, settings))
         unbalanced = (end.status == Status.CONVERGED) & _unbalanced(system, end.x)
         return end._replace(status=jnp.where(unbalanced, jnp.int32(Status.UNBALANCED), end.status))
 
@@ -116,14 +122,19 @@ def find_root(
 
     project, default = system.constraints.project, Tolerance.default(x.dtype)
     derivative = _Derivative(
-        Hoisted(system.inverse(settings.preconditioner, end.prepared, x), x),
+        Hoisted(system.inverse(settings.preconditioner, end.memory.prepared, x), x),
         Hoisted(project, x),
         default._replace(rtol=settings.tolerance(x.dtype).rtol),
         settings.method,
+        settings.preconditioner.restart,
         throw,
     )
     equations = Hoisted(lambda x: system.residual(x) + x - project(x), x)
     fields = system.fields(_at_root(equations, x, lax.stop_gradient(derivative)))
     # Through this factor a failure reaches derivatives too, even those of a linear problem.
     fields = tuple(field * jnp.where(converged, 1, jnp.nan).astype(x.dtype) for field in fields)
-    return Root(fields, converged, end.steps, end.iterations)
+    return Root(fields, converged, end.steps, end.iterations), end.memory
+
+
+def find_root(*arguments: Any) -> Root:
+    return find_next_root(*arguments)[0]

@@ -12,7 +12,6 @@ from jaxtyping import Array
 Map = Callable[[Array], Array]
 Method = Literal["fgmres", "cg"]
 
-_RESTART = 30
 _CYCLES = 20
 
 
@@ -34,7 +33,9 @@ def dot(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def _fgmres(matvec: Map, precondition: Map, r: Array, target: Array) -> tuple[Array, Array, Array]:
+def _fgmres(
+    matvec: Map, precondition: Map, r: Array, target: Array, restart: int
+) -> tuple[Array, Array, Array]:
     """One cycle of flexible GMRES: the correction, the count, and the residual that it expects."""
     size = norm(r)
 
@@ -46,7 +47,7 @@ def _fgmres(matvec: Map, precondition: Map, r: Array, target: Array) -> tuple[Ar
             overlap = dot(basis[i], pair[0])
             return pair[0] - overlap * basis[i], pair[1].at[i].set(overlap)
 
-        w, h = lax.fori_loop(0, j + 1, orthogonalise, (matvec(z), jnp.zeros(_RESTART + 1, r.dtype)))
+        w, h = lax.fori_loop(0, j + 1, orthogonalise, (matvec(z), jnp.zeros(restart + 1, r.dtype)))
         length = norm(w)
         h = dot(rotations, h.at[j + 1].set(length))
         pivot = jnp.hypot(h[j], length)
@@ -57,16 +58,18 @@ def _fgmres(matvec: Map, precondition: Map, r: Array, target: Array) -> tuple[Ar
         return j + 1, w / length, basis, directions.at[j].set(z), triangle, rotations
 
     expected = lambda state: size * abs(state[-1][state[0], 0])
-    store, eye = jnp.zeros((_RESTART, len(r)), r.dtype), jnp.eye(_RESTART + 1, dtype=r.dtype)
+    store, eye = jnp.zeros((restart, len(r)), r.dtype), jnp.eye(restart + 1, dtype=r.dtype)
     start = jnp.int32(0), r / size, store, store, eye[1:, 1:], eye
-    end = lax.while_loop(lambda s: (s[0] < _RESTART) & (expected(s) > target), arnoldi, start)
+    end = lax.while_loop(lambda s: (s[0] < restart) & (expected(s) > target), arnoldi, start)
     count, _, _, directions, triangle, rotations = end
-    y = solve_triangular(triangle, jnp.where(jnp.arange(_RESTART) < count, rotations[:-1, 0], 0))
+    y = solve_triangular(triangle, jnp.where(jnp.arange(restart) < count, rotations[:-1, 0], 0))
     x = lax.fori_loop(0, count, lambda i, x: x + size * y[i] * directions[i], jnp.zeros_like(r))
     return x, count, expected(end)
 
 
-def _cg(matvec: Map, precondition: Map, r: Array, target: Array) -> tuple[Array, Array, Array]:
+def _cg(
+    matvec: Map, precondition: Map, r: Array, target: Array, restart: int
+) -> tuple[Array, Array, Array]:
     def iterate(state: Any) -> Any:
         count, x, r, p, before = state
         z = precondition(r)
@@ -77,7 +80,7 @@ def _cg(matvec: Map, precondition: Map, r: Array, target: Array) -> tuple[Array,
         return count + 1, x + step * p, r - step * image, p, energy
 
     zero = jnp.zeros_like(r)
-    going = lambda state: (state[0] < 10 * _RESTART) & (norm(state[2]) > target)
+    going = lambda state: (state[0] < 10 * restart) & (norm(state[2]) > target)
     count, x, r, *_ = lax.while_loop(going, iterate, (jnp.int32(0), zero, r, zero, norm(r)))
     return x, count, norm(r)
 
@@ -91,14 +94,16 @@ def length(vector: Array) -> Array:
     return largest * norm(vector / jnp.where(largest > 0, largest, 1))
 
 
-def krylov(method: Method, matvec: Map, precondition: Map, b: Array, rtol: Any) -> Outcome:
+def krylov(
+    method: Method, matvec: Map, precondition: Map, b: Array, rtol: Any, restart: int = 30
+) -> Outcome:
     """Restart until the residual is below `rtol` times that of zero, or stops falling."""
     scale = length(b)
     b = b / jnp.where(scale > 0, scale, 1)
 
     def cycle(state: _Restart) -> _Restart:
         before = state.outcome
-        dx, count, expected = METHODS[method](matvec, precondition, state.r, rtol)
+        dx, count, expected = METHODS[method](matvec, precondition, state.r, rtol, restart)
         r = b - matvec(before.x + dx)
         now = Outcome(before.x + dx, before.iterations + count, norm(r), expected <= rtol)
         falling = now.residual < jnp.where(now.settled, 0.5, 0.9) * before.residual

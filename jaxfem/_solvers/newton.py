@@ -18,6 +18,7 @@ from .system import Preconditioner, System
 _SHORTEST_STEP = 2.0**-12
 _LOOSEST_FORCING = 1e-2
 _FAST = 1 / 30  # while a step shrinks the residual by this, the preconditioner is kept
+_OLD_AGE = 60  # iterations that cost about as much as preparing again
 _PATIENCE = 5  # setbacks before continuation takes over
 _WAYPOINT_RTOL = 1e-4
 
@@ -54,13 +55,18 @@ class Settings(eqx.Module):
         return Tolerance(self.rtol.astype(dtype), 0)
 
 
+class Memory(NamedTuple):
+    prepared: PyTree
+    age: Array  # the iterations that it has served
+
+
 class State(NamedTuple):
     x: Array
     residual: Array
     status: Array
     steps: Array
     iterations: Array
-    prepared: PyTree
+    memory: Memory
     stale: Array  # whether to prepare the preconditioner again
     forcing: Array  # the relative tolerance of the next linear solve
     picard: Array  # how many more steps freeze the coefficients
@@ -106,8 +112,9 @@ def _direction(system: System, state: State, goal: _Goal, settings: Settings) ->
     forcing = jnp.where(needed < 1, jnp.maximum(state.forcing, 0.8 * needed), _LOOSEST_FORCING)
     forcing = jnp.maximum(forcing, jnp.finfo(x.dtype).eps)
     jacobian = lambda v: jax.jvp(system.residual, (x,), (v,))[1]
-    inverse = system.inverse(settings.preconditioner, state.prepared, x)
-    return krylov(settings.method, jacobian, inverse, -state.residual, forcing)
+    inverse = system.inverse(settings.preconditioner, state.memory.prepared, x)
+    restart = settings.preconditioner.restart
+    return krylov(settings.method, jacobian, inverse, -state.residual, forcing, restart)
 
 
 def _advance(
@@ -146,6 +153,7 @@ def _advance(
         status=status.astype(jnp.int32),
         steps=state.steps + 1,
         iterations=state.iterations + linear.iterations,
+        memory=state.memory._replace(age=state.memory.age + linear.iterations),
         stale=(contraction > _FAST) | (state.picard == 1),
         forcing=jnp.fmin(mismatch, _LOOSEST_FORCING),
         picard=jnp.where(back_to_picard, 2, jnp.maximum(state.picard - 1, 0)),
@@ -159,10 +167,14 @@ def _prepare(system: System, x: Array, settings: Settings) -> PyTree:
     return settings.preconditioner.prepare(system.form, system.fields(x), system.constraints)
 
 
-def at_rest(build: Build, settings: Settings, in_range: Array) -> State:
+def blank_memory(system: System, settings: Settings) -> Memory:
+    shapes = jax.eval_shape(lambda: _prepare(system, system.constraints.lift, settings))
+    return Memory(jax.tree.map(jnp.zeros_like, shapes), jnp.int32(_OLD_AGE))
+
+
+def at_rest(build: Build, settings: Settings, in_range: Array, memory: Memory) -> State:
     """Before the first step, with all unknowns zero."""
-    system = build(None)
-    x = jnp.zeros_like(system.constraints.lift)
+    x = jnp.zeros_like(build(None).constraints.lift)
     zero, none = jnp.zeros((), x.dtype), jnp.int32(0)
     return State(
         x=x,
@@ -170,10 +182,8 @@ def at_rest(build: Build, settings: Settings, in_range: Array) -> State:
         status=jnp.where(in_range, Status.RUNNING, Status.OUT_OF_RANGE).astype(jnp.int32),
         steps=none,
         iterations=none,
-        prepared=jax.tree.map(
-            jnp.zeros_like, jax.eval_shape(lambda: _prepare(system, x, settings))
-        ),
-        stale=jnp.bool(True),
+        memory=memory,
+        stale=memory.age >= _OLD_AGE,
         forcing=zero,
         picard=jnp.int32(settings.picard_steps or 0),
         pace=zero + 1,
@@ -200,13 +210,12 @@ def newton(build: Build, start: State, settings: Settings, from_rest: bool) -> S
 
     def step(state: State) -> State:
         now = build(Stage(state.picard > 0, state.pace))
-        prepare = lambda: _prepare(now, state.x, settings)
-        state = state._replace(prepared=lax.cond(state.stale, prepare, lambda: state.prepared))
+        prepare = lambda: Memory(_prepare(now, state.x, settings), jnp.int32(0))
+        state = state._replace(memory=lax.cond(state.stale, prepare, lambda: state.memory))
         return _advance(system, state, _direction(now, state, goal, settings), goal, settings)
 
     first = start._replace(
         residual=residual,
-        stale=jnp.bool(True),
         # A linear problem needs only one step, if that is solved exactly.
         forcing=jnp.asarray(0 if settings.picard_steps is None else _LOOSEST_FORCING, x.dtype),
         best=length(residual),

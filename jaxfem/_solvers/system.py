@@ -12,8 +12,22 @@ from .._operators.weak_form import Fields, WeakForm
 from .constraints import Constraints, flatten, unflatten
 
 
+def act(form: WeakForm, x: Array) -> Array:
+    return flatten(form(unflatten(form.spaces, x)))
+
+
+def zeros(form: WeakForm, constraints: Constraints) -> Fields:
+    """In the precision of the solve."""
+    return tuple(jnp.zeros(space.shape, constraints.lift.dtype) for space in form.spaces)
+
+
 class Preconditioner(eqx.Module):
     """An approximate inverse of the Jacobian on the unknowns that are not prescribed."""
+
+    @property
+    def restart(self) -> int:
+        """How many directions FGMRES keeps."""
+        return 30
 
     @abc.abstractmethod
     def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> PyTree:

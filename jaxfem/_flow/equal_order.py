@@ -1,0 +1,193 @@
+"""The coarse levels of a flow: velocity and pressure both of degree 1, then on fewer nodes.
+
+A node's last component is the pressure. That pair of spaces is not stable, nor is convection on a
+coarse grid, so each level gets the diffusion that it lacks.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+from scipy import sparse
+
+from .._basis.polynomials import lagrange, lattice, nodes
+from .._operators.coefficients import FieldValue, PerPoint
+from .._operators.elements import element_matrices
+from .._operators.weak_form import Integrand, Values, WeakForm
+from .._solvers.constraints import Constraints, flatten
+from .._solvers.cycle import Level, Smoother, reciprocal, v_cycle
+from .._solvers.nodal import NodalMatrix, Patterns, assemble, multiply, patterns
+from .._solvers.system import zeros
+from .._space.modes import mode_orders
+from .._space.space import Space
+from .._space.sparse import SparseMap
+from .._tracing import on_device
+from .oseen import Oseen, cell_metrics
+
+_LARGEST_DENSE = 2400
+_UPWINDING = 0.4
+# A Runge–Kutta step in pseudo-time: stable on a half-disc, so with any convection.
+_STAGES = tuple(2.3 / stage for stage in (4, 3, 2, 1))
+
+
+def _from_vertices(space: Space) -> SparseMap:
+    """From the nodes of degree 1 to the space's own nodes, or modes."""
+    dim, coarse = space.mesh.dim, Space(space.mesh, 1).numbering
+    if space.discontinuous:
+        owners, index = np.arange(space.num_nodes), mode_orders(dim, space.degree)
+        line = np.pad([[0.5, 0.5], [-0.5, 0.5]], ((0, space.degree), (0, 0)))
+    else:
+        owners, index = (
+            space.numbering.owners[: space.num_nodes],
+            lattice(*[space.degree + 1] * dim),
+        )
+        line = lagrange(nodes(1), nodes(space.degree))
+    table = sparse.csr_array(line[index[:, None], lattice(*[2] * dim)].prod(2))
+    cells, within = np.divmod(owners, len(index))
+    entries = sparse.coo_array(table[within])
+    places = entries.row, coarse.cell_nodes[cells[entries.row], entries.col]
+    matrix = sparse.csr_array((entries.data, places), (len(owners), len(coarse.owners)))
+    return SparseMap.of(matrix @ coarse.extension)
+
+
+def _vertices(space: Space) -> Array:
+    """The space's number for each node of degree 1."""
+    coarse, dim, degree = Space(space.mesh, 1).numbering, space.mesh.dim, space.degree
+    corners = lattice(*[2] * dim) @ (degree * (degree + 1) ** np.arange(dim))
+    return on_device(space.numbering.cell_nodes[:, corners].ravel()[coarse.owners[: coarse.count]])
+
+
+def _patterns(space: Space) -> Patterns:
+    return patterns(space, _LARGEST_DENSE // (space.mesh.dim + 1))
+
+
+class _Stabilised(eqx.Module):
+    integrand: Integrand
+    diffusion: Any  # of the pressure
+
+    def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
+        ((u, grad_u),) = fields
+        parts = FieldValue(u[:-1], grad_u[:-1]), FieldValue(u[-1], grad_u[-1])
+        momentum, continuity = self.integrand(parts, x, normal)
+        flux = jnp.concatenate([momentum.grad, -self.diffusion * grad_u[-1:]])
+        return (FieldValue(jnp.append(momentum.value, continuity.value), flux),)
+
+
+def _pressure_diffusion(form: WeakForm, oseen: Oseen) -> PerPoint:
+    metrics = cell_metrics(form)
+    viscous = 3 * oseen.viscosity.array * (metrics**2).sum((2, 3))
+    convective = jnp.linalg.norm((metrics * oseen.wind.array[:, :, None]).sum(3), axis=2)
+    return PerPoint(oseen.measures() / (viscous + convective + 6 * oseen.reaction))
+
+
+def _upwinding(matrix: NodalMatrix) -> Array:
+    """What to add to the blocks where the velocity's skew part outweighs its symmetric one."""
+    dim = matrix.blocks.shape[-1] - 1
+    scalar = jnp.trace(matrix.blocks[..., :dim, :dim], axis1=2, axis2=3) / dim
+    mirrored = matrix.mirrored(scalar)
+    skew, symmetric = abs(scalar - mirrored) / 2, abs(scalar + mirrored) / 2
+    share = jnp.maximum(_UPWINDING - symmetric.sum(1) / 2 * reciprocal(skew.sum(1)), 0)
+    added = matrix.laplacian(skew * jnp.maximum(share[:, None], matrix.at_columns(share)))
+    return added[..., None, None] * np.diag([1] * dim + [0]).astype(added.dtype)[None, None]
+
+
+def _stabilise(matrix: NodalMatrix) -> tuple[NodalMatrix, NodalMatrix, Array]:
+    """The matrix to coarsen, the one to smooth with, and its weights (nodes, components)."""
+    dim, upwinding = matrix.blocks.shape[-1] - 1, _upwinding(matrix)
+    momentum = reciprocal(abs(matrix.blocks + upwinding)[..., :dim, :dim].sum((1, 3)).max(1))
+    schur = ((matrix.blocks[..., dim, :dim] ** 2).sum(2) * matrix.at_columns(momentum)).sum(1)
+    couplings = matrix.blocks[..., dim, dim] * (matrix.columns != matrix.rows[:, None])
+    growth = jnp.sqrt(jnp.maximum(schur * reciprocal(couplings.sum(1)), 1))
+    diffusion = matrix.laplacian(growth[:, None] * couplings * matrix.at_columns(growth))
+    blocks = matrix.blocks.at[..., dim, dim].set(-diffusion)
+    weights = jnp.stack([*[momentum] * dim, -reciprocal(abs(diffusion).sum(1) + schur)], 1)
+    return matrix._replace(blocks=blocks), matrix._replace(blocks=blocks + upwinding), weights
+
+
+class _Factors(NamedTuple):
+    """Of the last level, shifted since it may be singular."""
+
+    lu: Array
+    permutation: Array
+    scales: Array
+
+    @classmethod
+    def of(cls, matrix: NodalMatrix, weights: Array) -> "_Factors":
+        scales = jnp.sqrt(abs(weights.ravel()))
+        shift = jnp.finfo(scales.dtype).eps ** 0.6 * jnp.where(weights.ravel() < 0, -1, 1)
+        lu, _, permutation = lax.linalg.lu(
+            scales[:, None] * matrix.dense() * scales[None] + jnp.diag(shift)
+        )
+        return cls(lu, permutation, scales)
+
+    def solve(self, b: Array) -> Array:
+        x = (self.scales * b.ravel())[self.permutation]
+        for lower in True, False:
+            x = lax.linalg.triangular_solve(
+                self.lu, x, left_side=True, lower=lower, unit_diagonal=lower
+            )
+        return (self.scales * x).reshape(b.shape)
+
+
+class _Prepared(NamedTuple):
+    free: Array  # projectors, at the nodes of the first level
+    levels: list[tuple[Array, Array]]  # entries and weights
+    bottom: _Factors
+
+
+def _project(projectors: Array, x: Array) -> Array:
+    return (projectors * x[:, None]).sum(2)
+
+
+class EqualOrder(eqx.Module):
+    space: Space
+    patterns: Patterns
+    transfers: tuple[SparseMap, ...]
+    vertices: Array
+
+    def __init__(self, spaces: tuple[Space, ...]):
+        self.space = Space(spaces[0].mesh, 1, spaces[0].mesh.dim + 1)
+        self.patterns, self.vertices = self.space.cached(_patterns), spaces[0].cached(_vertices)
+        self.transfers = tuple(space.cached(_from_vertices) for space in spaces)
+
+    def prolong(self, x: Array) -> Array:
+        return flatten([self.transfers[0] @ x[:, :-1], self.transfers[1] @ x[:, -1]])
+
+    def prepare(self, operator: WeakForm, oseen: Oseen, constraints: Constraints) -> _Prepared:
+        diffusion = _pressure_diffusion(operator, oseen)
+        terms = operator.with_integrands(lambda f: _Stabilised(f, diffusion)).terms
+        form = WeakForm((self.space,), terms, operator.backend)
+        free = constraints.free_directions(operator.spaces[0])[self.vertices]
+        free = jnp.pad(free, ((0, 0), (0, 1), (0, 1))).at[:, -1, -1].set(1)
+        elements = element_matrices(form, zeros(form, constraints))
+        matrix = assemble(self.patterns.columns, self.patterns.cell_nodes, elements).projected(free)
+        levels = []
+        for coarsening in self.patterns.coarsenings:
+            matrix, smoothed, weights = _stabilise(matrix)
+            levels.append((smoothed.for_products(), weights))
+            matrix = coarsening.galerkin(matrix)
+        return _Prepared(free, levels, _Factors.of(*_stabilise(matrix)[1:]))
+
+    def solve(self, prepared: _Prepared, repeats: int, b: Array) -> Array:
+        """One cycle. The first level smooths `repeats` times, the cheaper ones twice."""
+        columns, levels = self.patterns.columns, []
+        project = functools.partial(_project, prepared.free)
+        for (entries, weights), step in zip(
+            prepared.levels, self.patterns.coarsenings, strict=True
+        ):
+            keep = (lambda x: x) if levels else project
+            levels.append(
+                Level(
+                    functools.partial(multiply, columns, entries),
+                    lambda r, weights=weights, keep=keep: keep(weights * r),
+                    Smoother(_STAGES, 2 if levels else repeats),
+                    lambda x, step=step, keep=keep: keep(step.prolong(x)),
+                    (len(step.coarse), b.shape[1]),
+                )
+            )
+            columns = step.coarse
+        return project(v_cycle(levels, prepared.bottom.solve, project(b)))

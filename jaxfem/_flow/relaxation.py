@@ -1,0 +1,174 @@
+"""How multigrid relaxes the flow's own spaces: point by point, or cell by cell."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from .._operators.block_csr import block_pattern
+from .._operators.elements import cell_support, element_matrices, element_unknowns
+from .._operators.weak_form import Term, WeakForm
+from .._solvers.constraints import Constraints, flatten
+from .._solvers.cycle import Smoother, eigenvalue_bound, reciprocal
+from .._solvers.system import act, zeros
+from .._space.modes import mode_orders
+from .._space.space import Space
+from .._tracing import on_device
+from .oseen import Oseen, cell_metrics
+
+# Times ρ |v| h, added to the viscosity, to bring convection into the smoother's ellipse.
+_UPWINDING = 0.1
+_PRESSURE_WEIGHT = 0.2
+_PATCHES_AT_ONCE = 2048
+
+
+class Relaxation(eqx.Module):
+    restart: eqx.AbstractClassVar[int]
+    coarse_repeats: eqx.AbstractClassVar[int]
+    smoother: eqx.AbstractVar[Smoother]
+
+    @abc.abstractmethod
+    def prepare(self, jacobian: WeakForm, oseen: Oseen, constraints: Constraints) -> Any: ...
+
+    @abc.abstractmethod
+    def operator(self, prepared: Any, jacobian: WeakForm) -> WeakForm:
+        """The one that the cycle inverts."""
+
+    @abc.abstractmethod
+    def relax(self, prepared: Any, constraints: Constraints, residual: Array) -> Array: ...
+
+
+class _Weighted(NamedTuple):
+    oseen: Oseen
+    weights: Array
+
+
+def _with_integrand(form: WeakForm, oseen: Oseen) -> WeakForm:
+    return WeakForm(form.spaces, (Term(form.terms[0].geometry, oseen),), form.backend)
+
+
+def _pressure_weights(form: WeakForm, oseen: Oseen) -> Array:
+    """The pressure's mass matrix over 2η bounds the Schur complement, and is nearly diagonal."""
+    (velocity, pressure), volumes = form.spaces, form.terms[0].geometry.weights
+    stiffest = velocity.degree**4 * (cell_metrics(form) ** 2).sum((2, 3))
+    resistance = 2 * oseen.viscosity.array + oseen.reaction / stiffest
+    compliance = (volumes * oseen.measures() / resistance).sum(1, keepdims=True)
+    norms = (2 * mode_orders(pressure.mesh.dim, pressure.degree) + 1).prod(1)
+    return -_PRESSURE_WEIGHT * norms[None].astype(compliance.dtype) / compliance
+
+
+class Jacobi(Relaxation):
+    """It stores no matrix, and suits slow flow on cells that are not much stretched.
+
+    Relaxed, a saddle point's eigenvalues fill an ellipse, on which the smoother has its roots.
+    """
+
+    restart: ClassVar[int] = 30
+    coarse_repeats: ClassVar[int] = 1
+    smoother: Smoother = eqx.field(static=True)
+    creeping: bool = eqx.field(static=True)
+
+    def __init__(self, spaces: tuple[Space, ...], creeping: bool):
+        angles = 2 * np.pi * np.arange(1, 5) / 5
+        roots = (1 - np.cos(angles)) / 2 + 0.2j * np.sin(angles)
+        self.smoother = Smoother.with_roots(roots)._replace(repeats=spaces[0].degree - 1)
+        self.creeping = creeping
+
+    def prepare(self, jacobian: WeakForm, oseen: Oseen, constraints: Constraints) -> _Weighted:
+        if self.creeping:
+            oseen = oseen.creeping()
+        else:
+            crossing = jnp.linalg.norm(
+                (cell_metrics(jacobian) * oseen.wind.array[:, :, None]).sum(3), axis=2
+            )
+            size = 4 * jacobian.spaces[0].mesh.dim / (cell_metrics(jacobian) ** 2).sum((2, 3))
+            oseen = oseen.thickened(_UPWINDING * crossing / 2 * size)
+        form = _with_integrand(jacobian, oseen)
+        diagonal, no_pressure = form.lumped_diagonal(zeros(form, constraints))
+        # One weight for a node's components, so that it commutes with any constraint.
+        jacobi = jnp.broadcast_to(reciprocal(diagonal.mean(1, keepdims=True)), diagonal.shape)
+        weights = flatten([jacobi, no_pressure])
+        bound = eigenvalue_bound(lambda v: constraints.release(weights * act(form, v)), weights)
+        return _Weighted(oseen, flatten([jacobi / bound, _pressure_weights(form, oseen)]))
+
+    def operator(self, prepared: _Weighted, jacobian: WeakForm) -> WeakForm:
+        return _with_integrand(jacobian, prepared.oseen)
+
+    def relax(self, prepared: _Weighted, constraints: Constraints, residual: Array) -> Array:
+        return constraints.release(prepared.weights * residual)
+
+
+def _patch_inverse(velocity: Array, element: Array, free: Array, shares: Array) -> Array:
+    """From the summed (nodes, nodes, dim, dim) blocks of a cell's velocity, and its own matrix."""
+    count, dim = len(free), free.shape[-1]
+    size, eps = count * dim, jnp.finfo(element.dtype).eps
+    matrix = element.at[:size, :size].set(velocity.swapaxes(1, 2).reshape(size, size))
+    by_node = jnp.repeat(reciprocal(abs(velocity).max((1, 2, 3))), dim)
+    schur = (element[size:, :size] ** 2 * by_node[None]).sum(1)
+    scales = jnp.sqrt(jnp.concatenate([by_node, reciprocal(schur)]))
+
+    def project(rows: Array) -> Array:
+        kept = (free[..., None] * rows[:size].reshape(count, 1, dim, -1)).sum(2)
+        return rows.at[:size].set(kept.reshape(size, -1))
+
+    def sandwich(matrix: Array, scales: Array) -> Array:
+        return project(project(scales[:, None] * matrix * scales[None]).T).T
+
+    # The shift is for a cell whose pressure is determined only up to a constant.
+    eye = jnp.eye(len(element), dtype=element.dtype)
+    filled = sandwich(matrix, scales) + eye - project(eye) - eps**0.75 * eye
+    return sandwich(jnp.linalg.inv(filled), scales * shares)
+
+
+class _Patches(NamedTuple):
+    inverses: Array
+    damping: Array
+
+
+class Vanka(Relaxation):
+    """It stores the inverse on each cell's unknowns, and copes with convection and stretching."""
+
+    restart: ClassVar[int] = 100
+    coarse_repeats: ClassVar[int] = 2
+    smoother: ClassVar[Smoother] = Smoother((1.0,), 3)
+    unknowns: Array
+    nodes: Array
+    slots: Array  # which sum each pair of a cell's nodes adds to
+    num_pairs: int = eqx.field(static=True)
+
+    def __init__(self, spaces: tuple[Space, ...]):
+        self.unknowns = on_device(element_unknowns(spaces))
+        self.nodes = on_device(cell_support(spaces[0]).nodes)
+        columns, _, self.slots = spaces[0].cached(block_pattern)
+        self.num_pairs = len(columns)
+
+    def prepare(self, jacobian: WeakForm, oseen: Oseen, constraints: Constraints) -> _Patches:
+        space, (cells, count) = jacobian.spaces[0], self.nodes.shape
+        dim, elements = space.mesh.dim, element_matrices(jacobian, zeros(jacobian, constraints))
+        pairs = elements[:, : count * dim, : count * dim].reshape(cells, count, dim, count, dim)
+        sums = jnp.zeros((self.num_pairs, dim, dim), pairs.dtype)
+        sums = sums.at[self.slots].add(pairs.swapaxes(2, 3))
+        # A row of `nodes` may end in repeats of its first.
+        distinct = (self.nodes != self.nodes[:, :1]).at[:, 0].set(True)
+        free = constraints.free_directions(space)[self.nodes] * distinct[..., None, None]
+        overlap = jnp.zeros_like(constraints.lift).at[self.unknowns].add(1)
+        inverses = jax.lax.map(
+            lambda cell: _patch_inverse(sums[cell[0]], *cell[1:]),
+            (self.slots, elements, free, overlap[self.unknowns] ** -0.5),
+            # A batched LAPACK call can starve a small thread pool.
+            batch_size=None if jax.default_backend() == "cpu" else _PATCHES_AT_ONCE,
+        )
+        undamped = _Patches(inverses, jnp.ones((), inverses.dtype))
+        relaxed = lambda v: self.relax(undamped, constraints, act(jacobian, v))
+        return _Patches(inverses, jnp.minimum(1.7 / eigenvalue_bound(relaxed, overlap), 0.8))
+
+    def operator(self, prepared: _Patches, jacobian: WeakForm) -> WeakForm:
+        return jacobian
+
+    def relax(self, prepared: _Patches, constraints: Constraints, residual: Array) -> Array:
+        by_cell = (prepared.inverses * residual[self.unknowns][:, None]).sum(2)
+        return jnp.zeros_like(residual).at[self.unknowns].add(prepared.damping * by_cell)

@@ -1,0 +1,81 @@
+"""The V-cycle, with a polynomial smoother on every level."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.numpy.linalg import norm
+from jaxtyping import Array
+
+from .krylov import Map
+
+_POWER_STEPS = 12
+_POWER_MARGIN = 1.15  # the estimate comes from below
+
+
+class Smoother(NamedTuple):
+    """A polynomial in Horner's form: each stage adds its multiple of a correction to the start."""
+
+    stages: tuple[float, ...]
+    repeats: int = 1
+
+    @classmethod
+    def with_roots(cls, roots: np.ndarray) -> "Smoother":
+        """It leaves no error at these eigenvalues of the relaxed operator."""
+        coefficients = np.real(np.poly(roots))
+        return cls(tuple((-coefficients[:-1] / coefficients[1:]).tolist()))
+
+
+class Level(NamedTuple):
+    matvec: Map
+    relax: Map  # from a residual to a correction, scaled so that the eigenvalues end near 1
+    smoother: Smoother
+    prolong: Map
+    coarse_shape: tuple[int, ...]
+
+
+def _stages(level: Level, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """For each stage its factor, and whether it begins a repeat."""
+    stages, repeats = level.smoother
+    return np.array(stages * repeats, dtype), np.arange(len(stages) * repeats) % len(stages) == 0
+
+
+def v_cycle(levels: Sequence[Level], bottom: Map, b: Array) -> Array:
+    if not levels:
+        return bottom(b)
+    level, zero = levels[0], jnp.zeros_like(b)
+
+    def advance(start: Array, x: Array, r: Array, stage: Any) -> tuple[Array, Array]:
+        factor, begins = stage
+        start = jnp.where(begins, x, start) if level.smoother.repeats > 1 else start
+        return start, start + factor * level.relax(r)
+
+    def before(state: Any, stage: Any) -> Any:
+        start, x = advance(*state, stage)
+        return (start, x, b - level.matvec(x)), None
+
+    def after(state: Any, stage: Any) -> Any:
+        return advance(*state, b - level.matvec(state[1]), stage), None
+
+    _, x, r = lax.scan(before, (zero, zero, b), _stages(level, b.dtype))[0]
+    (restricted,) = jax.vjp(level.prolong, jnp.zeros(level.coarse_shape, b.dtype))[1](r)
+    x += level.prolong(v_cycle(levels[1:], bottom, restricted))
+    return lax.scan(after, (x, x), _stages(level, b.dtype))[0][1]
+
+
+def eigenvalue_bound(matvec: Map, like: Array) -> Array:
+    """By power iteration, for a relaxed operator."""
+
+    def step(_: Any, v: Array) -> Array:
+        return matvec(v / jnp.maximum(norm(v), jnp.finfo(v.dtype).tiny))
+
+    start = jnp.sin(jnp.arange(len(like), dtype=like.dtype) ** 1.5)  # as good as random
+    return _POWER_MARGIN * jnp.maximum(norm(lax.fori_loop(0, _POWER_STEPS, step, start)), 1)
+
+
+def reciprocal(values: Array) -> Array:
+    """0 stays 0: an unknown with no equation is never corrected."""
+    return jnp.where(values != 0, 1 / values, 0)
