@@ -1,22 +1,17 @@
-"""Boundary conditions of a flow, and the constraints that they put on the velocity."""
+"""The boundary conditions of a flow, and the checks that they suit a mesh."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
-import jax.numpy as jnp
+import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from .._mesh.mesh import Mesh
-from .._solvers.constraints import Prescribed
-from .._solvers.dirichlet import Dirichlet, prescribe
-from .._space.space import Space
-from .._tracing import Coefficient, as_coefficient, is_concrete
-from .surface import normal_weights
-
-# Below this length of their mean, the normals around a node make a corner, of about 35° or more.
-_SMOOTH = 0.95
+from .._tracing import Coefficient, as_coefficient, float_array, is_concrete, values_at
+from .axis import faces_on_axis
+from .surface import is_bent
 
 
 def vector_coefficient(value: Any, name: str) -> Coefficient:
@@ -45,6 +40,32 @@ class NoSlip(eqx.Module):
     """A wall at rest. It wins at nodes that it shares with another boundary."""
 
 
+class Slip(eqx.Module):
+    """No flow through it and no friction along it: a smooth wall, a mirror plane, or the axis."""
+
+
+class FlowRate(eqx.Module):
+    """The volume q enters through a flat boundary in unit time, as fully developed flow."""
+
+    value: Array
+
+    def __init__(self, q: ArrayLike):
+        if callable(q):
+            raise TypeError(
+                "A FlowRate is a number, not a function. For a profile of your own use Velocity; "
+                "to vary it in time, pass `boundaries=lambda t: {name: FlowRate(...)}` to evolve."
+            )
+        self.value = float_array(q)
+
+    def rate(self, name: str) -> Array:
+        if self.value.shape:
+            raise ValueError(
+                f"The flow rate on {name!r} must be one number, not of shape {self.value.shape}. "
+                "Use jax.vmap to solve for several."
+            )
+        return self.value
+
+
 class Pressure(eqx.Module):
     """An opening with no tangential velocity, and the normal traction −p."""
 
@@ -53,16 +74,39 @@ class Pressure(eqx.Module):
     def __init__(self, p: Any):
         self.value = as_coefficient(p)
 
+    def traction(self, name: str, x: Array, normal: Array, datum: Array | float = 0) -> Array:
+        """If pressures are measured from `datum`."""
+        return (datum - values_at(self.value, x, (), f"The pressure on {name!r}")) * normal
 
-Condition = Velocity | NoSlip | Pressure
+
+class Traction(eqx.Module):
+    """An opening with the force per area σ n = t from outside: a vector, or a function."""
+
+    value: Coefficient
+
+    def __init__(self, t: Any):
+        self.value = vector_coefficient(t, "A Traction")
+
+    def traction(self, name: str, x: Array, normal: Array, datum: Array | float = 0) -> Array:
+        return values_at(self.value, x, x.shape, f"The traction on {name!r}") + datum * normal
+
+
+Open = Pressure | Traction
+Condition = Velocity | NoSlip | Slip | FlowRate | Open
+
+
+def of_kind(boundaries: Mapping[str, Condition], kind: Any) -> dict[str, Any]:
+    return {name: each for name, each in boundaries.items() if isinstance(each, kind)}
 
 
 def check_kinds(boundaries: Mapping[str, Any]) -> None:
+    if not isinstance(boundaries, Mapping):
+        raise TypeError(f"boundaries must map names to conditions, not be {boundaries!r}.")
     for name, condition in boundaries.items():
         if not isinstance(condition, Condition):
             raise TypeError(
-                f"The condition on {name!r} must be Velocity(v), NoSlip() or Pressure(p), "
-                f"not {condition!r}."
+                f"The condition on {name!r} must be Velocity(v), NoSlip(), Slip(), FlowRate(q), "
+                f"Pressure(p) or Traction(t), not {condition!r}."
             )
 
 
@@ -86,32 +130,33 @@ def check_cover(mesh: Mesh, names: list[str]) -> None:
         raise ValueError(f"{len(bare)} boundary faces have no condition{place}. {advice}.")
 
 
-def _only_normal(space: Space, faces: np.ndarray, nodes: np.ndarray) -> Array:
-    """Projectors onto the tangential directions at these nodes, or onto all at a corner."""
-    weighted, area = (weights[nodes] for weights in normal_weights(space, faces))
-    mean = weighted / area[:, None]
-    squared = (mean**2).sum(1)[:, None, None]
-    smooth = squared > _SMOOTH**2
-    normal = smooth * mean[:, None] * mean[..., None] / jnp.where(smooth, squared, 1)
-    return jnp.eye(space.mesh.dim, dtype=mean.dtype)[None] - normal
+def check_values(mesh: Mesh, boundaries: Mapping[str, Condition]) -> None:
+    x = jax.ShapeDtypeStruct((mesh.dim,), mesh.nodes.dtype)
+
+    def evaluate(x: Array) -> None:
+        for name, condition in of_kind(boundaries, Velocity).items():
+            values_at(condition.value, x, x.shape, f"The condition on {name!r}")
+        for name, condition in of_kind(boundaries, Open).items():
+            condition.traction(name, x, x)
+        for name, condition in of_kind(boundaries, FlowRate).items():
+            condition.rate(name)
+
+    jax.eval_shape(evaluate, x)
 
 
-def prescribed_velocity(
-    space: Space, boundaries: Mapping[str, Condition], dtype: Any
-) -> Prescribed:
-    boundaries = {name: boundaries[name] for name in space.mesh.topology.ordered(boundaries)}
-    given = [Dirichlet(n, c.value) for n, c in boundaries.items() if isinstance(c, Velocity)]
-    walls = [Dirichlet(n, 0) for n, c in boundaries.items() if isinstance(c, NoSlip)]
-    whole = prescribe(space, given + walls, dtype)
-    openings = [n for n, c in boundaries.items() if isinstance(c, Pressure)]
-    if not openings:
-        return whole
-    faces = np.concatenate([space.mesh.topology.faces(name) for name in openings])
-    nodes = np.setdiff1d(
-        np.concatenate([space.boundary_nodes(name) for name in openings]), whole.nodes
-    )
-    return Prescribed(
-        np.r_[whole.nodes, nodes],
-        jnp.concatenate([whole.directions, _only_normal(space, faces, nodes).astype(dtype)]),
-        jnp.pad(whole.values, ((0, len(nodes)), (0, 0))),
-    )
+def check_places(mesh: Mesh, boundaries: Mapping[str, Condition], axisymmetric: bool) -> None:
+    """That each condition makes sense where it is. Of a traced mesh, the solve judges that."""
+    if not is_concrete(mesh):
+        return
+    for name in of_kind(boundaries, FlowRate):
+        if is_bent(mesh, mesh.topology.faces(name)):
+            raise ValueError(
+                f"A FlowRate needs a boundary that is flat, and {name!r} is not. Give each flat "
+                "part a name and a FlowRate of its own, or use Velocity."
+            )
+    for name, condition in of_kind(boundaries, NoSlip | FlowRate | Open).items():
+        if axisymmetric and faces_on_axis(mesh, mesh.topology.faces(name)).any():
+            raise ValueError(
+                f"{name!r} has faces on the axis y = 0, where the condition must be Slip(), not "
+                f"{type(condition).__name__}."
+            )

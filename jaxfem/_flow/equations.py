@@ -12,7 +12,8 @@ from jaxtyping import Array
 from .._operators.coefficients import FieldValue
 from .._operators.weak_form import Values
 from .._solvers.newton import Stage
-from .._tracing import Coefficient, Function, values_at
+from .._tracing import Function
+from .conditions import Open
 
 
 class Upwinding(eqx.Module):
@@ -50,7 +51,7 @@ class Fluid(eqx.Module):
     law: Function  # a ViscosityLaw
     density: Array
     body_force: Any  # a vector, a `PerPoint` of them, or None
-    pressures: dict[str, Coefficient]
+    openings: dict[str, Open]
     datum: Array | float = 0.0  # the pressure that the unknowns are measured from
     upwinding: Upwinding | None = None
     stage: Stage | None = None  # its pace makes the equations those of a slower flow, scaled up
@@ -99,7 +100,7 @@ class Fluid(eqx.Module):
             )
         return viscosity * jnp.where(viscosity < 0, jnp.nan, 1)
 
-    def stress(self, gradient: Array, p: Array) -> Array:
+    def stress(self, gradient: Array, p: Array | float) -> Array:
         friction = self.viscosity(gradient) * (gradient + gradient.T)
         return friction - p * jnp.eye(len(gradient), dtype=gradient.dtype)
 
@@ -124,17 +125,13 @@ def navier_stokes(u: Any, grad_u: Any, x: Array, fluid: Fluid) -> Any:
 
 
 class Opening(eqx.Module):
-    """The boundary term of a `Pressure` condition."""
+    """The boundary term of a `Pressure` or `Traction` condition."""
 
     name: str = eqx.field(static=True)
 
     def __call__(self, u: Any, x: Array, normal: Array, fluid: Fluid) -> Any:
-        p = opening_pressure(self.name, fluid.pressures[self.name], x)
-        return (p - fluid.datum) * normal, 0
-
-
-def opening_pressure(name: str, value: Coefficient, x: Array) -> Array:
-    return values_at(value, x, (), f"The pressure on {name!r}")
+        traction = fluid.openings[self.name].traction(self.name, x, normal, fluid.datum)
+        return fluid.measured(-traction, x), 0
 
 
 class Reaction(eqx.Module):

@@ -1,81 +1,54 @@
-"""Steady incompressible flow."""
+"""Incompressible flow, steady or in time."""
 
-import dataclasses
 import math
-from collections.abc import Mapping
-from typing import Any, get_args
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, PyTree
 
 from .._basis.polynomials import checked_degree
 from .._kernels.dispatch import Backend
 from .._mesh.mesh import Mesh
-from .._operators.coefficients import PerCell, PerPoint
 from .._operators.operator import Operator
 from .._operators.weak_form import Fields
-from .._ranges import check_ranges, parameter, within_ranges
+from .._ranges import check_ranges, parameter
 from .._rheology import ViscosityLaw, checked_law
-from .._solvers.constraints import Constraints
-from .._solvers.direct import Direct
-from .._solvers.dirichlet import prescribe
-from .._solvers.failure import Status
-from .._solvers.implicit import Root, find_root
-from .._solvers.means import zero_means
-from .._solvers.newton import Settings, Stage
-from .._solvers.solve import PreconditionerName, check_choice, checked_limits
-from .._solvers.system import Preconditioner, System
+from .._solvers.newton import Settings
+from .._solvers.solve import check_choice, checked_limits
+from .._solvers.system import Preconditioner
 from .._space.space import Space
-from .._tracing import Coefficient, Function, HashedByIdentity, float_array, is_concrete, values_at
+from .._tracing import Coefficient, Function, HashedByIdentity, float_array, is_concrete
+from .axis import check_section
 from .conditions import (
     Condition,
-    Pressure,
+    Open,
     check_cover,
     check_kinds,
-    prescribed_velocity,
+    check_places,
+    check_values,
+    of_kind,
     vector_coefficient,
 )
-from .equations import Fluid, Opening, Upwinding, navier_stokes, opening_pressure
-from .preconditioner import BlockMultigrid
+from .equations import Opening, navier_stokes
+from .evolution import evolve
+from .preconditioner import PreconditionerName, choose_preconditioner
+from .problem import Problem, bulk_fluid, sampled_force
+from .schedule import Schedule, Start
 from .solution import FlowSolution
 
 _PICARD_STEPS = 3
-_LARGEST_DIRECT = {2: 1_000_000, 3: 60_000}
 
-_TOO_FAST = (
-    "At a high Reynolds number there may be no steady flow, or the mesh may not resolve it. Refine "
-    "the mesh, set streamline_diffusion=1, or pass the solution for a thicker fluid as `initial`."
-)
-_MESSAGES = {
-    Status.NOT_FINITE: (
-        "the residual is NaN or infinite at the start. Look for a negative viscosity, a boundary "
-        "value or `initial` solution that is NaN, or a transform that tangles cells."
-    ),
-    Status.OUT_OF_STEPS: f"Newton's method ran out of steps; see `max_steps`. {_TOO_FAST}",
-    Status.LOST: f"Newton's method got lost, even when coming from a slower flow. {_TOO_FAST}",
-    Status.LINEAR_SOLVE: (
-        "a linear solve made no progress. Check that the conditions determine the flow, or try "
-        f"another `preconditioner`. {_TOO_FAST}"
-    ),
-    Status.UNBALANCED: (
-        "the flow is enclosed, but what enters does not equal what leaves. Balance the Velocity "
-        "conditions, or make one boundary a Pressure. (If all is periodic, the body force must "
-        "sum to zero.)"
-    ),
-    Status.OUT_OF_RANGE: (
-        "the density or a parameter of the law is NaN or outside its physical range, such as a "
-        "negative viscosity."
-    ),
-}
+Boundaries = Mapping[str, Condition]
 
 
 class Flow(HashedByIdentity):
-    """ρ (v·∇)v − ∇·(2ηD − pI) = f and ∇·v = 0, in Q_k with discontinuous P_(k−1) pressure.
+    """ρ Dv/Dt − ∇·(2ηD − pI) = f and ∇·v = 0, in Q_k with discontinuous P_(k−1) pressure.
 
     `boundaries` maps names to conditions, so that every boundary face has exactly one. `density` 0
     is creeping flow, and `body_force` is per unit volume. An enclosed flow has mean pressure 0.
+    With `axisymmetric`, x is the axis and y the radius of a flow without swirl.
     `streamline_diffusion`, typically 0.1 to 1, damps convection that the mesh does not resolve.
     """
 
@@ -85,44 +58,45 @@ class Flow(HashedByIdentity):
     preconditioner: Preconditioner
     density: Array = parameter(lower=0)
     streamline_diffusion: Array | None
+    axisymmetric: bool = eqx.field(static=True)
 
     def __init__(
         self,
         mesh: Mesh,
-        boundaries: Mapping[str, Condition],
+        boundaries: Boundaries,
         density: ArrayLike = 1,
         degree: int = 2,
         body_force: Any = None,
-        *,
+        axisymmetric: bool = False,
         preconditioner: PreconditionerName = "auto",
+        *,
         backend: Backend = "auto",
         streamline_diffusion: ArrayLike | None = None,
     ):
-        check_choice("preconditioner", preconditioner, get_args(PreconditionerName))
         velocity = Space(mesh, checked_degree(degree, least=2), mesh.dim)
         if mesh.dim == 1:
             raise ValueError("A flow needs a mesh in 2 or 3 dimensions, not 1.")
+        check_choice("axisymmetric", axisymmetric, (False, True))
+        self.axisymmetric = bool(axisymmetric)
+        if axisymmetric:
+            check_section(mesh)
         check_kinds(boundaries)
         check_cover(mesh, list(boundaries))
+        check_places(mesh, boundaries, self.axisymmetric)
+        check_values(mesh, boundaries)
         spaces = velocity, Space(mesh, degree - 1, discontinuous=True)
-        openings = {
-            name: Opening(name) for name, c in boundaries.items() if isinstance(c, Pressure)
-        }
+        openings = {name: Opening(name) for name in of_kind(boundaries, Open)}
         self.operator = Operator(spaces, navier_stokes, boundary=openings, backend=backend)
         self.boundaries, self.density = dict(boundaries), float_array(density)
         self.streamline_diffusion = _checked_diffusion(streamline_diffusion)
         self.body_force = (
             None if body_force is None else vector_coefficient(body_force, "body_force")
         )
-        large = self.num_unknowns > _LARGEST_DIRECT[mesh.dim]
-        multigrid = preconditioner == "multigrid" or (preconditioner == "auto" and large)
-        self.preconditioner = (BlockMultigrid if multigrid else Direct)(spaces)
         if self.density.shape:
             raise ValueError(f"density must be one number, not of shape {self.density.shape}.")
+        self.preconditioner = choose_preconditioner(preconditioner, spaces, self.density)
         check_ranges(self, "Flow")
-        for check_shapes in _velocity_constraints, _datum:
-            jax.eval_shape(lambda check=check_shapes: check(self, self.boundaries))
-        jax.eval_shape(lambda: _body_force(self))
+        jax.eval_shape(lambda: sampled_force(self, self.body_force))
 
     @property
     def mesh(self) -> Mesh:
@@ -135,7 +109,7 @@ class Flow(HashedByIdentity):
     def solve(
         self,
         law: ViscosityLaw,
-        boundaries: Mapping[str, Condition] | None = None,
+        boundaries: Boundaries | None = None,
         initial: FlowSolution | None = None,
         rtol: ArrayLike | None = None,
         throw: bool = True,
@@ -148,27 +122,59 @@ class Flow(HashedByIdentity):
         raises, or with `throw=False` gives NaN and `converged=False`.
         """
         law = checked_law(law)
-        conditions = self._replaced(boundaries or {})
+        conditions = self.replaced(boundaries or {})
         if initial is not None and not isinstance(initial, FlowSolution):
             raise TypeError(
                 f"initial must be a solution of this flow, not {type(initial).__name__}."
             )
         start = None if initial is None else self.operator.pack(initial.fields, "initial")
-        rtol = checked_limits(rtol, max_steps)
-        settings = Settings(self.preconditioner, rtol, "fgmres", max_steps, _PICARD_STEPS)
-        root, fluid = _solve(self, Function(law), conditions, start, settings, throw)
-        return FlowSolution(*root, self.operator, fluid)
+        settings = self._settings(rtol, max_steps)
+        return _solve(self, Function(law), conditions, start, settings, throw)
 
-    def _replaced(self, boundaries: Mapping[str, Condition]) -> dict[str, Condition]:
+    def evolve(
+        self,
+        law: ViscosityLaw,
+        initial: FlowSolution | Callable[[Array], Any] | ArrayLike | None,
+        dt: ArrayLike,
+        steps: int,
+        observe: Callable[[FlowSolution], PyTree] | None = None,
+        boundaries: Callable[[Array], Boundaries] | Boundaries | None = None,
+        *,
+        body_force: Callable[[Array], Any] | None = None,
+        start_time: ArrayLike = 0,
+        rtol: ArrayLike | None = None,
+        throw: bool = True,
+        max_steps: int = 100,
+        progress: bool = True,
+    ) -> tuple[FlowSolution, PyTree]:
+        """The solution after `steps` implicit steps, and `observe(solution)` after each, stacked.
+
+        `initial` is a solution, a velocity as a function of position, or None for rest.
+        `boundaries(t)` replaces the values of some conditions, and `body_force(t)` the flow's own.
+        The method is of second order, and a gradient needs memory for about 2√steps states.
+        `rtol`, `throw` and `max_steps` apply to each step, as in `solve`.
+        """
+        schedule = Schedule(self, start_time, dt, steps, boundaries, body_force, observe)
+        law, start = checked_law(law), Start.of(self, initial)
+        settings = self._settings(rtol, max_steps)
+        return evolve(self, Function(law), start, schedule, settings, throw, progress)
+
+    def replaced(self, boundaries: Boundaries) -> dict[str, Condition]:
+        """All conditions, with these in place of the flow's own."""
         check_kinds(boundaries)
         for name, condition in boundaries.items():
             check_choice("A name in boundaries", name, self.boundaries)
-            if isinstance(condition, Pressure) != isinstance(self.boundaries[name], Pressure):
+            if isinstance(condition, Open) != isinstance(self.boundaries[name], Open):
                 raise ValueError(
                     f"The condition on {name!r} is {type(self.boundaries[name]).__name__}. To make "
                     f"it {type(condition).__name__}, build a new Flow."
                 )
+        check_places(self.mesh, boundaries, self.axisymmetric)
         return {**self.boundaries, **boundaries}
+
+    def _settings(self, rtol: ArrayLike | None, max_steps: int) -> Settings:
+        rtol = checked_limits(rtol, max_steps)
+        return Settings(self.preconditioner, rtol, "fgmres", max_steps, _PICARD_STEPS)
 
 
 def _checked_diffusion(factor: ArrayLike | None) -> Array | None:
@@ -180,51 +186,6 @@ def _checked_diffusion(factor: ArrayLike | None) -> Array | None:
     return array
 
 
-def _velocity_constraints(flow: Flow, conditions: Mapping[str, Condition]) -> Constraints:
-    (velocity, pressure), dtype = flow.operator.spaces, flow.mesh.nodes.dtype
-    parts = prescribed_velocity(velocity, conditions, dtype), prescribe(pressure, [], dtype)
-    return Constraints.of(flow.operator.spaces, parts)
-
-
-def _pressure_scale(flow: Flow, fluid: Fluid, speed: Array) -> Array:
-    """Roughly the pressure change over a cell for unit velocity, so that units do not matter."""
-    size = flow.operator.geometry.weights.sum(1).mean() ** (1 / flow.mesh.dim)
-    return jax.lax.stop_gradient(fluid.law(speed / size) / size + fluid.density * speed)
-
-
-def _datum(flow: Flow, conditions: Mapping[str, Condition]) -> Array:
-    """A typical given pressure. Solving for the rest keeps an atmosphere from swamping it."""
-    samples = [
-        opening_pressure(name, condition.value, flow.operator.boundary[name][0].x[0, :, 0])
-        for name, condition in conditions.items()
-        if isinstance(condition, Pressure)
-    ]
-    return jax.lax.stop_gradient(jnp.array(samples or [0], flow.mesh.nodes.dtype).min())
-
-
-def _body_force(flow: Flow) -> Array | PerPoint | None:
-    """A function is evaluated once, not in every residual."""
-    force, x = flow.body_force, flow.operator.points
-    at = lambda force, x: values_at(force, x, (flow.mesh.dim,), "body_force")
-    if force is None:
-        return None
-    return PerPoint(at(force, x)) if isinstance(force, Function) else at(force, x[0, 0])
-
-
-def _upwinding(flow: Flow) -> Upwinding | None:
-    (velocity, pressure), factor = flow.operator.spaces, flow.streamline_diffusion
-    assert pressure.frames is not None
-    metric = pressure.frames[:, 1:] * velocity.degree
-    return None if factor is None else Upwinding(factor, PerCell(metric))
-
-
-def _raised(flow: Flow, fields: Fields, by: Array) -> Fields:
-    """Add a constant to the pressure."""
-    return fields[0], fields[1].at[:: flow.operator.spaces[1].nodes_per_cell].add(
-        by.astype(fields[1].dtype)
-    )
-
-
 @eqx.filter_jit
 def _solve(
     flow: Flow,
@@ -233,24 +194,8 @@ def _solve(
     initial: Fields | None,
     settings: Settings,
     throw: bool,
-) -> tuple[Root, Fluid]:
-    pressures = {name: c.value for name, c in conditions.items() if isinstance(c, Pressure)}
-    datum, constraints = _datum(flow, conditions), _velocity_constraints(flow, conditions)
-    fluid = Fluid(law, flow.density, _body_force(flow), pressures, datum, _upwinding(flow))
-    if not pressures:
-        drifting = [] if conditions else [(0, axis) for axis in range(flow.mesh.dim)]
-        means = zero_means(flow.operator.bind(fluid), [(1, 0), *drifting], datum.dtype)
-        constraints = constraints.with_means(means)
-    scales = 1, _pressure_scale(flow, fluid, abs(constraints.lift).max())
-
-    def build(stage: Stage | None) -> System:
-        params = dataclasses.replace(fluid, stage=stage)
-        return System(flow.operator.bind(params), constraints, scales=scales)
-
-    in_range = within_ranges(law.unwrap()) & (flow.density >= 0)
-    start = initial and _raised(flow, initial, -datum)
-    root = find_root(build, start, settings, in_range, throw, _MESSAGES)
-    # The solution keeps no user's function, which might close over a tracer.
-    return root._replace(fields=_raised(flow, root.fields, datum)), dataclasses.replace(
-        fluid, pressures={}
-    )
+) -> FlowSolution:
+    fluid = bulk_fluid(flow, law, flow.body_force)
+    root, _ = Problem.pose(flow, fluid, conditions).solve(flow, initial, settings, throw)
+    report = root.converged, root.steps, root.iterations
+    return FlowSolution(root.fields, *report, flow.operator, fluid)

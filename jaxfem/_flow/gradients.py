@@ -44,3 +44,10 @@ def vorticity(fluid: Fluid, gradient: Array) -> Array:
     spin = gradient - gradient.T
     plane = fluid.axisymmetric or len(gradient) == 2
     return spin[1, 0] if plane else jnp.stack([spin[2, 1], spin[0, 2], spin[1, 0]])
+
+
+def wall_shear(fluid: Fluid, gradient: Array, normal: Array) -> Array:
+    """The tangential part of −σ n. `normal` need not have length 1."""
+    dim, normal = len(normal), normal / jnp.linalg.norm(normal)
+    traction = -(fluid.stress(gradient, 0)[:dim, :dim] * normal[None]).sum(1)
+    return traction - (traction * normal).sum() * normal

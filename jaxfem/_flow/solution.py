@@ -1,21 +1,30 @@
 """A solved flow, and what can be read from it."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._mesh.forest import side_nodes
 from .._mesh.probes import Probes
 from .._operators.coefficients import Field
 from .._operators.operator import Operator
-from .._operators.weak_form import Term, WeakForm
+from .._operators.weak_form import Fields, Term, WeakForm
 from .._space.space import Space
 from .equations import Fluid, Reaction
-from .gradients import gradient_at, shear_rate, vorticity
-from .surface import normal_weights
+from .gradients import gradient_at, shear_rate, vorticity, wall_shear
+from .surface import face_geometry, mean_normals, normal_weights, on_faces
+
+
+class LastStep(NamedTuple):
+    """The time step that led to a solution."""
+
+    end: Array
+    dt: Array
+    change: Fields
 
 
 class FlowSolution(eqx.Module):
@@ -27,6 +36,12 @@ class FlowSolution(eqx.Module):
     iterations: Array  # of the Krylov method, summed over the steps
     operator: Operator = eqx.field(repr=False)
     fluid: Fluid = eqx.field(repr=False)
+    last_step: LastStep | None = eqx.field(repr=False, default=None)
+
+    @property
+    def time(self) -> Array | None:
+        """None for a steady flow."""
+        return None if self.last_step is None else self.last_step.end
 
     @property
     def velocity_field(self) -> Field:
@@ -66,8 +81,30 @@ class FlowSolution(eqx.Module):
         return self._derived(vorticity, probes)
 
     @eqx.filter_jit
+    def wall_shear_stress_field(self, name: str) -> Field:
+        """The tangential force per area of the fluid on a boundary; 0 at the nodes off it."""
+        space, v = self.operator.spaces[0], self.fields[0]
+        nodes, faces = space.boundary_nodes(name), space.mesh.topology.faces(name)
+        gradients = gradient_at(self.operator, self.fluid, v, None)[nodes]
+        normals = mean_normals(space, face_geometry(space, faces), nodes)
+        stresses = jax.vmap(wall_shear, (None, 0, 0))(self.fluid, gradients, normals)
+        return Field(space, jnp.zeros_like(v).at[nodes].set(stresses.astype(v.dtype)))
+
+    @eqx.filter_jit
+    def wall_shear_stress(self, name: str, probes: Probes) -> Float[Array, "count dim"]:
+        """The tangential force per area of the fluid on a boundary; NaN at probes off it."""
+        field = self.wall_shear_stress_field(name)
+        space, stress = field.space, field.array
+        # Only the boundary's nodes count, so a probe may miss a curved wall by a little.
+        share = space.evaluate(jnp.zeros_like(stress).at[space.boundary_nodes(name)].set(1), probes)
+        on_it = share > 0.9
+        return jnp.where(
+            on_it, space.evaluate(stress, probes) / jnp.where(on_it, share, 1), jnp.nan
+        )
+
+    @eqx.filter_jit
     def force(self, name: str) -> Float[Array, " dim"]:
-        """The force of the fluid on one boundary; in 2D, per unit depth.
+        """The force of the fluid on one boundary; in plane flow, per unit depth.
 
         It comes from the residual at the boundary's nodes, which converges much faster than the
         stress. At the boundary's rim that includes a share of its neighbours, which is taken out.
@@ -79,13 +116,15 @@ class FlowSolution(eqx.Module):
             terms += (
                 Term(space.mesh.geometry(self.operator.geometry.rule, rim), Reaction(self.fluid)),
             )
-        return -WeakForm(form.spaces, terms, form.backend)(self.fields)[0][nodes].sum(0)
+        total = -WeakForm(form.spaces, terms, form.backend)(self.fields)[0][nodes].sum(0)
+        return total.at[1].subtract(total[1]) if self.fluid.axisymmetric else total
 
     @eqx.filter_jit
     def flow_rate(self, name: str) -> Float[Array, ""]:
-        """The volume that leaves through a boundary in unit time; in 2D, per unit depth."""
+        """The volume that leaves through a boundary in unit time; in plane flow, per unit depth."""
         space = self.operator.spaces[0]
-        return (normal_weights(space, space.mesh.topology.faces(name))[0] * self.fields[0]).sum()
+        geometry = face_geometry(space, space.mesh.topology.faces(name), self.fluid.axisymmetric)
+        return (normal_weights(space, geometry)[0] * self.fields[0]).sum()
 
     @eqx.filter_jit
     def _derived(self, quantity: Callable, probes: Probes | None = None) -> Array:
@@ -101,6 +140,4 @@ def _faces_touching(space: Space, nodes: np.ndarray, excluded: np.ndarray) -> np
     """The other boundary faces on which the basis functions of `nodes` are not zero."""
     others, dim = np.setdiff1d(space.mesh.topology.outer_faces, excluded), space.mesh.dim
     marked = abs(space.numbering.extension) @ np.bincount(nodes, minlength=space.num_nodes) > 0
-    cells, sides = np.divmod(others, 2 * dim)
-    on_face = marked[space.numbering.cell_nodes[cells]] & side_nodes(dim, space.degree)[sides]
-    return others[on_face.any(1)]
+    return others[marked[on_faces(space.numbering.cell_nodes, others, dim, space.degree)].any(1)]

@@ -1,5 +1,9 @@
-"""Integrals of the velocity's basis functions over boundary faces."""
+"""Boundary faces: their nodes, their normals, and integrals of basis functions over them."""
 
+import math
+from typing import Any
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,21 +11,79 @@ from jaxtyping import Array, Float
 
 from .._basis.contraction import contract_all, tables
 from .._basis.polynomials import gauss, nodes
-from .._mesh.geometry import outward_normal
+from .._mesh.forest import side_nodes
+from .._mesh.geometry import Geometry, outward_normal
+from .._mesh.mesh import Mesh
 from .._space.space import Space
+from .._tracing import is_concrete
+
+_FLAT = 1e-3  # how far a flat boundary may leave its plane, relative to its size
 
 
-def normal_weights(
-    space: Space, faces: np.ndarray
-) -> tuple[Float[Array, "nodes dim"], Float[Array, " nodes"]]:
-    """∫ z n and ∫ z over `faces`, for every scalar basis function z."""
+def on_faces(by_node: Any, faces: np.ndarray, dim: int, degree: int) -> Any:
+    """From (cells, nodes of a cell, ...) to (faces, nodes of a face, ...)."""
+    cells, sides = np.divmod(faces, 2 * dim)
+    within = np.nonzero(side_nodes(dim, degree))[1].reshape(2 * dim, -1)
+    return by_node[cells[:, None], within[sides]]
+
+
+def is_bent(mesh: Mesh, faces: np.ndarray) -> Any:
+    """Whether anything of the faces is left, once their longest directions are taken out."""
+    cell_nodes = np.asarray(mesh.nodes) if is_concrete(mesh) else jax.lax.stop_gradient(mesh.nodes)
+    x = on_faces(cell_nodes, faces, mesh.dim, mesh.degree).reshape(-1, mesh.dim)
+    rest = (x - x[:1]) / abs(x - x[:1]).max()
+    for _ in range(mesh.dim - 1):
+        far = rest[(rest**2).sum(1).argmax()][None]
+        rest = rest - (rest * far).sum(1, keepdims=True) * far / (far**2).sum()
+    return abs(rest).max() > _FLAT
+
+
+def revolved(geometry: Geometry, offset: Any = 0) -> Geometry:
+    """With the weights of whole rings around the line y = −offset."""
+    weights = 2 * math.pi * (geometry.x[:, 1] + offset) * geometry.weights
+    stored = jnp.moveaxis(weights, 0, -1 if geometry.cells_last else 0)
+    return eqx.tree_at(lambda each: each.stored[2], geometry, stored)
+
+
+def face_geometry(space: Space, faces: np.ndarray, axisymmetric: bool = False) -> Geometry:
     geometry = space.mesh.geometry(gauss(space.degree + 1), faces)
+    return revolved(geometry) if axisymmetric else geometry
+
+
+def _normals(geometry: Geometry) -> Float[Array, "faces dim points"]:
+    return jax.vmap(jax.vmap(outward_normal, 2, 1))(geometry.inverse)
+
+
+def _sums(space: Space, geometry: Geometry, weights: Array, values: Array) -> tuple[Array, Array]:
+    """Over the points, the sums of weights z values and of weights z, for each basis function z."""
     assert geometry.faces is not None and space.cell_nodes is not None
-    normals = jax.vmap(jax.vmap(outward_normal, 2, 1))(geometry.inverse)
-    integrands = jnp.pad(normals, ((0, 0), (0, 1), (0, 0)), constant_values=1)
+    integrands = jnp.pad(values, ((0, 0), (0, 1), (0, 0)), constant_values=1)
     back = [matrix.T for matrix in tables(nodes(space.degree), geometry.points)]
-    by_node = contract_all(back, integrands * geometry.weights[:, None], -1).swapaxes(1, 2)
+    by_node = contract_all(back, integrands * weights[:, None], -1).swapaxes(1, 2)
     table = geometry.faces.select(space.cell_nodes, space.degree).ravel()
     sums = jax.ops.segment_sum(by_node.reshape(len(table), -1), table, space.num_extended)
     sums = space.condense(sums)
     return sums[:, :-1], sums[:, -1]
+
+
+def normal_weights(
+    space: Space, geometry: Geometry
+) -> tuple[Float[Array, "nodes dim"], Float[Array, " nodes"]]:
+    """∫ z n and ∫ z over some faces, for every scalar basis function z."""
+    return _sums(space, geometry, geometry.weights, _normals(geometry))
+
+
+def mean_normals(space: Space, geometry: Geometry, at: np.ndarray) -> Float[Array, "at dim"]:
+    """At some nodes of the faces. They are shorter than 1 where faces meet at an angle."""
+    weighted, area = normal_weights(space, geometry)
+    return weighted[at] / area[at, None]
+
+
+def normal_spread(space: Space, geometry: Geometry, at: np.ndarray) -> Float[Array, "at dim dim"]:
+    """The covariance of the normals around some nodes, in which every face counts alike."""
+    normals, dim = _normals(geometry), space.mesh.dim
+    products = jax.lax.collapse(normals[:, :, None] * normals[:, None], 1, 3)
+    shares = geometry.weights / geometry.weights.sum(1, keepdims=True)
+    sums, total = _sums(space, geometry, shares, jnp.concatenate([normals, products], 1))
+    mean, moments = jnp.split(sums[at] / total[at, None], [dim], 1)
+    return moments.reshape(-1, dim, dim) - mean[:, None] * mean[..., None]

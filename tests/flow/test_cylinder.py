@@ -84,3 +84,28 @@ def test_a_free_fit_of_noisy_measurements_ends_on_its_bound(flow):
     result = fit(flow, NOISY)
     np.testing.assert_allclose(flat(result.params), [0.0199770, 0, 1.05184, 0.558613], 2e-2)
     assert result.chi_squared == pytest.approx(152.00, 2e-2)
+
+
+@pytest.mark.slow
+def test_derivatives_by_the_radius():
+    mesh = jf.cylinder_channel()
+    centre, probes = jnp.array([0.2, 0.2]), mesh.locate([[0.3, 0.25], [0.25, 0.2]])
+
+    def results(radius):
+        def grow(x):
+            distance = jnp.linalg.norm(x - centre)
+            return (
+                x
+                + (radius - 0.05) * jnp.maximum(0.2 - distance, 0) / 0.15 * (x - centre) / distance
+            )
+
+        solution = dfg(mesh.transform(grow)).solve(CARREAU[0])
+        drag, shear = 500 * solution.force("cylinder")[0], solution.shear_rate(probes)[0]
+        return jnp.array(
+            [drag, solution.velocity(probes)[0, 0], solution.pressure(probes)[1], shear]
+        )
+
+    both = jax.jit(jax.jacrev(lambda radius: (results(radius),) * 2, has_aux=True))
+    slopes = both(0.05)[0]
+    assert slopes[0] == pytest.approx(682.96, 1e-4)
+    np.testing.assert_allclose(slopes, (both(0.05001)[1] - both(0.04999)[1]) / 2e-5, 1e-5)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxfem.transport import FixedDensity, FixedFlux, Grid, Species, Transport
-from jaxfem.transport._loop import checkpointed_scan
+from jaxfem._loops import checkpointed_scan
 
 GRID, DYE = Grid((4, 3), 0.5, lower=(1, -1)), Species(0.01)
 

@@ -1,5 +1,6 @@
 """A loop whose gradient needs memory for only the square root of its length."""
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -26,6 +27,11 @@ def checkpointed_scan(
         state, rest = stretch(state, length % size)
         outputs = jax.tree.map(lambda *parts: jnp.concatenate(parts), outputs, rest)
     return state, outputs
+
+
+def even_length(least: int) -> int:
+    """The first length from `least` on for which the step is compiled only once."""
+    return next(n for n in itertools.count(least) if n % _stretch_size(n, 1) == 0)
 
 
 def _stretch_size(length: int, unroll: int) -> int:

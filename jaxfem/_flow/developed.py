@@ -1,0 +1,123 @@
+"""Fully developed flow through a flat section: −∇·(η ∇w) is uniform, and ∫ w is given.
+
+The speed w lives on the velocity's own nodes, so a straight duct carries it on unchanged. The
+problem is small and convex, and a solver of its own compiles much sooner than the general one.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.sparse.linalg import cg
+from jaxtyping import Array, Bool, Float
+
+from .._basis.polynomials import gauss, lattice, tensor_values
+from .._mesh.geometry import adjugate
+from .._solvers.krylov import dot, length
+from .._space.space import Space
+from .._space.sparse import SparseMap
+from .._tracing import run_opaque
+from .equations import Fluid
+from .surface import face_geometry, normal_weights, on_faces
+
+_MAX_STEPS = 500  # a sharp yield stress takes over a hundred
+_einsum = functools.partial(jnp.einsum, precision="highest")
+
+
+class Section(NamedTuple):
+    inward: Float[Array, " dim"]
+    areas: Float[Array, " nodes"]  # the flow rate of each basis function
+    spread: SparseMap  # from the section's nodes to each face's own
+    slopes: Float[Array, "faces points dim face_nodes"]
+    weights: Float[Array, "faces points"]
+
+    @classmethod
+    def of(cls, space: Space, name: str, fluid: Fluid) -> "Section":
+        mesh, faces, nodes = space.mesh, space.mesh.topology.faces(name), space.boundary_nodes(name)
+        rule, axes = gauss(space.degree + 1), range(mesh.dim - 1)
+        xi, reference = (np.array(each)[lattice(*[len(each) for _ in axes])] for each in rule)
+        table = lambda degree, slope: tensor_values(degree, xi, slope).astype(mesh.nodes.dtype)
+        corners = on_faces(mesh.nodes, faces, mesh.dim, mesh.degree)
+        along = lambda r, x: _einsum("pn,fnd->fpd", table(mesh.degree, r), x)
+        tangents = [along(r, corners - corners[:, :1]) for r in axes]
+        cofactors, area_squared = adjugate([[(a * b).sum(2) for a in tangents] for b in tangents])
+        slopes = sum(
+            _einsum("fp,fpd,pn->fpdn", cofactors[r][s] / area_squared, a, table(space.degree, s))
+            for r, a in enumerate(tangents)
+            for s in axes
+        )
+        weights = jnp.sqrt(area_squared) * reference.prod(1).astype(mesh.nodes.dtype)[None]
+        weights = jax.vmap(jax.vmap(fluid.measured))(weights, along(None, corners))
+        outflows = normal_weights(space, face_geometry(space, faces, fluid.axisymmetric))[0][nodes]
+        inward = -outflows.sum(0) / weights.sum()
+        # Parts that face opposite ways have no common direction.
+        inward *= jnp.where((inward**2).sum() > 0.99, lax.rsqrt((inward**2).sum()), jnp.nan)
+        own = on_faces(space.numbering.cell_nodes, faces, mesh.dim, space.degree)
+        spread = SparseMap.of(space.numbering.extension[own.ravel()][:, nodes])
+        return cls(inward, -dot(outflows, inward), spread, jnp.asarray(slopes), weights)
+
+    def gradients(self, w: Array) -> Float[Array, "faces points dim"]:
+        return _einsum(
+            "fpdn,fn->fpd", self.slopes, (self.spread @ w).reshape(len(self.weights), -1)
+        )
+
+    def forces(self, w: Array, viscosity: Array) -> Array:
+        flux = (self.weights * viscosity)[..., None] * self.gradients(w)
+        return self.spread.T @ _einsum("fpdn,fpd->fn", self.slopes, flux).ravel()
+
+    def diagonal(self, viscosity: Array) -> Array:
+        by_face = _einsum("fpdn,fp->fn", self.slopes**2, self.weights * viscosity)
+        return self.spread.squared().T @ by_face.ravel()
+
+
+def developed_speeds(
+    section: Section, fluid: Fluid, q: Array, given: Array, loose: Bool[Array, " nodes"]
+) -> Float[Array, " nodes"]:
+    """They are `given` at the nodes that are not `loose`, and NaN if there is no such flow."""
+    areas, given = jnp.where(loose, section.areas, 0), jnp.where(loose, 0, given)
+    unit, eps = areas / length(areas), float(jnp.finfo(areas.dtype).eps)
+    start = given + (q - dot(section.areas, given)) / length(areas) * unit
+    project = lambda x: jnp.where(loose, x, 0) - dot(unit, x) * unit
+
+    def viscosity(x: Array, newtonian: Any = False) -> Array:
+        at_point = lambda slope: fluid.viscosity(jnp.outer(section.inward, slope))
+        values = jax.vmap(jax.vmap(at_point))(section.gradients(start + project(x)))
+        return jnp.where(newtonian, 1, values).astype(x.dtype)
+
+    def residual(x: Array, newtonian: Any = False) -> Array:
+        return project(section.forces(start + project(x), viscosity(x, newtonian)))
+
+    def invert(matvec: Callable, b: Array, diagonal: Array) -> Array:
+        b = project(b)
+        size = jnp.where(length(b) > 0, length(b), 1)
+        return size * cg(matvec, b / size, tol=eps**0.75, M=lambda r: project(r / diagonal))[0]
+
+    def newton(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        x, step, _ = state
+        equations = functools.partial(residual, newtonian=step == 0)
+        r, jacobian = jax.linearize(equations, x)
+        dx = invert(jacobian, -r, section.diagonal(viscosity(x, step == 0)))
+        small = length(dx) <= eps**0.5 * length(start + x)
+        overshoots = lambda t: (t > eps) & (dot(dx, equations(x + t * dx)) > abs(dot(dx, r)) / 4)
+        t = lax.while_loop(lambda t: ~small & overshoots(t), lambda t: t / 2, jnp.ones_like(x[0]))
+        return x + t * dx, step + 1, small & (step > 0)
+
+    def iterate() -> Array:
+        going = lambda state: ~state[2] & (state[1] < _MAX_STEPS) & jnp.isfinite(state[0]).all()
+        first = jnp.zeros_like(start), jnp.int32(0), jnp.bool(False)
+        x, _, converged = lax.while_loop(going, newton, first)
+        return jnp.where(converged, x, jnp.nan)
+
+    x = run_opaque(iterate)
+    diagonal = lax.stop_gradient(section.diagonal(viscosity(x)))
+
+    def checked(matvec: Callable, b: Array) -> Array:
+        y = invert(matvec, b, diagonal)
+        return jnp.where(length(matvec(y) - project(b)) <= eps**0.25 * length(b), y, jnp.nan)
+
+    tangent_solve = functools.partial(lax.custom_linear_solve, solve=checked, symmetric=True)
+    return start + project(lax.custom_root(residual, x, lambda _, x: x, tangent_solve))

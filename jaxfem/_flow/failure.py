@@ -1,0 +1,44 @@
+"""What a flow's solve says when it fails."""
+
+from .._solvers.failure import Status
+
+_TOO_FAST = (
+    "At a high Reynolds number there may be no steady flow, or the mesh may not resolve it. Refine "
+    "the mesh, set streamline_diffusion=1, or pass the solution for a thicker fluid as `initial`."
+)
+_TOO_LONG = (
+    "Take a smaller dt, refine the mesh, or set streamline_diffusion=1. With throw=False, the "
+    "first observation that is NaN shows which time step failed."
+)
+
+
+def messages(flow_rate: bool, axisymmetric: bool, in_time: bool) -> dict[Status, str]:
+    """They name only the causes that such a flow can have."""
+    advice = _TOO_LONG if in_time else _TOO_FAST
+    return {
+        Status.NOT_FINITE: (
+            "the residual is NaN or infinite at the start. Look for a negative viscosity, a "
+            "boundary value or `initial` solution that is NaN, or a transform that tangles cells."
+            + " A FlowRate also needs a law whose stress rises with the shear rate."
+            * flow_rate
+        ),
+        Status.OUT_OF_STEPS: f"Newton's method ran out of steps; see `max_steps`. {advice}",
+        Status.LOST: f"Newton's method got lost, even when coming from a slower flow. {advice}",
+        Status.LINEAR_SOLVE: (
+            "a linear solve made no progress. Check that the conditions determine the flow, or "
+            f"try another `preconditioner`. {advice}"
+        ),
+        Status.UNBALANCED: (
+            "the flow is enclosed, but what enters does not equal what leaves. Balance the inflow "
+            "with an outflow, or give it a way out: make one boundary a Pressure. (If no wall has "
+            "friction, the forces along the walls must sum to zero instead.)"
+        ),
+        Status.OUT_OF_RANGE: (
+            "the density or a parameter of the law is NaN or outside its physical range, such as "
+            "a negative viscosity"
+            + "; or dt is not positive" * in_time
+            + "; or the boundary of a FlowRate is not flat" * flow_rate
+            + "; or the mesh reaches a negative radius" * axisymmetric
+            + "."
+        ),
+    }

@@ -1,0 +1,155 @@
+"""From a flow, a law and conditions to a system of equations, and its root."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from .._mesh.geometry import outward_normal
+from .._operators.coefficients import PerCell, PerPoint
+from .._operators.weak_form import Fields
+from .._ranges import within_ranges
+from .._solvers.constraints import Constraints, Means
+from .._solvers.dirichlet import prescribe
+from .._solvers.failure import Status
+from .._solvers.implicit import Root, find_next_root
+from .._solvers.means import zero_means
+from .._solvers.newton import Memory, Settings, Stage
+from .._solvers.system import System
+from .._tracing import Coefficient, Function, values_at
+from .axis import crosses_axis
+from .conditions import Condition, FlowRate, NoSlip, Open, Velocity, of_kind
+from .equations import Fluid, Inertia, Upwinding
+from .failure import messages
+from .prescribed import prescribed_velocity
+from .surface import is_bent, revolved
+
+if TYPE_CHECKING:
+    from .flow import Flow
+
+
+def sampled_force(flow: "Flow", force: Coefficient | None) -> Array | PerPoint | None:
+    """A function is evaluated once, not in every residual."""
+    x = flow.operator.points
+    at = lambda force, x: values_at(force, x, (flow.mesh.dim,), "body_force")
+    if force is None:
+        return None
+    return PerPoint(at(force, x)) if isinstance(force, Function) else at(force, x[0, 0])
+
+
+def bulk_fluid(flow: "Flow", law: Function, force: Coefficient | None) -> Fluid:
+    """All that the cells need. It keeps no function of position, which might hold a tracer."""
+    (velocity, pressure), factor = flow.operator.spaces, flow.streamline_diffusion
+    assert pressure.frames is not None
+    metric = pressure.frames[:, 1:] * velocity.degree
+    upwinding = None if factor is None else Upwinding(factor, PerCell(metric))
+    body = sampled_force(flow, force)
+    return Fluid(law, flow.density, body, {}, upwinding=upwinding, axisymmetric=flow.axisymmetric)
+
+
+def _datum(flow: "Flow", openings: Mapping[str, Open]) -> Array:
+    """A typical given pressure. Solving for the rest keeps an atmosphere from swamping it."""
+
+    def sample(name: str) -> Array:
+        geometry = flow.operator.boundary[name][0]
+        normal = outward_normal(geometry.inverse[0, ..., 0])
+        return -jnp.sum(openings[name].traction(name, geometry.x[0, :, 0], normal) * normal)
+
+    samples = list(map(sample, openings))
+    return jax.lax.stop_gradient(jnp.array(samples or [0], flow.mesh.nodes.dtype).min())
+
+
+def _means(
+    flow: "Flow",
+    fluid: Fluid,
+    conditions: Mapping[str, Condition],
+    constraints: Constraints,
+    in_time: bool,
+) -> Means | None:
+    """An enclosed flow has no level of pressure, and one that nothing holds may drift."""
+    axes = range(1 if flow.axisymmetric else flow.mesh.dim)
+    drifting = [] if of_kind(conditions, Velocity | NoSlip | FlowRate) else [(0, a) for a in axes]
+    chosen = drifting if fluid.openings else [(1, 0), *drifting]
+    if not chosen:
+        return None
+    form = flow.operator.bind(fluid)
+    if flow.axisymmetric:
+        form = eqx.tree_at(lambda form: form.terms[0].geometry, form, replace_fn=revolved)
+    means = zero_means(form, chosen, constraints.lift.dtype)
+    if not drifting:
+        return means
+    blocked = jax.vmap(lambda x: abs(x - constraints.release(x)).max() > 1e-5)(means.constants)
+    heavy = jnp.array([in_time and which == 0 for which, _ in chosen]) & (flow.density > 0)
+    return means._replace(active=~blocked & ~heavy)
+
+
+class Problem(NamedTuple):
+    fluid: Fluid
+    constraints: Constraints
+    in_range: Array
+    messages: Mapping[Status, str]
+
+    @classmethod
+    def pose(
+        cls, flow: "Flow", fluid: Fluid, conditions: Mapping[str, Condition], in_time: bool = False
+    ) -> "Problem":
+        mesh, (velocity, pressure) = flow.mesh, flow.operator.spaces
+        openings, inlets = of_kind(conditions, Open), of_kind(conditions, FlowRate)
+        fluid = dataclasses.replace(fluid, openings=openings, datum=_datum(flow, openings))
+        parts = (
+            prescribed_velocity(velocity, conditions, fluid),
+            prescribe(pressure, [], mesh.nodes.dtype),
+        )
+        constraints = Constraints.of(flow.operator.spaces, parts)
+        means = _means(flow, fluid, conditions, constraints, in_time)
+        faults = [is_bent(mesh, mesh.topology.faces(name)) for name in inlets]
+        faults += [crosses_axis(mesh.nodes)] if flow.axisymmetric else []
+        in_range = within_ranges(fluid.law.unwrap()) & (flow.density >= 0)
+        in_range &= ~jnp.array(faults, bool).any()
+        advice = messages(bool(inlets), flow.axisymmetric, in_time)
+        return cls(fluid, constraints.with_means(means), in_range, advice)
+
+    def in_step(self, inertia: Inertia) -> "Problem":
+        fluid = dataclasses.replace(self.fluid, inertia=inertia)
+        return self._replace(fluid=fluid, in_range=self.in_range & (inertia.rate > 0))
+
+    def system(self, flow: "Flow") -> System:
+        scale = _pressure_scale(flow, self.fluid, abs(self.constraints.lift).max())
+        return System(flow.operator.bind(self.fluid), self.constraints, scales=(1, scale))
+
+    def solve(
+        self,
+        flow: "Flow",
+        initial: Fields | None,
+        settings: Settings,
+        throw: bool,
+        memory: Memory | None = None,
+    ) -> tuple[Root, Memory]:
+        system, datum = self.system(flow), self.fluid.datum
+
+        def build(stage: Stage | None) -> System:
+            form = flow.operator.bind(dataclasses.replace(self.fluid, stage=stage))
+            return dataclasses.replace(system, form=form)
+
+        start = initial and _raised(flow, initial, -datum)
+        root, memory = find_next_root(
+            build, start, settings, self.in_range, throw, self.messages, memory
+        )
+        return root._replace(fields=_raised(flow, root.fields, datum)), memory
+
+
+def _pressure_scale(flow: "Flow", fluid: Fluid, speed: Array) -> Array:
+    """Roughly the pressure change over a cell for unit velocity, so that units do not matter."""
+    size = flow.operator.geometry.weights.sum(1).mean() ** (1 / flow.mesh.dim)
+    inertia = fluid.density * speed + fluid.reaction() * size
+    return jax.lax.stop_gradient(fluid.law(speed / size) / size + inertia)
+
+
+def _raised(flow: "Flow", fields: Fields, by: Array | float) -> Fields:
+    """Add a constant to the pressure."""
+    constants = fields[1].at[:: flow.operator.spaces[1].nodes_per_cell]
+    return fields[0], constants.add(jnp.asarray(by, fields[1].dtype))

@@ -1,0 +1,29 @@
+"""A progress bar that a compiled loop drives."""
+
+from typing import Any
+
+_DELAY = 3.0  # seconds before a run counts as long
+
+
+class Progress:
+    """One bar for each pass over the steps. A gradient makes a second pass, in another order."""
+
+    def __init__(self, steps: int):
+        self._steps, self._seen, self._bar = steps, set(), None
+
+    def tick(self, step: Any) -> None:
+        from tqdm import tqdm
+
+        if int(step) in self._seen:  # the last pass ended in an error
+            self._close()
+        if self._bar is None:
+            self._bar = tqdm(desc="evolve", total=self._steps, unit=" steps", delay=_DELAY)
+        self._seen.add(int(step))
+        self._bar.update()
+        if len(self._seen) == self._steps:
+            self._close()
+
+    def _close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._seen, self._bar = set(), None

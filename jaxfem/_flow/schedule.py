@@ -1,0 +1,87 @@
+"""The arguments of `Flow.evolve`, checked and made into pytrees."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from .._basis.polynomials import is_count
+from .._operators.coefficients import Field
+from .._tracing import Coefficient, Function, float_array, is_concrete
+from .conditions import Condition, vector_coefficient
+from .solution import FlowSolution, LastStep
+
+if TYPE_CHECKING:
+    from .flow import Flow
+
+
+def _number(value: ArrayLike, name: str, above: float, kind: str) -> Array:
+    array = float_array(value)
+    if array.shape or (is_concrete(array) and not above < float(array) < math.inf):
+        raise ValueError(f"{name} must be one {kind} number, not {value!r}.")
+    return array
+
+
+def _function(value: Any, name: str, of: str) -> Function:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function of {of}, or None, not {type(value).__name__}.")
+    return Function(value)
+
+
+def _nothing(solution: FlowSolution) -> None:
+    return None
+
+
+class Schedule(eqx.Module):
+    """When the steps end, what drives the flow then, and what is observed."""
+
+    start: Array
+    dt: Array
+    boundaries: Function | dict[str, Condition]  # a function of time, or the same throughout
+    body_force: Function | None  # a function of time, or None for the flow's own
+    observe: Function
+    steps: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        flow: "Flow",
+        start: ArrayLike,
+        dt: ArrayLike,
+        steps: int,
+        boundaries: Any,
+        body_force: Callable | None,
+        observe: Callable | None,
+    ):
+        if not is_count(steps, 1):
+            raise ValueError(f"steps must be a positive integer, not {steps!r}.")
+        self.steps, dtype = int(steps), flow.mesh.nodes.dtype
+        self.start = _number(start, "start_time", -math.inf, "finite").astype(dtype)
+        self.dt = _number(dt, "dt", 0, "positive").astype(dtype)
+        # Once here, where the mesh may still be concrete and mistakes can be named.
+        first = flow.replaced(boundaries(self.start) if callable(boundaries) else boundaries or {})
+        self.boundaries = Function(boundaries) if callable(boundaries) else first
+        self.body_force = (
+            None if body_force is None else _function(body_force, "body_force", "time")
+        )
+        self.observe = _function(_nothing if observe is None else observe, "observe", "a solution")
+
+
+class Start(NamedTuple):
+    velocity: Coefficient | Field
+    pressure: Array
+    last: LastStep  # an infinite one, unless the solution is from `evolve`
+
+    @classmethod
+    def of(cls, flow: "Flow", initial: Any) -> "Start":
+        zeros, space = flow.operator.pack(None), flow.operator.spaces[0]
+        never = jnp.full((), jnp.inf, zeros[0].dtype)
+        last = LastStep(never, never, zeros)
+        if isinstance(initial, FlowSolution):
+            v, p = flow.operator.pack(initial.fields, "initial")
+            return cls(Field(space, v), p, initial.last_step or last)
+        if initial is None:
+            return cls(Field(space, zeros[0]), zeros[1], last)
+        return cls(vector_coefficient(initial, "initial"), zeros[1], last)
