@@ -65,6 +65,8 @@ def checked_points(points: ArrayLike) -> np.ndarray:
 
 def checked_block(kind: str, rows: ArrayLike, labels: np.ndarray, num_points: int) -> Block:
     """Elements of a type of meshio's."""
+    if kind == "polygon":
+        kind = {3: "triangle", 4: "quad"}.get(np.shape(rows)[1], kind)
     if kind not in vtk_elements():
         raise unsupported(kind, labels[0])
     element, nodes = vtk_elements()[kind], np.asarray(rows)

@@ -35,8 +35,9 @@ class _EndingFile(io.FileIO):
 def format_of(path: Path) -> str | None:
     """meshio's name for the format; None for Gmsh's, and for files with an unknown suffix."""
     with path.open("rb") as file:
-        start = file.read(1024).lstrip()
-    if b"$MeshFormat" in start or (path.suffix.lower() == ".msh" and not start.startswith(b"(")):
+        if not (start := file.read(1024)):
+            raise ValueError("It is empty: it was truncated, or is still being written.")
+    if b"$MeshFormat" in start or (path.suffix.lower() == ".msh" and start.lstrip()[:1] != b"("):
         return None
     import meshio
 

@@ -33,7 +33,7 @@ def _by_type(numbers: Numbers) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """For each type: its number, rows of a tag and nodes, and each row's group (0 for none)."""
     total = numbers.count_line()
     values = numbers.rest("int")
-    runs = np.fromiter(_runs(memoryview(values), numbers.binary), np.dtype((int, 6)))
+    runs: np.ndarray = np.fromiter(_runs(memoryview(values), numbers.binary), np.dtype("6i8"))
     counts = runs[:, 0]
     if counts.sum() != total:
         raise damaged("Elements", f"it gives a count of {total}, but holds {counts.sum()}")

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -77,7 +78,7 @@ def _coincident(mesh: Mesh) -> Links:
     return links.select(meet)
 
 
-def _opposite_faces(mesh: Mesh, pair: int | tuple[str, str]) -> list[np.ndarray]:
+def _opposite_faces(mesh: Mesh, pair: Any) -> list[np.ndarray]:
     if is_count(pair, 0, mesh.dim - 1):
         faces = mesh.topology.outer_faces
         x, slack = _face_corners(mesh, faces)

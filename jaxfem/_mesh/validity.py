@@ -13,7 +13,7 @@ from .._basis.polynomials import lattice, nodes, tensor_values
 _ENTRIES_AT_ONCE = 1 << 17
 
 
-@functools.cache
+@functools.lru_cache(2)
 def _slopes(dim: int, degree: int) -> list[np.ndarray]:
     """From a cell's nodes to each reference derivative, at the points that are checked."""
     xi = np.array(nodes(2 * degree))[lattice(*[2 * degree + 1] * dim)]

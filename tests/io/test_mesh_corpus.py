@@ -74,13 +74,11 @@ def test_a_poisson_solve_converges(corpus, unoptimised, name):
     corners = np.asarray(mesh.nodes).reshape(-1, mesh.dim)
     centre, size = corners.mean(0), np.ptp(corners, axis=0).max()
     exact = lambda x: jnp.sum((x - centre) ** 2) / size**2
-    space = jf.Space(mesh, 2)
+    space = jf.Space(mesh, 2 * mesh.degree)  # holds the exact solution, on curved cells too
     op = jf.Operator(space, lambda u, grad_u, x, _: (2 * mesh.dim / size**2, grad_u))
     solution = jf.solve(op, dirichlet={"all": exact})
     assert solution.converged
-    # The space holds the exact solution where the cells are straight.
-    tolerance = 1e-8 if mesh.degree == 1 else 1e-3
-    np.testing.assert_allclose(solution.value, space.interpolate(exact), atol=tolerance)
+    np.testing.assert_allclose(solution.value, space.interpolate(exact), atol=1e-8)
 
 
 @pytest.mark.slow
@@ -97,5 +95,4 @@ def test_the_cylinder_benchmark_on_triangles():
     ]:
         solution = flow.solve(law)
         actual = np.r_[500 * solution.force("cylinder"), np.diff(solution.pressure(taps))]
-        print(abs(actual / expected - 1))
         np.testing.assert_array_less(abs(actual / expected - 1), [1e-5, 1e-3, 1e-2])

@@ -92,6 +92,15 @@ def test_a_truncated_file_is_refused_quietly(tmp_path, capsys, suffix):
     assert capsys.readouterr() == ("", "")
 
 
+def test_polygons_of_three_or_four_corners(tmp_path):
+    points, path = [*SQUARE, (0.5, 2, 0)], tmp_path / "own.vtu"
+    meshio.Mesh(points, [("polygon", [[0, 1, 2, 3]]), ("polygon", [[3, 2, 4]])]).write(path)
+    assert jf.read_mesh(path).num_cells == 7
+    meshio.Mesh(points, [("polygon", [[0, 1, 2, 4, 3]])]).write(path)
+    with pytest.raises(ValueError, match="Element 0 has type polygon"):
+        jf.read_mesh(path)
+
+
 def test_cells_that_meshio_would_drop_are_missed(tmp_path):
     path = tmp_path / "own.vtu"
     TRIANGLES.write(path, binary=False)
@@ -102,17 +111,14 @@ def test_cells_that_meshio_would_drop_are_missed(tmp_path):
         read(text.replace("\n5\n5\n", "\n5\n6\n"))
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ("POINTS 45", "POINTS 45000000000000", "cannot be read as vtk"),
-        ("\n24\n", "\n14\n", r"Element \d+ is a pyramid|cannot be read as vtk"),
-    ],
-)
-def test_faults_are_named(tmp_path, old, new, message):
-    read = reading_content(jf.read_mesh, tmp_path / "own.vtk")
-    with pytest.raises(ValueError, match=rf"own\.vtk: .*({message})"):
-        read((DATA / "slab_tet_2.vtk").read_text().replace(old, new))
+def test_faults_are_named(tmp_path):
+    path, points = tmp_path / "own.vtk", TETRAHEDRA.points
+    meshio.Mesh(points, [*TETRAHEDRA.cells, ("pyramid", [range(5)])]).write(path)
+    with pytest.raises(ValueError, match=r"own\.vtk: Element 2 is a pyramid"):
+        jf.read_mesh(path)
+    path.write_bytes(path.read_bytes().replace(b"POINTS 5", b"POINTS 5000000000000000"))
+    with pytest.raises(ValueError, match=r"own\.vtk: It cannot be read as vtk"):
+        jf.read_mesh(path)
 
 
 def test_a_gmsh_file_is_known_by_its_content(tmp_path):

@@ -137,7 +137,8 @@ def test_big_endian_with_short_sizes(read):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (SQUARES, "", "not a Gmsh mesh"),
+        (SQUARES, "", "It is empty"),
+        (SQUARES, "x,y", "not a Gmsh mesh"),
         ("4.1 0 8", "3 0 8", "version 3.*MshFileVersion = 4.1"),
         ("2 1 3 2\n", "2 1 34 2\n", "Element 11 has type 34"),
         ("2 1 3 2\n", "2 1 20 2\n", "Element 11.*SecondOrderIncomplete"),
