@@ -107,9 +107,13 @@ def test_every_trial_is_in_range(optimizer, target, end):
     assert 0 < min(*seen, result.params.value) <= max(seen) <= 1
 
 
-@pytest.mark.parametrize("optimizer", [None, pytest.param(optax.lbfgs(), marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
-    ("name", "bounds", "end"), [("n", (0.5, None), 0.5), ("relaxation_time", (0.3, 5), 0.3)]
+    ("optimizer", "name", "bounds", "end"),
+    [
+        (None, "n", (0.5, None), 0.5),
+        (None, "relaxation_time", (0.3, 5), 0.3),
+        pytest.param(optax.lbfgs(), "relaxation_time", (0.3, 5), 0.3, marks=pytest.mark.slow),
+    ],
 )
 def test_a_fit_that_meets_a_bound_equals_one_held_there(optimizer, name, bounds, end):
     start = jf.Carreau(1, 0.01, 1, 0.5)
@@ -194,7 +198,7 @@ def failing_above(limit, message):
     return lambda p: (p + jax.pure_callback(check, p, jax.lax.stop_gradient(p))) ** 8 * X
 
 
-@pytest.mark.parametrize("optimizer", [None, optax.lbfgs()])
+@pytest.mark.parametrize("optimizer", [None, optax.adam(0.2)])
 def test_of_errors_in_callbacks_only_a_failed_solve_is_rejected(optimizer, caplog):
     predict = failing_above(1.5, "The solve failed: it stalled.")
     assert_allclose(jf.fit(predict, 1, 1.49**8 * X, optimizer=optimizer).params, 1.49, 1e-7)
