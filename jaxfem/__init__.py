@@ -1,18 +1,27 @@
 """Differentiable, matrix-free, high-order finite elements in JAX."""
 
+from . import plot as plot
 from . import transport as transport
 from ._basis.contraction import TensorBasis as TensorBasis
 from ._basis.contraction import contract as contract
 from ._fitting.fit import FitResult as FitResult
 from ._fitting.fit import fit as fit
+from ._flow.conditions import FlowRate as FlowRate
 from ._flow.conditions import NoSlip as NoSlip
 from ._flow.conditions import Pressure as Pressure
+from ._flow.conditions import Slip as Slip
+from ._flow.conditions import Traction as Traction
 from ._flow.conditions import Velocity as Velocity
 from ._flow.flow import Flow as Flow
 from ._flow.solution import FlowSolution as FlowSolution
+from ._io.arrays import mesh_from_arrays as mesh_from_arrays
+from ._io.flow_curves import FlowCurve as FlowCurve
+from ._io.flow_curves import read_flow_curve as read_flow_curve
 from ._io.measurements import Measurements as Measurements
 from ._io.measurements import read_probes as read_probes
 from ._io.meshes import read_mesh as read_mesh
+from ._io.vtu import write_pvd as write_pvd
+from ._io.vtu import write_vtu as write_vtu
 from ._kernels.dispatch import default_backend as default_backend
 from ._mesh.cylinder import cylinder_channel as cylinder_channel
 from ._mesh.generators import box as box
@@ -30,7 +39,11 @@ from ._operators.operator import Operator as Operator
 from ._ranges import parameter as parameter
 from ._rheology import Carreau as Carreau
 from ._rheology import CarreauYasuda as CarreauYasuda
+from ._rheology import Cross as Cross
+from ._rheology import HerschelBulkley as HerschelBulkley
 from ._rheology import Newtonian as Newtonian
+from ._rheology import PowerLaw as PowerLaw
+from ._rheology import TemperatureShift as TemperatureShift
 from ._rheology import ViscosityLaw as ViscosityLaw
 from ._solvers.solve import Solution as Solution
 from ._solvers.solve import solve as solve

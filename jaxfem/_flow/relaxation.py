@@ -14,6 +14,7 @@ from .._operators.elements import cell_support, element_matrices, element_unknow
 from .._operators.weak_form import Term, WeakForm
 from .._solvers.constraints import Constraints, flatten
 from .._solvers.cycle import Smoother, eigenvalue_bound, reciprocal
+from .._solvers.krylov import dot
 from .._solvers.system import act, zeros
 from .._space.modes import mode_orders
 from .._space.space import Space
@@ -111,17 +112,16 @@ def _patch_inverse(velocity: Array, element: Array, free: Array, shares: Array) 
     schur = (element[size:, :size] ** 2 * by_node[None]).sum(1)
     scales = jnp.sqrt(jnp.concatenate([by_node, reciprocal(schur)]))
 
-    def project(rows: Array) -> Array:
-        kept = (free[..., None] * rows[:size].reshape(count, 1, dim, -1)).sum(2)
-        return rows.at[:size].set(kept.reshape(size, -1))
+    eye = jnp.eye(len(element), dtype=element.dtype)
+    blocks = free[:, :, None] * eye[:count, None, :count, None]
+    projector = eye.at[:size, :size].set(blocks.reshape(size, size))
 
-    def sandwich(matrix: Array, scales: Array) -> Array:
-        return project(project(scales[:, None] * matrix * scales[None]).T).T
+    def between(matrix: Array, factors: Array) -> Array:
+        return dot(dot(projector, factors[:, None] * matrix * factors[None]), projector)
 
     # The shift is for a cell whose pressure is determined only up to a constant.
-    eye = jnp.eye(len(element), dtype=element.dtype)
-    filled = sandwich(matrix, scales) + eye - project(eye) - eps**0.75 * eye
-    return sandwich(jnp.linalg.inv(filled), scales * shares)
+    filled = between(matrix, scales) + (1 - eps**0.75) * eye - projector
+    return between(jnp.linalg.inv(filled), scales * shares)
 
 
 class _Patches(NamedTuple):
