@@ -10,6 +10,10 @@ _TOO_LONG = (
     "Take a smaller dt, refine the mesh, or set streamline_diffusion=1. With throw=False, the "
     "first observation that is NaN shows which time step failed."
 )
+_NO_PROFILE = (
+    " A FlowRate has no profile unless the law's stress rises with the shear rate; with a yield "
+    "stress, raise `min_rate`."
+)
 
 
 def messages(flow_rate: bool, axisymmetric: bool, in_time: bool) -> dict[Status, str]:
@@ -19,7 +23,7 @@ def messages(flow_rate: bool, axisymmetric: bool, in_time: bool) -> dict[Status,
         Status.NOT_FINITE: (
             "the residual is NaN or infinite at the start. Look for a negative viscosity, a "
             "boundary value or `initial` solution that is NaN, or a transform that tangles cells."
-            + " A FlowRate also needs a law whose stress rises with the shear rate."
+            + _NO_PROFILE
             * flow_rate
         ),
         Status.OUT_OF_STEPS: f"Newton's method ran out of steps; see `max_steps`. {advice}",

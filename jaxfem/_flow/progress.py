@@ -17,7 +17,7 @@ class Progress:
         if int(step) in self._seen:  # the last pass ended in an error
             self._close()
         if self._bar is None:
-            self._bar = tqdm(desc="evolve", total=self._steps, unit=" steps", delay=_DELAY)
+            self._bar = tqdm(None, "evolve", self._steps, leave=False, unit=" steps", delay=_DELAY)
         self._seen.add(int(step))
         self._bar.update()
         if len(self._seen) == self._steps:
