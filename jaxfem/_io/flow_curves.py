@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import warnings
+from collections.abc import Iterator
 
 import equinox as eqx
 import numpy as np
@@ -27,6 +28,8 @@ _QUANTITIES = {
     "stress": Quantity("(shear )?stress( [τσ])?|tau|τ|schubspannung", PRESSURE),
 }
 _ANY_TWO = [("shear rate", "stress"), ("viscosity", "stress"), ("shear rate", "viscosity")]
+_LAYOUT = Layout(_QUANTITIES, _ANY_TWO, repeatable=("viscosity", "stress", "shear rate"))
+_MILLI = re.compile(r"(?i)\b(mPa\W?s|cPs?|centipoise)\b")
 _LABEL_COLUMN = re.compile(rf"(?i)({LABEL})[\s_]*(id|name|no\.?|number)?")
 
 
@@ -53,7 +56,7 @@ def read_flow_curve(path: FilePath, curve: int | str | None = None) -> FlowCurve
     them. Rows without a positive shear rate and viscosity are dropped, with a warning.
     """
     with naming(path):
-        tables = find_tables(path, [Layout(_QUANTITIES, _ANY_TWO)])
+        tables = find_tables(path, [_LAYOUT])
         curves = [(table, *part) for table in tables for part in _curves_in(table)]
         labels = [table.labels | own for table, own, _ in curves]
         index, name = choose(labels, [len(rows) for *_, rows in curves], curve, "curve")
@@ -62,19 +65,28 @@ def read_flow_curve(path: FilePath, curve: int | str | None = None) -> FlowCurve
         kept = (rate > 0) & (viscosity > 0) & np.isfinite(rate) & np.isfinite(viscosity)
         if not kept.any():
             raise ValueError("No row has a positive shear rate and viscosity.")
+    for doubt in _doubts(table, rate, kept):
+        warnings.warn(f"{os.fspath(path)}: {doubt}", stacklevel=2)
+    return FlowCurve(rate[kept], viscosity[kept], name)
+
+
+def _doubts(table: Table, rate: np.ndarray, kept: np.ndarray) -> Iterator[str]:
     if not kept.all():
-        warnings.warn(
-            f"{os.fspath(path)}: dropped {(~kept).sum()} of {kept.size} rows, "
-            "whose shear rate or viscosity is missing or not positive.",
-            stacklevel=2,
+        yield (
+            f"dropped {(~kept).sum()} of {kept.size} rows, "
+            "whose shear rate or viscosity is missing or not positive."
         )
     if restarts := _restarts(rate[kept]):
-        warnings.warn(
-            f"{os.fspath(path)}: {restarts + 1} sweeps are read as one curve. "
-            "If they differ, tell them apart in a column called sample.",
-            stacklevel=2,
+        yield (
+            f"{restarts + 1} sweeps are read as one curve. "
+            "If they differ, tell them apart in a column called sample."
         )
-    return FlowCurve(rate[kept], viscosity[kept], name)
+    is_bare = "viscosity" in table.headings and not table.headings["viscosity"].unit
+    if is_bare and (unit := _MILLI.search(" ".join(table.labels.values()))):
+        yield (
+            f"the viscosity is read in Pa·s, though the title mentions {unit[0]}. "
+            "Give the unit in the header, as in 'viscosity [mPa·s]'."
+        )
 
 
 def _restarts(rate: np.ndarray) -> int:
@@ -87,7 +99,7 @@ def _restarts(rate: np.ndarray) -> int:
 
 def _rate_and_viscosity(table: Table) -> tuple[np.ndarray, np.ndarray]:
     names = [name for name in _QUANTITIES if name in table.headings][:2]
-    values = table.numbers(names, gaps=True)
+    values = table.numbers(names)
     for name in names:
         if unit := table.headings[name].unit:
             values[name] *= _QUANTITIES[name].units.size(unit, name)
@@ -104,7 +116,7 @@ def _rate_and_viscosity(table: Table) -> tuple[np.ndarray, np.ndarray]:
 def _check_against_stress(table: Table, expected: np.ndarray) -> None:
     """The stress tells whether a viscosity without a unit is in Pa·s."""
     unit = table.headings["stress"].unit or "Pa"
-    stress = table.numbers(["stress"], gaps=True)["stress"] * PRESSURE.size(unit, "stress")
+    stress = table.numbers(["stress"])["stress"] * PRESSURE.size(unit, "stress")
     ratios = (expected / stress)[(expected > 0) & (stress > 0)]
     if ratios.size and not 0.2 < (ratio := np.median(ratios)) < 5:
         raise ValueError(
@@ -134,11 +146,14 @@ def _curves_in(table: Table) -> list[tuple[dict[str, str], list[int]]]:
 
 
 def _parts_sweeps(table: Table, rows: list[int], cells: list[str]) -> bool:
-    """Whether a column holds each value once for a while, and the sweep repeats for each."""
-    lengths = [len(list(run)) for _, run in itertools.groupby(cells)]
-    if len(lengths) < 2 or len(lengths) > len(set(cells)) or min(lengths) < 2:
+    """Whether the sweep repeats for each value in a column, one after the other or in turns."""
+    values, owners, lengths = np.unique(cells, return_inverse=True, return_counts=True)
+    if len(values) < 2 or lengths.min() < 2:
         return False
     name = "shear rate" if "shear rate" in table.headings else "stress"
-    swept = table.numbers(list(table.headings), gaps=True)[name][rows]
-    sweeps = np.split(swept, np.cumsum(lengths)[:-1])
+    swept = table.numbers(list(table.headings))[name][rows]
+    sweeps = np.split(swept[np.argsort(owners, kind="stable")], np.cumsum(lengths)[:-1])
+    in_turns = np.count_nonzero(np.diff(owners)) >= len(values)
+    if in_turns and (np.ptp(lengths) or not np.allclose(sweeps, sweeps[0], rtol=0.01, atol=0)):
+        return False
     return max(map(np.fmin.reduce, sweeps)) < min(map(np.fmax.reduce, sweeps))

@@ -39,7 +39,7 @@ def read_probes(path: FilePath, table: int | str | None = None) -> Measurements:
     """Velocity components u, v, w and pressures p from a text file or workbook, converted to SI.
 
     A long table has the columns x, y, (z,) quantity, value (and sigma). A wide one has x, y, (z,)
-    and a column for each quantity, which may have gaps. Where the file holds several tables,
+    and a column for each quantity. Gaps are skipped. Where the file holds several tables,
     `table` is an index, a name or part of one; the error lists them.
     """
     with naming(path):

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 from .errors import FilePath
+from .tables.cells import GAP
 from .tables.finder import find_tables
 from .tables.headers import Layout, Quantity
 from .tables.table import Table, choose
@@ -90,19 +91,29 @@ def _sizes(columns: list[tuple[str, str, Units]]) -> list[float]:
     return sizes
 
 
+def _check_positions(table: Table, numbers: dict[str, np.ndarray], measured: np.ndarray) -> None:
+    if not measured.any():
+        raise ValueError("It has no measurements: every value is a gap, or marked as invalid.")
+    for axis in filter(numbers.__contains__, "xyz"):
+        table.require(axis, ~np.isnan(numbers[axis]) | ~measured, "a number")
+
+
 def _long(table: Table) -> Readings:
     axes = [axis for axis in "xyz" if axis in table.headings]
     measured = [name for name in ("value", "sigma") if name in table.headings]
     numbers = table.numbers([*axes, *measured])
     known = quantities(len(axes))
-    letters = [cell.lower() for cell in table.cells("quantity")]
+    letters = np.array([cell.lower() for cell in table.cells("quantity")])
     demand = f"one of {', '.join(known)} in {len(axes)}D"
-    table.require("quantity", [letter in known for letter in letters], demand)
+    present = ~np.isnan(numbers["value"])
+    _check_positions(table, numbers, present)
+    table.require("quantity", np.isin(letters, known) | ~present, demand)
     if "sigma" in numbers:
-        table.require("sigma", numbers["sigma"] > 0, "positive")
+        table.require("sigma", (numbers["sigma"] > 0) | ~present, "positive")
     units = table.cells("unit") if "unit" in table.headings else [""] * len(letters)
-    for letter, unit in dict.fromkeys(zip(letters, units, strict=True)):
-        rows = (np.array(letters) == letter) & (np.array(units) == unit)
+    units = np.array(["" if GAP.fullmatch(unit) else unit for unit in units])
+    for letter, unit in dict.fromkeys(map(tuple, np.c_[letters, units][present].tolist())):
+        rows = (letters == letter) & (units == unit)
         columns = [(axis, table.headings[axis].unit, LENGTH) for axis in axes]
         for name in measured:
             columns.append(
@@ -110,8 +121,12 @@ def _long(table: Table) -> Readings:
             )
         for name, size in zip([*axes, *measured], _sizes(columns), strict=True):
             numbers[name][rows] *= size
+    if not present.all():
+        message = f"Dropped {(~present).sum()} of {present.size} rows, which have no value."
+        warnings.warn(message, stacklevel=4)
+    numbers = {name: column[present] for name, column in numbers.items()}
     points = np.column_stack([numbers[axis] for axis in axes])
-    return points, numbers["value"], numbers.get("sigma"), "".join(letters)
+    return points, numbers["value"], numbers.get("sigma"), "".join(letters[present])
 
 
 def _wide(table: Table) -> Readings:
@@ -124,7 +139,7 @@ def _wide(table: Table) -> Readings:
     kinds = [_UNITS[letter] for letter in letters]
     names, kinds = [*axes, *letters, *sigmas], [LENGTH] * len(axes) + kinds + kinds[: len(sigmas)]
     flags = [name for name in _IS_INVALID if name in headings]
-    numbers = table.numbers([*names, *flags], gaps=True)
+    numbers = table.numbers([*names, *flags])
     sizes = _sizes([(n, headings[n].unit, kind) for n, kind in zip(names, kinds, strict=True)])
     in_si = np.column_stack([numbers[n] * size for n, size in zip(names, sizes, strict=True)])
     points, values, sigma = np.split(in_si, [len(axes), len(axes) + len(letters)], axis=1)
@@ -138,10 +153,7 @@ def _wide(table: Table) -> Readings:
         message = f"Dropped {dropped} of {invalid.size} rows, which {marks} marks as invalid."
         warnings.warn(message, stacklevel=4)
     present[invalid] = False
-    if not present.any():
-        raise ValueError("It has no measurements: every value is a gap, or marked as invalid.")
-    for axis in axes:
-        table.require(axis, ~np.isnan(numbers[axis]) | ~present.any(axis=1), "a number")
+    _check_positions(table, numbers, present.any(axis=1))
     for column, name in enumerate(sigmas):
         table.require(name, (numbers[name] > 0) | ~present[:, column], "positive")
     rows, columns = np.nonzero(present)

@@ -49,6 +49,9 @@ VARIANTS = {
     + "".join(f"|{r}|\n" for r in ROWS.replace(",", "|").split()),
     "empty rows": MILLI.replace("\n", "\r\n,\r\n\r\n"),
     "unit row": MILLI.replace(" [1/s],Viscosity [mPa·s]", ",Viscosity\n,mean\n1/s,cP"),
+    "unit row above": "[1/s],[cP]\n" + MILLI.replace(" [1/s]", "").replace(" [mPa·s]", ""),
+    "labelled stresses": "stress set,stress limit,rate,eta\n" + prefixed("7,8", ROWS),
+    "its error too": "rate,eta,eta error\n" + ROWS.replace("\n", ",0.01\n"),
     "unit remark": MILLI.replace(" [1/s],Viscosity [mPa·s]", ",Viscosity\n# 1/s,cP"),
     "two lines in a cell": MILLI.replace("Viscosity [mPa·s]", '"Viscosity\n[mPa·s]"'),
     "one Windows dot": ("rate,eta\n[1/s],[Pa·s]\n" + ROWS).encode("cp1252"),
@@ -112,6 +115,8 @@ def test_a_damaged_file_gives_a_curve_or_names_itself(read, data):
 
 
 PAIRS = "".join(f"{a},,{b}\n" for a, b in zip(ROWS.split(), OTHER.split(), strict=True))
+SHARED = "0.1,1.5,3\n2,0.25,0.5\n400,0.125,0.25\n"
+IN_TURNS = "".join(f"20,{a}\n30,{b}\n" for a, b in zip(ROWS.split(), OTHER.split(), strict=True))
 SEVERAL = {
     "titles": f"Gel 20\n{HEADER}{ROWS}\nGel 30\n{HEADER}{OTHER}",
     "settings": f"Test:,20\nGap,1\n{HEADER}{ROWS}Test:,30\nGap,1\n{HEADER}{OTHER}",
@@ -121,6 +126,10 @@ SEVERAL = {
     "merged cells": f"sample,{HEADER}T20{prefixed('', ROWS)}T30{prefixed('', OTHER)}",
     "any column": "T [°C]," + HEADER + prefixed(20, ROWS) + prefixed(30, OTHER),
     "side by side": f"Gel 20,,,Gel 30\nrate,eta,,rate,eta\n{PAIRS}",
+    "labelled pairs": f"rate 20,eta 20,,rate 30,eta 30\n{PAIRS}",
+    "shared rates": "rate,eta_20,eta_30\n" + SHARED,
+    "shared rates, named above": ",Gel 20,Gel 30\nrate,eta,eta\n" + SHARED,
+    "in turns": "T," + HEADER + IN_TURNS,
     "sheets": workbook({"Gel 20": HEADER + ROWS, "Gel 30": HEADER + OTHER}),
 }
 
@@ -132,6 +141,20 @@ def test_several_curves(read, content):
     assert_points(read(content, 0))
     assert_points(read(content, -1), 2)
     assert_points(read(content, "30"), 2)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "Viscosity A [Pa.s],Viscosity B [mPa.s]",
+        "Viscosity (20 °C) (Pa s),Viscosity (30 °C) (mPa s)",
+        "eta_A_Pa_s,eta_B_mPa_s",
+        "viscosity,viscosity 2 in cP",
+    ],
+)
+def test_columns_that_share_their_rates_keep_their_units(read, columns):
+    assert_points(read(f"rate,{columns}\n{SHARED}", 0))
+    assert_points(read(f"rate,{columns}\n{SHARED}", columns.split(",")[1]), 2e-3)
 
 
 def test_choosing(read):
@@ -151,9 +174,14 @@ def test_a_column_that_changes_within_a_sweep_does_not_split_it(read):
 
 
 def test_dropped_rows_are_counted_once(read):
-    with pytest.warns(UserWarning, match="dropped 5 of 8 rows") as caught:
-        assert_points(read(f"{HEADER}0,1\n1,-2\n{ROWS}5,\nNaN,NaN\n7,---\n"))
+    with pytest.warns(UserWarning, match="dropped 6 of 9 rows") as caught:
+        assert_points(read(f"{HEADER}0,1\n0,#DIV/0!\n1,-2\n{ROWS}5,\nNaN,NaN\n7,---\n"))
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_unit_in_the_title_alone_is_reported(read):
+    with pytest.warns(UserWarning, match="read in Pa·s, though the title mentions mPa·s"):
+        assert_points(read(f"Viscosities in mPa·s\n{HEADER}{ROWS}"))
 
 
 def test_unnamed_sweeps_and_other_tables_are_reported(read):
@@ -180,7 +208,8 @@ def test_unnamed_sweeps_and_other_tables_are_reported(read):
         ('rate,eta,note\n1,2,"open\n3,4,\n', "Line 2: .*quote"),
         (workbook({"A": HEADER + "1,2 cP"}), "Sheet 'A', row 2: viscosity is '2 cP'"),
         (VARIANTS["workbook"][:300], "damaged"),
-        ("rate,eta,viscosity\n1,2,3\n", "two columns called viscosity"),
+        ("rate,rate,eta,eta\n1,2,3,4\n", "two columns called shear rate"),
+        ("rate,eta A [cSt],eta B [cSt]\n1,2,3\n", r"viscosity has the unit '\[cSt\]'"),
         ("rate,torque\n1,2\n", "Line 1 has 'rate', 'torque', and lacks viscosity or stress"),
         (HEADER + "1,-1\n", "No row has a positive"),
         (ROWS, "No line names the columns shear rate, viscosity"),

@@ -30,6 +30,9 @@ VARIANTS = {
     "empty rows": TABLE.replace("\n", ",\r\n,,,,,\r\n\r\n# a remark\r"),
     "typeset minus": TABLE.replace("-", "−"),
     "concatenated": TABLE.replace("4,5", "x,y,quantity,value,sigma\n4,5"),
+    "named like settings": "".join(f"P{i}:,{row}\n" for i, row in enumerate(TABLE.split())),
+    "named like totals": "".join(map("{},{}\n".format, ["id", "a", "mean", "sum"], TABLE.split())),
+    "no unit": TABLE.replace("\n", ",-\n").replace("sigma,-", "sigma,unit"),
     "mark": TABLE.encode("utf-8-sig"),
     **{code: (TITLE + TABLE).encode(code) for code in ("utf-8", "utf-16", "cp1252")},
 }
@@ -50,6 +53,13 @@ def test_ways_to_save_a_table(read, content):
 def test_numbers_are_read_exactly(read, values, mark):
     rows = "".join(f"0.5;0;p;{value!r}\n" for value in values).replace(".", mark)
     assert read("x;y;quantity;value\n" + rows).value.tolist() == values
+
+
+def test_gaps_are_counted(read):
+    with pytest.warns(UserWarning, match="Dropped 2 of 5 rows"):
+        data = read(TABLE.replace("4,5", "6,7,u,,\n6,7,v,NaN,0.1\n4,5"))
+    assert (data.quantity.tolist(), data.value.tolist()) == ([*"upv"], [-1.25, 1000, 7])
+    assert np.c_[data.points, data.sigma][-1].tolist() == [4, 5, 0.3]
 
 
 def test_the_cylinder_measurements(corpus):
@@ -73,7 +83,7 @@ def test_picking_in_3d(read):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (TITLE + TABLE.replace("1e3", "NaN"), "Line 5: value is 'NaN'"),
+        (TITLE + TABLE.replace("1e3", "high"), "Line 5: value is 'high'"),
         (TABLE.replace("0.5", "#DIV/0!"), "Line 2: x is '#DIV/0!'"),
         (TABLE.replace("1e3", "1e999"), "Line 3: value is '1e999'"),
         (TABLE.replace("3.5", "3.5 mm"), "Line 3: y is '3.5 mm'"),

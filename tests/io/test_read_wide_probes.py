@@ -39,6 +39,7 @@ VARIANTS = {
     "decimal commas": MILLI.replace(",", ";").replace(".", ","),
     "spaces": MILLI.replace(",", " "),
     "unit row": "x,y,u,v\nmm,mm,m/s,m/s\n" + ROWS,
+    "unit row above": "mm,mm,m/s,m/s\nx,y,u,v\n" + ROWS,
     "suffixes": "x_mm,y_mm,u_mean_m_s,v_m_per_s,u_std,x_px\n" + ROWS,
     "pixels too": "x [mm],y [mm],u [m/s],v [m/s],u [px/frame]\n" + ROWS,
     "workbook": workbook({"empty": "", "field": "Run 1\n\n" + PLAIN}),

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from ..errors import FilePath
 
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
-GAP = re.compile(r"|[+-]?nan|#?n/?a|null|none|[-–—]+", re.IGNORECASE)
+GAP = re.compile(r"|[+-]?nan|#div/0!|#?n/?a|null|none|[-–—]+", re.IGNORECASE)
 
 # Left to choose freely, the decoder takes the lone dot of a Windows file's Pa·s for Chinese.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "latin_1"]
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _WIDE_SPACE = re.compile(r"\s{2,}|(?<=\d)\s(?=[-+.\d])")
 _WORD = re.compile(r'"[^"]*"|\[[^]]*\]|\([^)]*\)|[^\s[(]+(?: ?\[[^]]*\]| ?\([^)]*\))?\S*')
@@ -43,10 +43,7 @@ def readings(path: FilePath) -> Iterator[list[Sheet]]:
         yield _workbook(content)
         return
     from_bytes = _optional("charset_normalizer").from_bytes
-    matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=10)
-    # The best comes first, but symbols such as − and µ count against UTF-8 in that order.
-    is_utf8 = lambda match: match.encoding == "utf_8" and match.multi_byte_usage > 0
-    text = str(max(matches, key=is_utf8, default=""))
+    text = str(from_bytes(content, cp_isolation=_ENCODINGS, threshold=10).best())
     lines = io.StringIO(text, newline=None).readlines()
     for declared in (_tecplot(lines), _davis(lines)):
         if rows := _tidy(declared):

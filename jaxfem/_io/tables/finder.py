@@ -54,8 +54,10 @@ def _tables(sheet: Sheet, headers: dict[int, tuple[Layout, list[Heading]]]) -> I
         layout, headings = headers[start]
         header = uncommented(sheet.rows[start].cells, sheet.separator)
         groups = side_by_side(headings, layout)
-        places = [heading.place for group in groups for heading in group]
+        places = sorted({heading.place for group in groups for heading in group})
         body, preamble = sheet.rows[start + 1 : stop], []
+        if notes and _is_units(notes[-1], headings, layout):
+            body.insert(0, notes.pop())
         if stop < len(sheet.rows):
             body, preamble = before_preamble(body, places)
         for run, (above, rows) in enumerate(runs(body, places)):
@@ -78,9 +80,15 @@ def _tables(sheet: Sheet, headers: dict[int, tuple[Layout, list[Heading]]]) -> I
                 labels = labels | labels_in([row.cells[left:right] for row in notes])
                 named = {heading.name: heading for heading in group}
                 lines = [row.line for row in rows]
-                yield Table(named, header, padded, lines, labels, sheet.separator, continues)
+                own = labels | ({"column": group[-1].text} if len(groups) > 1 else {})
+                yield Table(named, header, padded, lines, own, sheet.separator, continues)
             notes = []
         notes = [*notes, *preamble]
+
+
+def _is_units(row: Row, headings: list[Heading], layout: Layout) -> bool:
+    units = ((layout.quantities[h.name].units, filled(row, [h.place])) for h in headings)
+    return sum(kind.recognises(cell) for kind, cells in units for cell in cells) > 1
 
 
 def _with_unit(heading: Heading, below: list[Row], layout: Layout, sheet: Sheet) -> Heading:

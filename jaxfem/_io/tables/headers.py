@@ -15,14 +15,30 @@ class Quantity(NamedTuple):
 
     def unit_in(self, heading: str) -> str | None:
         """The unit that follows this quantity's name: '' for none, None for another name."""
-        names = self.names.replace(" ", r"[\s_.:-]*")
-        named = lambda rest: re.fullmatch(rf"(?is)(?:{names}){rest}", heading)
+        named = lambda rest: self._match(rest, heading)
         if named(r"[.:]?"):
             return ""
         if match := named(r"[\s_.,]*(?P<unit>[(\[/].*)"):
             return match["unit"]
         match = named(r"[\s_.,]+(?:in[\s_]+)?(?P<unit>.+)")
         return match["unit"] if match and self.units.recognises(match["unit"]) else None
+
+    def unit_after(self, label: str, heading: str) -> str | None:
+        """Likewise where a label follows the name, as in `viscosity 20 °C [cP]`."""
+        if not (match := self._match(rf"[\s_.,:(-]+(?P<rest>{label}.*)", heading)):
+            return None
+        rest = match["rest"]
+        if bracket := re.search(r"(\[.*\]|\(.*\))$", rest):
+            return bracket[0]
+        tails = (rest[gap.end() :] for gap in re.finditer(r"[\s_,/]+", rest))
+        return None if rest.endswith(")") else next(filter(self.units.recognises, tails), "")
+
+    def fits(self, heading: "Heading") -> bool:
+        return not heading.unit or self.units.knows(heading.unit)
+
+    def _match(self, rest: str, heading: str) -> re.Match[str] | None:
+        names = self.names.replace(" ", r"[\s_.:-]*")
+        return re.fullmatch(rf"(?is)(?:{names}){rest}", heading)
 
 
 class Layout(NamedTuple):
@@ -31,6 +47,7 @@ class Layout(NamedTuple):
     quantities: dict[str, Quantity]
     needs: Sequence[Sequence[str]]
     prefers_bare_names: bool = False  # `x` beside `x [mm]` is otherwise refused
+    repeatable: Sequence[str] = ()  # these may have a labelled column for each of several tables
 
     def lacks(self, headings: Sequence["Heading"]) -> list[str]:
         names = {heading.name for heading in headings}
@@ -52,13 +69,26 @@ def uncommented(cells: list[str], separator: str) -> list[str]:
 
 
 def headings_in(cells: list[str], layout: Layout) -> list[Heading]:
-    return [
-        Heading(name, place, cell, unit)
+    found = {
+        place: Heading(name, place, cell, unit)
         for place, cell in enumerate(cells)
         if cell[:1].isalpha()
         for name, quantity in layout.quantities.items()
         if (unit := quantity.unit_in(cell)) is not None
-    ]
+    }
+    for name in layout.repeatable:
+        quantity = layout.quantities[name]
+        plain = [h.place for h in found.values() if h.name == name and quantity.fits(h)]
+        # Beside a plain `viscosity`, `viscosity 2` is another, but `viscosity error` is not.
+        labelled = {
+            place: Heading(name, place, cell, unit)
+            for place, cell in enumerate(cells)
+            if place not in plain
+            and (unit := quantity.unit_after(r"\d" if plain else r"\w", cell)) is not None
+        }
+        if len(plain) + len(labelled) > 1:  # a lone label may be an unknown unit
+            found |= labelled
+    return [found[place] for place in sorted(found)]
 
 
 def side_by_side(headings: list[Heading], layout: Layout) -> list[list[Heading]]:
@@ -67,20 +97,26 @@ def side_by_side(headings: list[Heading], layout: Layout) -> list[list[Heading]]
     groups = [headings[i:j] for i, j in zip(starts, [*starts[1:], None], strict=True)]
     if any(layout.lacks(group) for group in groups):
         groups = [headings]
-    return [_one_of_each(group, layout) for group in groups]
+    return [table for group in groups for table in _one_of_each(group, layout)]
 
 
-def _one_of_each(headings: list[Heading], layout: Layout) -> list[Heading]:
-    chosen = []
+def _one_of_each(headings: list[Heading], layout: Layout) -> list[list[Heading]]:
+    """One table, or one for each column of the first repeatable quantity, which share the rest."""
+    single, repeated = [], {}
     for name in dict.fromkeys(heading.name for heading in headings):
         rivals = [heading for heading in headings if heading.name == name]
-        units = layout.quantities[name].units
         bare = [h for h in rivals if layout.prefers_bare_names and h.text.lower() == name]
-        best = bare or [h for h in rivals if not h.unit or units.knows(h.unit)] or rivals[:1]
+        best = bare or list(filter(layout.quantities[name].fits, rivals)) or rivals[:1]
         if len(best) > 1:
-            raise ValueError(
-                f"It has two columns called {name}: {best[0].text!r} and {best[1].text!r}. "
-                "Remove or rename one."
-            )
-        chosen += best
-    return chosen
+            repeated[name] = best
+        else:
+            single += best
+    name = next((name for name in layout.repeatable for h in headings if h.name == name), "")
+    own = repeated.get(name, [])
+    if not repeated or (name and not layout.lacks(single + own)):
+        return [[*single, heading] for heading in own] or [single]
+    first, second, *_ = next(iter(repeated.values()))
+    raise ValueError(
+        f"It has two columns called {first.name}: {first.text!r} and {second.text!r}. "
+        "Remove or rename one."
+    )

@@ -28,9 +28,11 @@ def filled(row: Row, places: Sequence[int]) -> list[str]:
 
 
 def _is_data(row: Row, places: Sequence[int]) -> bool:
-    if REMARK.match(row.cells[0]) or _first(row).endswith(":"):
+    cells, first = filled(row, places), _first(row)
+    is_setting = first.endswith(":") and (first in cells or len(cells) < max(len(places), 3))
+    if REMARK.match(row.cells[0]) or is_setting:
         return False
-    return any(map(_NUMERIC.match, filled(row, places))) or bool(NUMBER.fullmatch(_first(row)))
+    return any(map(_NUMERIC.match, cells)) or bool(NUMBER.fullmatch(first))
 
 
 def is_caption(row: Row) -> bool:
@@ -61,7 +63,7 @@ def runs(body: list[Row], places: Sequence[int]) -> Iterator[tuple[list[Row], li
     counts = Counter(map(_first, body))
     for row in body:
         is_aside = REMARK.match(row.cells[0]) and not _LABELLED.fullmatch(_text(row.cells))
-        if rows and (is_aside or _is_summary(row, rows[-1], counts)):
+        if rows and (is_aside or _is_summary(row, rows[-1], places, counts)):
             continue
         if _is_data(row, places) or (rows and _is_gap(row, places)):
             rows.append(row)
@@ -79,10 +81,12 @@ def _is_gap(row: Row, places: Sequence[int]) -> bool:
     return bool(cells) and all(map(GAP.fullmatch, cells))
 
 
-def _is_summary(row: Row, previous: Row, counts: Counter[str]) -> bool:
+def _is_summary(row: Row, previous: Row, places: Sequence[int], counts: Counter[str]) -> bool:
     """A row of totals or means, as opposed to one of a sample or probe that is called so."""
     first = _first(row)
     if not (_TOTAL.fullmatch(first) or _STATISTIC.fullmatch(first)):
+        return False
+    if any(cell.isalpha() and cell != first for cell in filled(row, places)):  # names its quantity
         return False
     among_numbers = all(map(NUMBER.fullmatch, filled(previous, [row.cells.index(first)])))
     return among_numbers or (counts[first] == 1 and bool(_TOTAL.fullmatch(first)))

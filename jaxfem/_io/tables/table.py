@@ -35,16 +35,15 @@ class Table(NamedTuple):
                 f"{sheet} {self.lines[row]}: {name} is {cell!r}, but must be {demand}."
             )
 
-    def numbers(self, names: Sequence[str], gaps: bool = False) -> dict[str, np.ndarray]:
-        """These columns as floats, in the file's units. With `gaps`, those become NaN."""
+    def numbers(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+        """These columns as floats, in the file's units. Gaps become NaN."""
         numbers = {}
         for name in names:
             cells = self.cells(name)
             values = [c.replace(",", ".") if NUMBER.fullmatch(c) else "nan" for c in cells]
             numbers[name] = np.array(values, float)
             good = np.isfinite(numbers[name])
-            if gaps:
-                good[~good] = [bool(GAP.fullmatch(cells[row])) for row in np.flatnonzero(~good)]
+            good[~good] = [bool(GAP.fullmatch(cells[row])) for row in np.flatnonzero(~good)]
             self.require(name, good, "a finite number, without units or grouped digits")
         self._check_decimal_marks(names)
         return numbers
