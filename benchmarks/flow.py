@@ -1,14 +1,15 @@
-"""Creeping Carreau flow through a narrowed pipe: a million unknowns, value and gradient.
+"""Creeping Carreau flow through a narrowed pipe, value and gradient.
 
-python benchmarks/flow.py [LEVEL]
+python benchmarks/flow.py [LEVEL [LENGTH]]
+
+By default it has a million unknowns; `4 8` gives 22 million, for a GPU.
 """
 
-import resource
 import sys
-import time
 
 import jax
 import jax.numpy as jnp
+from timing import peak_memory, timed
 
 import jaxfem as jf
 
@@ -24,21 +25,20 @@ def flow_rate(law, flow):
     return solution.flow_rate("outlet"), (solution.steps, solution.iterations)
 
 
-def timed(run):
-    start = time.perf_counter()
-    return jax.block_until_ready(run()), time.perf_counter() - start
+def compile_and_run(function, *arguments):
+    compiled, compiling = timed(lambda: jax.jit(function).lower(*arguments).compile())
+    result, running = timed(lambda: compiled(*arguments))
+    return result, f"compiling {compiling:.0f} s, running {running:.1f} s"
 
 
-def main(level=3):
-    ends = {"inlet": jf.Pressure(30.0), "outlet": jf.Pressure(0.0), "walls": jf.NoSlip()}
-    mesh = lambda: jf.pipe(0.5, 3.0, level).transform(narrow)
+def main(level=3, length=3):
+    ends = {"inlet": jf.Pressure(10.0 * length), "outlet": jf.Pressure(0.0), "walls": jf.NoSlip()}
+    mesh = lambda: jf.pipe(0.5, length, level).transform(narrow)
     flow, set_up = timed(lambda: jf.Flow(mesh(), ends, 0, preconditioner="multigrid"))
-    law, both = (
-        jf.Carreau(1.0, 0.05, 2.0, 0.5),
-        jax.jit(jax.value_and_grad(flow_rate, has_aux=True)),
+    law = jf.Carreau(1.0, 0.05, 2.0, 0.5)
+    ((rate, (steps, iterations)), slope), times = compile_and_run(
+        jax.value_and_grad(flow_rate, has_aux=True), law, flow
     )
-    compiled, compiling = timed(lambda: both.lower(law, flow).compile())
-    ((rate, (steps, iterations)), slope), running = timed(lambda: compiled(law, flow))
 
     # Scaling both viscosities and the relaxation time by s scales the flow by 1/s.
     scaling = sum(
@@ -46,11 +46,9 @@ def main(level=3):
     )
     if abs(scaling / rate + 1) > 1e-6:
         raise SystemExit(f"The gradient is wrong: {scaling} against {-rate}")
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(
-        f"{flow.num_unknowns:,} unknowns, {steps} steps, {iterations} iterations; set-up "
-        f"{set_up:.0f} s, compiling {compiling:.0f} s, running {running:.0f} s; {memory:.1f} GB"
-    )
+    print(f"{flow.num_unknowns:,} unknowns, {steps} steps, {iterations} iterations")
+    print(f"Set-up {set_up:.0f} s. With the gradient: {times}, {peak_memory():.1f} GB", flush=True)
+    print(f"The value alone: {compile_and_run(flow_rate, law, flow)[1]}")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle BLAS threads spin, and starve the other worker
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 import hypothesis

@@ -38,8 +38,9 @@ def free_parameters(law):
 
 
 def test_every_example_has_a_test():
+    tests = "".join(path.read_text() for path in (ROOT / "tests").glob("test_*example*.py"))
     for path in (ROOT / "examples").glob("*.py"):
-        assert f"test_{path.stem}" in globals()
+        assert re.search(rf'def test_{path.stem}\b|"{path.stem}.py"', tests), path.name
 
 
 @pytest.mark.slow

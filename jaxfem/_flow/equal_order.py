@@ -17,8 +17,8 @@ from scipy import sparse
 from .._basis.polynomials import lagrange, lattice, nodes
 from .._operators.coefficients import FieldValue, PerPoint
 from .._operators.elements import element_matrices
-from .._operators.weak_form import Integrand, Values, WeakForm
-from .._solvers.constraints import Constraints, flatten
+from .._operators.weak_form import Integrand, Values, WeakForm, flatten
+from .._solvers.constraints import Constraints
 from .._solvers.cycle import Level, Smoother, reciprocal, v_cycle
 from .._solvers.nodal import NodalMatrix, Patterns, assemble, multiply, patterns
 from .._solvers.system import zeros

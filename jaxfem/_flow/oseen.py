@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -25,6 +26,7 @@ class Oseen(eqx.Module):
     def at(cls, form: WeakForm, fields: Fields) -> "Oseen":
         fluid: Fluid = form.terms[0].integrand.unwrap().params
         frozen = form.spaces[0].sample(fluid.frozen, fields[0], form.terms[0].geometry)
+        frozen = jax.tree.map(lambda each: each.astype(fields[0].dtype), frozen)
         measure = PerPoint(frozen.measure) if fluid.axisymmetric else None
         return cls(
             PerPoint(frozen.viscosity), PerPoint(frozen.wind), frozen.reaction[0, 0], measure

@@ -11,8 +11,8 @@ from jaxtyping import Array
 
 from .._operators.block_csr import block_pattern
 from .._operators.elements import cell_support, element_matrices, element_unknowns
-from .._operators.weak_form import Term, WeakForm
-from .._solvers.constraints import Constraints, flatten
+from .._operators.weak_form import Term, WeakForm, flatten
+from .._solvers.constraints import Constraints
 from .._solvers.cycle import Smoother, eigenvalue_bound, reciprocal
 from .._solvers.krylov import dot
 from .._solvers.system import act, zeros

@@ -13,7 +13,7 @@ from scipy import sparse
 from .._space.space import Space
 from .._space.sparse import SparseMap
 from .._tracing import on_device
-from .weak_form import Fields, WeakForm
+from .weak_form import Fields, WeakForm, unflatten
 
 
 class Support(NamedTuple):
@@ -94,11 +94,9 @@ def diagonal(form: WeakForm, fields: Fields) -> Fields:
     if all(cell_support(space).spread is None for space in form.spaces):
         return form.lumped_diagonal(fields)
     entries = _columns(form, fields, lambda column, j: column[:, j]).T
-    sizes = [space.size for space in form.spaces]
     unknowns = on_device(element_unknowns(form.spaces).ravel())
-    flat = jax.ops.segment_sum(entries.ravel(), unknowns, sum(sizes))
-    parts = jnp.split(flat, np.cumsum(sizes)[:-1])
-    return tuple(part.reshape(u.shape) for part, u in zip(parts, fields, strict=True))
+    size = sum(space.size for space in form.spaces)
+    return unflatten(form.spaces, jax.ops.segment_sum(entries.ravel(), unknowns, size))
 
 
 def assemble_on_host(blocks: np.ndarray, unknowns: np.ndarray) -> sparse.csr_array:

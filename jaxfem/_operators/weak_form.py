@@ -1,12 +1,13 @@
 """A sum of integrals against test functions, with every parameter in place."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from .._basis.contraction import working_dtype
@@ -25,6 +26,15 @@ Values = tuple[FieldValue, ...]
 # From each field's value and gradient, x and the normal, to what multiplies each test function's
 # value and gradient. A pytree, whose varying coefficients are replaced by their values.
 Integrand = Callable[[Values, Array, Array], Values]
+
+
+def flatten(fields: Sequence[Array]) -> Array:
+    return jnp.concatenate([field.ravel() for field in fields])
+
+
+def unflatten(spaces: Sequence[Space], x: Array) -> Fields:
+    parts = jnp.split(x, np.cumsum([space.size for space in spaces])[:-1])
+    return tuple(part.reshape(space.shape) for part, space in zip(parts, spaces, strict=True))
 
 
 class Term(eqx.Module):

@@ -9,20 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._operators.weak_form import Fields
+from .._operators.weak_form import flatten
 from .._space.space import Space
 from .._space.sparse import SparseMap
 from .._tracing import on_device
 from .krylov import dot
-
-
-def flatten(fields: Sequence[Array]) -> Array:
-    return jnp.concatenate([field.ravel() for field in fields])
-
-
-def unflatten(spaces: Sequence[Space], x: Array) -> Fields:
-    parts = jnp.split(x, np.cumsum([space.size for space in spaces])[:-1])
-    return tuple(part.reshape(space.shape) for part, space in zip(parts, spaces, strict=True))
 
 
 class Prescribed(NamedTuple):

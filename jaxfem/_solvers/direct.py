@@ -16,6 +16,7 @@ from .._operators.elements import assemble_on_host, element_matrices, element_un
 from .._operators.weak_form import Fields, WeakForm
 from .._space.space import Space
 from .constraints import Constraints
+from .hierarchy import reciprocal_on_host
 from .system import Preconditioner
 
 _WITHOUT_PIVOTING: Any = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
@@ -47,8 +48,7 @@ class _Pattern:
 def _regularised(matrix: sparse.csr_array) -> sparse.csr_array:
     """Shift the diagonal a little, so that neither a constraint's pivot nor the last is zero."""
     diagonal = matrix.diagonal()
-    inverse = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal != 0)
-    schur = matrix.multiply(matrix.T) @ inverse
+    schur = matrix.multiply(matrix.T) @ reciprocal_on_host(diagonal)
     shift = np.where(diagonal != 0, 1e-13 * diagonal, np.where(schur != 0, -1e-8 * schur, 0))
     return sparse.csr_array(matrix + sparse.diags_array(shift))
 

@@ -134,7 +134,3 @@ def find_next_root(
     # Through this factor a failure reaches derivatives too, even those of a linear problem.
     fields = tuple(field * jnp.where(converged, 1, jnp.nan).astype(x.dtype) for field in fields)
     return Root(fields, converged, end.steps, end.iterations), end.memory
-
-
-def find_root(*arguments: Any) -> Root:
-    return find_next_root(*arguments)[0]

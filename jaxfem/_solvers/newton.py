@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from .constraints import flatten
+from .._operators.weak_form import flatten
 from .failure import Status
 from .krylov import Method, Outcome, dot, krylov, length
 from .system import Preconditioner, System

@@ -1,13 +1,12 @@
 """Sparse matrices with a block for each pair of nodes, assembled and coarsened on the device.
 
-The host finds their patterns once for a topology. A row's columns are sorted, and padded with the
-first number that is out of range.
+The host finds their patterns once for a topology. A row's columns are sorted, and padded as in
+`Rows`.
 """
 
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 from scipy import sparse
@@ -15,7 +14,7 @@ from scipy import sparse
 from .._operators.elements import cell_support
 from .._space.space import Space
 from .._tracing import on_device
-from .coarsening import Rows, descend
+from .coarsening import Rows, descend, padded, width
 
 # On a uniform grid this turns aggregates of three nodes into linear interpolation.
 _SMOOTHING = 4 / 3
@@ -129,11 +128,7 @@ class Patterns(NamedTuple):
 
 def _rows(matrix: Any) -> Rows:
     matrix = sparse.csr_array(matrix).sorted_indices()
-    counts = np.diff(matrix.indptr)
-    filled = np.arange(counts.max()) < counts[:, None]
-    rows = Rows(np.full(filled.shape, matrix.shape[1], np.int32), np.zeros(filled.shape))
-    rows.columns[filled], rows.values[filled] = matrix.indices, matrix.data
-    return rows
+    return padded(matrix, width(matrix))
 
 
 def patterns(space: Space, coarsest: int) -> Patterns:

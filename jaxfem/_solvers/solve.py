@@ -1,7 +1,7 @@
 """Solve any operator's equations."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import equinox as eqx
 import jax
@@ -10,14 +10,14 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from .._basis.polynomials import is_count
 from .._operators.operator import AbstractOperator
-from .._operators.weak_form import Fields, WeakForm
+from .._operators.weak_form import Fields, WeakForm, flatten
 from .._ranges import within_ranges
 from .._space.space import Space
 from .._tracing import float_array, is_concrete
-from .constraints import Constraints, flatten
+from .constraints import Constraints
 from .direct import Direct
 from .dirichlet import Dirichlet, free_components, parse_dirichlet, prescribe
-from .implicit import Root, find_root
+from .implicit import Root, find_next_root
 from .krylov import METHODS, Method
 from .means import undetermined, zero_means
 from .multigrid import Multigrid
@@ -50,7 +50,7 @@ def checked_limits(rtol: ArrayLike | None, max_steps: int) -> Array | None:
 
 
 def _preconditioner(name: PreconditionerName, spaces: tuple[Space, ...]) -> Preconditioner:
-    check_choice("preconditioner", name, ("auto", "direct", "multigrid"))
+    check_choice("preconditioner", name, get_args(PreconditionerName))
     space = spaces[0]
     possible = len(spaces) == 1 and not space.discontinuous
     if name == "multigrid" and not possible:
@@ -117,4 +117,4 @@ def _solve(
         constraints = constraints.with_means(means._replace(active=active))
     system = System(form, constraints, None if rhs is None else flatten(rhs).astype(dtype))
     in_range = within_ranges([term.integrand.unwrap() for term in form.terms])
-    return find_root(lambda _: system, initial, settings, in_range, throw)
+    return find_next_root(lambda _: system, initial, settings, in_range, throw)[0]

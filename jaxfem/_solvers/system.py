@@ -8,8 +8,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from .._operators.weak_form import Fields, WeakForm
-from .constraints import Constraints, flatten, unflatten
+from .._operators.weak_form import Fields, WeakForm, flatten, unflatten
+from .constraints import Constraints
 
 
 def act(form: WeakForm, x: Array) -> Array:

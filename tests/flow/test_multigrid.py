@@ -5,47 +5,117 @@ import pytest
 from support import assert_close, everywhere
 
 import jaxfem as jf
-from jaxfem._flow.preconditioner import BlockMultigrid
+from jaxfem._flow import equal_order, preconditioner
+from jaxfem._flow.relaxation import Jacobi, Vanka
 from jaxfem._solvers.direct import Direct
 
 LAW = jf.Carreau(1.0, 0.05, 2.0, 0.5)
+PIPE_RATE, CHANNEL_RATE = 0.7687870584, 3.937138004  # for LAW and a pressure gradient of 10
 DRIVEN = {"inlet": jf.Pressure(10.0), "outlet": jf.Pressure(0.0), "walls": jf.NoSlip()}
+LID = jf.Velocity(lambda x: jnp.array([16 * (x[0] * (1 - x[0])) ** 2, 0]))
 
 
-def cavity(mesh, preconditioner):
-    lid = jf.Velocity(lambda x: jnp.array([16 * (x[0] * (1 - x[0])) ** 2, 0]))
-    conditions = everywhere(mesh, jf.NoSlip()) | {"ymax": lid}
-    return jf.Flow(mesh, conditions, density=1, preconditioner=preconditioner)
+def cavity(mesh, name, density=1):
+    conditions = everywhere(mesh, jf.NoSlip()) | {"ymax": LID}
+    return jf.Flow(mesh, conditions, density, preconditioner=name)
 
 
-def test_value_and_gradient_agree_with_the_direct_solve():
-    mesh = jf.box((8, 8)).refine(lambda x: x[1] > 0.7)
-    drag = jax.jit(jax.value_and_grad(lambda law, flow: flow.solve(law).force("ymax")[0]))
-    assert_close(*(drag(LAW, cavity(mesh, name)) for name in ("multigrid", "direct")), 1e-8)
+def channel(mesh, drop, **replaced):
+    ends = {"xmin": jf.Pressure(drop), "xmax": jf.Pressure(0)}
+    return everywhere(mesh, jf.NoSlip()) | ends | replaced
+
+
+@jax.jit
+def rate_and_slope(law, flow):
+    """Scaling both viscosities and the relaxation time by s scales creeping flow by 1/s."""
+
+    def rate(s):
+        scaled = jf.Carreau(s * law.eta_0, s * law.eta_inf, s * law.relaxation_time, law.n)
+        solution = flow.solve(scaled)
+        return solution.flow_rate("xmax"), solution.iterations / solution.steps
+
+    (value, iterations), slope = jax.value_and_grad(rate, has_aux=True)(1.0)
+    return value, slope, iterations
+
+
+def test_a_channel_askew_with_hanging_nodes_and_a_wall_that_slips(backend):
+    turn = np.array([[0.8, -0.6], [0.6, 0.8]])
+    mesh = jf.box((6, 3), upper=(1, 0.5)).refine(lambda x: x[0] < 0.3).transform(lambda x: turn @ x)
+    conditions = channel(mesh, 10, ymin=jf.Slip())
+    flow = jf.Flow(mesh, conditions, 0, preconditioner="multigrid", backend=backend)
+    solution = flow.solve(jf.Newtonian(1))
+    assert solution.flow_rate("xmax") == pytest.approx(10 / 24, 1e-8)
+    assert solution.iterations <= 22
+
+
+@pytest.mark.slow
+def test_value_and_gradient_agree_with_the_direct_solve(monkeypatch):
+    monkeypatch.setattr(equal_order, "_LARGEST_DENSE", 150)  # so that a small mesh has levels
+    mesh = jf.box((8, 8)).refine(lambda x: x[1] > 0.8)
+    drag = jax.vmap(
+        jax.value_and_grad(lambda law, flow: flow.solve(law).force("ymax")[0]), (0, None)
+    )
+    laws = jax.tree.map(lambda *x: jnp.stack(x), LAW, jf.Carreau(0.05, 0.005, 2.0, 0.3))
+    assert_close(*(jax.jit(drag)(laws, cavity(mesh, name)) for name in ("vanka", "direct")), 1e-8)
 
 
 @pytest.mark.slow
 def test_iterations_do_not_grow_with_refinement():
-    mesh = jf.box((4, 4)).refine().refine()
-    coarse, fine = (cavity(m, "multigrid").solve(LAW) for m in (mesh, mesh.refine().refine()))
-    assert fine.iterations / fine.steps < 1.3 * coarse.iterations / coarse.steps < 30
+    mesh = jf.box((6, 6)).refine().refine()
+    coarse, fine = (cavity(m, "multigrid", 0).solve(LAW) for m in (mesh, mesh.refine().refine()))
+    assert fine.iterations / fine.steps < 1.3 * coarse.iterations / coarse.steps < 8
 
 
 @pytest.mark.slow
 def test_a_round_pipe_has_its_flow_rate():
-    solution = jf.Flow(jf.pipe(0.5, 1, level=1), DRIVEN, preconditioner="multigrid").solve(LAW)
-    assert solution.flow_rate("outlet") == pytest.approx(0.7687870584, 1e-4)
+    mesh = jf.pipe(0.5, 0.5, level=1)
+    solution = jf.Flow(mesh, DRIVEN | {"inlet": jf.Pressure(5)}, preconditioner="vanka").solve(LAW)
+    assert solution.flow_rate("outlet") == pytest.approx(PIPE_RATE, 1e-4)
 
 
 @pytest.mark.slow
-def test_openings_askew_to_the_axes():
-    turn = np.array([[0.8, -0.6], [0.6, 0.8]])
-    mesh = jf.box((16, 16)).transform(lambda x: turn @ x)
-    conditions = everywhere(mesh, jf.NoSlip()) | {"xmin": jf.Pressure(12), "xmax": jf.Pressure(0)}
-    solution = jf.Flow(mesh, conditions, 0, preconditioner="multigrid").solve(jf.Newtonian(1))
-    assert solution.flow_rate("xmax") == pytest.approx(1, 1e-8)
+def test_an_imported_pipe_without_a_hierarchy(corpus):
+    mesh = jf.read_mesh(corpus / "meshes/public/nek_pipe_hex27_v22_binary.msh")
+    conditions = {"Inlet": jf.Pressure(70), "Outlet": jf.Pressure(0), "Wall": jf.NoSlip()}
+    solution = jf.Flow(mesh, conditions, 0, preconditioner="multigrid").solve(LAW)
+    assert solution.flow_rate("Outlet") == pytest.approx(PIPE_RATE, 1e-3)
+    assert solution.iterations < 15 * solution.steps
 
 
-def test_auto_takes_multigrid_where_lu_is_too_large():
-    chosen = [type(jf.Flow(jf.pipe(0.5, 2, level), DRIVEN).preconditioner) for level in (0, 2)]
-    assert chosen == [Direct, BlockMultigrid]
+@pytest.mark.slow
+def test_cells_stretched_fifty_times():
+    mesh = jf.box((16, 16), upper=(50, 1))
+    flow = jf.Flow(mesh, channel(mesh, 500), 0, preconditioner="multigrid")
+    rate, slope, iterations = rate_and_slope(LAW, flow)
+    assert rate == pytest.approx(CHANNEL_RATE, 1e-4)
+    assert slope == pytest.approx(-float(rate), 1e-7)
+    assert iterations < 50
+
+
+@pytest.mark.slow
+def test_around_an_axis_in_float32():
+    mesh = jf.box((64, 12), upper=(4, 0.5))
+    mesh = jf.Mesh(mesh.nodes.astype(np.float32), 1, mesh.topology)
+    conditions = channel(mesh, 40, ymin=jf.Slip())
+    flow = jf.Flow(mesh, conditions, axisymmetric=True, preconditioner="jacobi")
+    solution = flow.solve(LAW)
+    assert solution.fields[0].dtype == np.float32
+    assert solution.flow_rate("xmax") == pytest.approx(PIPE_RATE, 1e-3)
+    assert solution.iterations < 15 * solution.steps
+
+
+def test_the_choice_follows_size_inertia_and_stretching(monkeypatch):
+    monkeypatch.setattr(preconditioner, "_LARGEST_DIRECT", {True: {2: 99}, False: {2: 99}})
+    small, large = jf.box((2, 2)), jf.box((4, 4))
+    stretched = large.transform(lambda x: x * np.array([10, 1]))
+    cases = (small, 1), (large, 0), (large, 1), (stretched, 0)
+    found = [cavity(mesh, "auto", density).preconditioner for mesh, density in cases]
+    kinds = [type(getattr(each, "relaxation", each)) for each in found]
+    assert kinds == [Direct, Jacobi, Vanka, Vanka]
+
+
+@pytest.mark.gpu
+def test_no_callback_runs_on_the_way_to_a_gradient():
+    drag = lambda law, flow: flow.solve(law, throw=False).force("ymax")[0]
+    text = jax.jit(jax.grad(drag)).lower(LAW, cavity(jf.box((32, 32)), "multigrid")).as_text()
+    assert "mosaic_gpu" in text and "callback" not in text
