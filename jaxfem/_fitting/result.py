@@ -70,6 +70,18 @@ class FitResult(eqx.Module, Generic[Params]):
         errors = self._findings.uncertainty.propagate(np.asarray(jacobian, float))
         return unravel(result), unravel(jnp.asarray(errors, result.dtype))
 
+    def coverage_factor(self, level: float = 0.95) -> float:
+        """How many standard errors a confidence interval at `level` reaches to either side.
+
+        It is Student's t where the noise was estimated from the residuals.
+        """
+        from scipy.special import ndtri, stdtrit
+
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+        freedom, tail = max(self._findings.uncertainty.freedom, 1), (1 + level) / 2
+        return float(stdtrit(freedom, tail) if self._findings.noise_is_estimated else ndtri(tail))
+
     def _verdicts(self) -> dict[str, Verdict]:
         return dict(zip(self.names, map(Verdict, self._findings.verdicts.tolist()), strict=True))
 

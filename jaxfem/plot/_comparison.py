@@ -82,7 +82,7 @@ def _intervals(
         values = jax.tree.map(jnp.asarray, f(result.params))
         errors, factor = jax.tree.map(np.zeros_like, values), 1
     else:
-        (values, errors), factor = result.propagate(f), _coverage_factor(result, level)
+        (values, errors), factor = result.propagate(f), result.coverage_factor(level)
     parts = []
     for value, error in zip(*map(jax.tree.leaves, (values, errors)), strict=True):
         value, reach = np.ravel(value).astype(float), factor * np.ravel(error).astype(float)
@@ -94,14 +94,3 @@ def _intervals(
             reach = np.minimum(reach, 1e3 * (abs(value).max() or 1))
             parts.append(np.stack([value, value - reach, value + reach]))
     return jax.tree.map(lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype), values), parts
-
-
-def _coverage_factor(result: FitResult, level: float) -> float:
-    """Student's t where the noise was estimated from the residuals."""
-    from scipy.special import ndtri, stdtrit
-
-    if not 0 < level < 1:
-        raise ValueError(f"level must be None or between 0 and 1, such as 0.95, not {level!r}.")
-    findings, tail = result._findings, (1 + level) / 2
-    freedom = max(findings.uncertainty.freedom, 1)
-    return stdtrit(freedom, tail) if findings.noise_is_estimated else ndtri(tail)
