@@ -10,7 +10,7 @@ from .._mesh.joining import Periodic, join
 from .._mesh.mesh import Mesh
 from .assembly import Block, assemble
 from .errors import naming
-from .node_orders import unsupported, vtk_elements
+from .node_orders import lagrange_element, unsupported, vtk_elements
 
 Rows = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 
@@ -65,11 +65,11 @@ def checked_points(points: ArrayLike) -> np.ndarray:
 
 def checked_block(kind: str, rows: ArrayLike, labels: np.ndarray, num_points: int) -> Block:
     """Elements of a type of meshio's."""
+    nodes = np.asarray(rows)
     if kind == "polygon":
-        kind = {3: "triangle", 4: "quad"}.get(np.shape(rows)[1], kind)
-    if kind not in vtk_elements():
+        kind = {3: "triangle", 4: "quad"}.get(nodes.shape[-1], kind)
+    if not (element := vtk_elements().get(kind) or lagrange_element(kind, nodes.shape[-1])):
         raise unsupported(kind, labels[0])
-    element, nodes = vtk_elements()[kind], np.asarray(rows)
     if nodes.shape[1:] != (element.num_nodes,) or nodes.dtype.kind not in "iu":
         raise ValueError(
             f"Elements of type {kind} must be integers of shape (count, {element.num_nodes}), "

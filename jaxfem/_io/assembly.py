@@ -53,11 +53,13 @@ def assemble(points: np.ndarray, blocks: list[Block]) -> Mesh:
     for (name, _), own in zip(faces, vertices[len(cells) :], strict=True):
         boundaries[name] = np.concatenate([boundaries.get(name, own[:0]), own])
     cell_nodes = [piece_nodes(b.element, points.take(b.nodes, axis=0), split) for b in cells]
+    straight_simplices = split and all(b.element.num_nodes == dim + 1 for b in cells)
     return connect(
         cell_nodes[0] if len(cells) == 1 else np.concatenate(cell_nodes),
         np.concatenate(vertices[: len(cells)]),
         boundaries,
         np.concatenate([b.labels.repeat(len(b.element.corners) if split else 1) for b in cells]),
+        alike=dim + 1 if straight_simplices else 1,
     )
 
 

@@ -1,30 +1,19 @@
 """A mesh and its fields as VTK's Lagrange cells, whose nodes are equispaced."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from .._basis.polynomials import lattice
 from .._mesh.forest import side_nodes
 from .._mesh.mesh import Mesh
 from .._mesh.numbering import number_nodes
 from .._mesh.validity import orientations
 from .._operators.coefficients import Field, PerCell
+from .node_orders import lagrange_order
 from .results import Contents, even_points, sample
 
 # VTK's numbers for the cells of each dimension
 _LINEAR, _LAGRANGE = (1, 3, 9, 12), (1, 68, 70, 72)
-
-# VTK's order of a cell's corners, edges, faces and inside. Each has a sign for each direction: at
-# the lower end, at the upper end, or between. The hexahedron's is that of file version 1.0.
-_PARTS = (
-    "",
-    "- + o",
-    "-- +- ++ -+ o- +o o+ -o oo",
-    "--- +-- ++- -+- --+ +-+ +++ -++ o-- +o- o+- -o- o-+ +o+ o++ -o+ --o +-o -+o ++o "
-    "-oo +oo o-o o+o oo- oo+ ooo",
-)
 
 _HIGHEST_RAISED_DEGREE = {1: 10, 2: 8, 3: 6}  # a cell has (degree + 1)^dim points
 
@@ -34,14 +23,6 @@ class Grid(NamedTuple):
     cells: dict[str, np.ndarray]
     point_data: dict[str, np.ndarray]
     cell_data: dict[str, np.ndarray]
-
-
-@functools.cache
-def vtk_order(dim: int, degree: int) -> np.ndarray:
-    """The nodes of a grid that runs x fastest, in VTK's order."""
-    parts, signs = _PARTS[dim].split(" "), "-" + "o" * (degree - 1) + "+"
-    ranks = [parts.index("".join(signs[i] for i in node)) for node in lattice(*[degree + 1] * dim)]
-    return np.argsort(ranks, kind="stable")
 
 
 def natural_degree(shown: Contents) -> int:
@@ -94,7 +75,7 @@ def lagrange_grid(shown: Contents, degree: int) -> Grid:
 
 def _cell_arrays(by_dim: dict[int, np.ndarray], degree: int) -> dict[str, np.ndarray]:
     kinds, counts = _LINEAR if degree == 1 else _LAGRANGE, [len(n) for n in by_dim.values()]
-    ordered = [numbers[:, vtk_order(dim, degree)].ravel() for dim, numbers in by_dim.items()]
+    ordered = [numbers[:, lagrange_order(dim, degree)].ravel() for dim, numbers in by_dim.items()]
     return {
         "connectivity": np.concatenate(ordered, dtype=np.int64),
         "offsets": np.repeat([(degree + 1) ** dim for dim in by_dim], counts).cumsum(),

@@ -13,14 +13,25 @@ def blocks_of(source: Any) -> tuple[np.ndarray, list[Block]]:
     """Elements are labelled by their place in the file, from 0."""
     points, blocks, start = checked_points(source.points), [], 0
     dim = max(cells.dim for cells in source.cells if len(cells))
+    masks = _masks(source, dim)
     for index, cells in enumerate(source.cells):
         if len(cells) and cells.dim >= dim - 1:
             block = checked_block(
                 cells.type, cells.data, start + np.arange(len(cells)), len(points)
             )
-            blocks.append(block._replace(groups=_groups(source, index) if cells.dim < dim else {}))
+            if cells.dim < dim:
+                masked = {name: np.flatnonzero(source.cell_data[name][index]) for name in masks}
+                block = block._replace(groups=masked or _groups(source, index))
+            blocks.append(block)
         start += len(cells)
     return points, blocks + _faces_of_point_sets(source.point_sets, blocks, len(points))
+
+
+def _masks(source: Any, dim: int) -> list[str]:
+    """The arrays of bytes that are 1 on some faces and 0 elsewhere, as `write_vtu` writes them."""
+    limits = [cells.dim < dim for cells in source.cells]
+    is_mask = lambda array, limit: array.dtype == np.uint8 and array.max(initial=0) <= limit
+    return [name for name, parts in source.cell_data.items() if all(map(is_mask, parts, limits))]
 
 
 def _groups(source: Any, index: int) -> dict[str, np.ndarray]:

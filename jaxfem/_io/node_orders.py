@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from .._basis.polynomials import lattice
 from .._mesh.elements import (
     HEXAHEDRON,
     LINE,
@@ -76,6 +77,20 @@ _VTK_SHAPES = {
     "wedge": PRISM,
     "hexahedron": HEXAHEDRON,
 }
+_LAGRANGE_SHAPES = {
+    "VTK_LAGRANGE_CURVE": LINE,
+    "VTK_LAGRANGE_QUADRILATERAL": QUADRILATERAL,
+    "VTK_LAGRANGE_HEXAHEDRON": HEXAHEDRON,
+}
+# A Lagrange cell's corners, edges, faces and inside. Each has a sign for each direction: at
+# the lower end, at the upper end, or between. The hexahedron's is that of file version 1.0.
+_LAGRANGE_PARTS = (
+    "",
+    "- + o",
+    "-- +- ++ -+ o- +o o+ -o oo",
+    "--- +-- ++- -+- --+ +-+ +++ -++ o-- +o- o+- -o- o-+ +o+ o++ -o+ --o +-o -+o ++o "
+    "-oo +oo o-o o+o oo- oo+ ooo",
+)
 
 
 @functools.cache
@@ -97,6 +112,23 @@ def vtk_elements() -> dict[str, Element]:
             element = _element("vtk", shape, 2, complete)
             elements[f"{name}{element.num_nodes}"] = element
     return elements
+
+
+@functools.cache
+def lagrange_element(kind: str, num_nodes: int) -> Element | None:
+    shape = _LAGRANGE_SHAPES.get(kind, POINT)
+    for order in range(1, 11) if shape else ():
+        if num_nodes == (order + 1) ** (dim := len(shape)):
+            return Element(shape, order, lattice(*[order + 1] * dim)[lagrange_order(dim, order)])
+    return None
+
+
+@functools.cache
+def lagrange_order(dim: int, degree: int) -> np.ndarray:
+    """The nodes of a grid that runs x fastest, in VTK's order."""
+    parts, signs = _LAGRANGE_PARTS[dim].split(" "), "-" + "o" * (degree - 1) + "+"
+    ranks = [parts.index("".join(signs[i] for i in node)) for node in lattice(*[degree + 1] * dim)]
+    return np.argsort(ranks, kind="stable")
 
 
 def sides(shape: Shape) -> list[tuple[Element, list[int]]]:
@@ -121,7 +153,7 @@ def unsupported(kind: int | str, label: int) -> ValueError:
         )
     return ValueError(
         f"Element {label} has type {kind}, which cannot be read. Cells must be lines, triangles, "
-        "quadrilaterals, tetrahedra, prisms or hexahedra, and only Gmsh files may pass order 2."
+        "quadrilaterals, tetrahedra, prisms or hexahedra. For high order, use Gmsh's MSH 4.1."
     )
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+import jax
 import numpy as np
 
 from .._basis.polynomials import lattice
-from .._tracing import on_device
 from .forest import Forest, Links, root_level, side_corners
 from .mesh import Mesh, Topology
 from .validity import orientations, reject_tangled
@@ -78,16 +78,18 @@ def connect(
     vertices: np.ndarray,
     boundaries: Mapping[str, np.ndarray],
     labels: np.ndarray | None = None,
+    alike: int = 1,
 ) -> Mesh:
     """A mesh from each cell's Gauss–Lobatto nodes (cells, nodes, dim) and vertex numbers.
 
     Both run x fastest. `boundaries` gives the vertex numbers of named faces; those inside the
     mesh are no boundary, and are left out. `labels` are the numbers that messages call cells by.
+    Each run of `alike` cells is known to be turned the same way, so only its first is checked.
     """
     count, per_cell, dim = cell_nodes.shape
     degree = round(per_cell ** (1 / dim)) - 1
     advice = "Mend the mesh there; in Gmsh, try smaller cells or Mesh.HighOrderOptimize = 2."
-    signs = orientations(cell_nodes, degree)
+    signs = orientations(cell_nodes[::alike], degree).repeat(alike)
     reject_tangled(signs == 0, cell_nodes, advice, labels)
     cell_nodes = _mirrored(cell_nodes, signs < 0, degree + 1)
     faces = _mirrored(vertices, signs < 0, 2).take(side_corners(dim), axis=1)
@@ -108,4 +110,5 @@ def connect(
         if len(outer := sides[partners[sides] == 0]):
             found[name] = outer
     forest = Forest.from_root(root_level(dim, count, links))
-    return Mesh(on_device(cell_nodes), degree, Topology(forest, found))
+    with jax.ensure_compile_time_eval():  # as `on_device`, but without a second copy
+        return Mesh(jax.device_put(cell_nodes), degree, Topology(forest, found))

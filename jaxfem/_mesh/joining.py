@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from .._basis.polynomials import is_count, lattice
+from .._basis.polynomials import is_count, lattice, tensor_values
 from .forest import Forest, Links, join_links, root_level, side_corners
 from .mesh import Mesh, Topology
 
@@ -30,6 +30,12 @@ def join(mesh: Mesh, periodic: Periodic, weld: bool | None) -> Mesh:
                 f"{len(links.cells)} pairs of faces, such as those near {place.tolist()}, lie on "
                 "each other but have their own points, so the mesh has a slit there. "
                 "Pass weld=True to join them, or weld=False to keep the slit.",
+                stacklevel=3,
+            )
+        if len(places := _hanging_nodes(mesh)):
+            warnings.warn(
+                f"The mesh has hanging nodes, such as at {places[0].tolist()}, and its cells are "
+                "not joined there. Read the coarser mesh, and use mesh.refine(where).",
                 stacklevel=3,
             )
     for pair in periodic:
@@ -76,6 +82,17 @@ def _coincident(mesh: Mesh) -> Links:
     close = (gaps[:, 1] <= slack) & (own < other) & (other[other] == own)
     links, meet = _match(mesh, np.c_[faces, faces[other]][close], np.zeros(mesh.dim))
     return links.select(meet)
+
+
+def _hanging_nodes(mesh: Mesh) -> np.ndarray:
+    """Where a corner of an unjoined face is the centre of another."""
+    faces = mesh.topology.outer_faces if mesh.dim > 1 else np.zeros(0, int)
+    cells, sides = np.divmod(faces, 2 * mesh.dim)
+    to_centres = tensor_values(mesh.degree, np.kron(np.eye(mesh.dim), [[-1], [1]]))
+    centres = np.einsum("fn,fnd->fd", to_centres[sides], np.asarray(mesh.nodes)[cells])
+    x, slack = _face_corners(mesh, faces)
+    corners = KDTree(x.reshape(-1, mesh.dim), balanced_tree=False)
+    return centres[corners.query(centres, distance_upper_bound=slack.max(initial=0))[0] <= slack]
 
 
 def _opposite_faces(mesh: Mesh, pair: Any) -> list[np.ndarray]:

@@ -212,8 +212,7 @@ VALID = [SQUARES.encode(), SQUARES_22.encode()] + [
 WORDS = b"0 1 -1 2 3 7 15 99 4294967296 1e18 1e300 nan 0.5 $Nodes $EndElements".split()
 
 
-@st.composite
-def mutants(draw):
+def mutant(draw):
     """A valid file, with some bytes, words or lines replaced, dropped or repeated."""
     random = np.random.default_rng(draw(st.integers(0, 2**32)))
     separator = draw(st.sampled_from([rb"(?s)(?<=.)", rb"(\s+)", rb"(\n)"]))
@@ -225,11 +224,11 @@ def mutants(draw):
 
 
 @settings(max_examples=600)
-@given(mutants())
-@pytest.mark.filterwarnings("ignore:.*slit")
+@given(st.data())
+@pytest.mark.filterwarnings("ignore:.*(slit|hanging)")
 def test_a_damaged_file_gives_a_mesh_or_a_named_error(read, data):
     try:
-        mesh = read(data)
+        mesh = read(mutant(data.draw))
     except ValueError as error:
         assert re.search(r"own\.msh: .*Gmsh", str(error))
     else:

@@ -121,6 +121,31 @@ def test_boundaries_keep_their_names_and_places(path, dim):
         assert (data["number"][faces] >> axis & 1 == end).all()
 
 
+@pytest.mark.parametrize("cells", [(3,), (2, 2), (2, 1, 2)])
+@pytest.mark.parametrize("degree", [1, 3])
+def test_a_written_mesh_is_read_back(path, cells, degree):
+    mesh = curved(cells, 3).name_boundary("a<b $c", lambda x: True)
+    numbers = np.arange(mesh.num_cells)
+    extras = {"number": jf.PerCell(numbers), "flag": jf.PerCell(numbers > 0)}
+    jf.write_vtu(path, {"mesh": mesh, **extras}, degree=degree)
+    found = jf.read_mesh(path)
+    np.testing.assert_allclose(found.nodes, mesh.nodes_of_degree(degree), atol=1e-13)
+    np.testing.assert_equal(found.topology.boundaries, mesh.topology.boundaries)
+    np.testing.assert_equal(found.topology.outer_faces, mesh.topology.outer_faces)
+
+
+def test_cells_that_are_read_back_unjoined_are_reported(path):
+    space = jf.Space(SQUARES, 0, discontinuous=True)
+    jf.write_vtu(path, jf.Field(space, np.zeros(space.shape)))
+    with pytest.warns(UserWarning, match="weld=True"):
+        jf.read_mesh(path)
+    assert len(jf.read_mesh(path, weld=True).topology.outer_faces) == 10
+    for cells in (2, 2), (2, 1, 1):
+        jf.write_vtu(path, curved(cells, 3).refine(lambda x: x[0] < 0.5))
+        with pytest.warns(UserWarning, match="hanging nodes"):
+            jf.read_mesh(path)
+
+
 @given(st.text(st.characters(exclude_categories=["Cc", "Cs", "Cn"]) | st.sampled_from("<>&\"'$ ")))
 def test_any_name_stays_text(tmp_path_factory, name):
     path, name = tmp_path_factory.getbasetemp() / "named.vtu", f"a{name}"
