@@ -21,6 +21,13 @@ CURVE = np.log(0.05 + 1.95 * (1 + (0.2 * RATES) ** 2) ** -0.3)
 
 OPTIMIZERS = {"trust region": None, "adam": optax.adam(0.05), "lbfgs": optax.lbfgs()}
 every_optimizer = pytest.mark.parametrize("optimizer", OPTIMIZERS.values(), ids=OPTIMIZERS)
+optax_when_slow = pytest.mark.parametrize(
+    "optimizer",
+    [
+        pytest.param(each, id=name, marks=[pytest.mark.slow] if each else [])
+        for name, each in OPTIMIZERS.items()
+    ],
+)
 
 
 def line(p):
@@ -75,7 +82,7 @@ def test_the_polymer_gives_its_reference_fit(polymer):
     assert result.steps <= 12
 
 
-@every_optimizer
+@optax_when_slow
 def test_the_polymer_ends_on_the_bound(polymer, optimizer):
     result = jf.fit(polymer[0], jf.Carreau(1, 0.01, 1, 0.5), polymer[1], optimizer=optimizer)
     assert_allclose(numbers(result.params), [1.99864, 0, 0.196706, 0.413387], 2e-4)
@@ -132,7 +139,7 @@ def test_bounds_that_are_not_met_change_nothing_and_never_widen_a_range():
     )
 
 
-@every_optimizer
+@optax_when_slow
 def test_float32(optimizer):
     with jax.enable_x64(False):
         result = jf.fit(log_curve, jf.Carreau(1, 0.01, 1, 0.5), CURVE, optimizer=optimizer)

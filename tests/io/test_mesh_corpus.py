@@ -34,8 +34,9 @@ CHANNELS = {
 
 
 def assert_measures(mesh, volume, boundaries):
-    assert mesh.volume() == pytest.approx(volume, 1e-11)
-    areas = {name: float(mesh.area(name)) for name in mesh.boundary_names}
+    measure = lambda mesh: (mesh.volume(), {name: mesh.area(name) for name in mesh.boundary_names})
+    found, areas = jax.tree.map(float, jax.jit(measure)(mesh))
+    assert found == pytest.approx(volume, 1e-11)
     assert areas == pytest.approx(boundaries, 1e-6)
 
 
