@@ -19,7 +19,7 @@ def vector_coefficient(value: Any, name: str) -> Coefficient:
     if (
         isinstance(value, Array)
         and not value.shape
-        and not (is_concrete(value) and not np.any(value))
+        and not (is_concrete(value) and not np.asarray(value))
     ):
         raise ValueError(
             f"{name} must be a vector, a function that returns one, or 0, not a number."

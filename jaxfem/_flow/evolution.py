@@ -15,7 +15,7 @@ from .._solvers.newton import Memory, Settings, blank_memory
 from .._tracing import Function, values_at
 from .conditions import vector_coefficient
 from .equations import Fluid, Inertia
-from .problem import Problem, bulk_fluid
+from .problem import Problem, bulk_fluid, replaced
 from .progress import Progress
 from .schedule import Schedule, Start
 from .solution import FlowSolution, LastStep
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class _State(NamedTuple):
-    count: Array
+    done: Array  # how many steps
     fields: Fields
     change: Fields  # over the last step
     ratio: Array  # of the next step's length to the last's; 0 makes it one of backward Euler
@@ -68,7 +68,7 @@ def evolve(
 ) -> tuple[FlowSolution, PyTree]:
     space, steps, dt = flow.operator.spaces[0], schedule.steps, schedule.dt
     boundaries, force, bar = schedule.boundaries, schedule.body_force, Progress(steps)
-    time_of = lambda count: schedule.start + count.astype(dt.dtype) * dt
+    time_of = lambda done: schedule.start + done.astype(dt.dtype) * dt
     inertia_of = lambda rate, past: Inertia(rate, Field(space, past))
     steady = bulk_fluid(flow, law, flow.body_force)
 
@@ -78,25 +78,25 @@ def evolve(
         return bulk_fluid(flow, law, vector_coefficient(force(time), "body_force(t)"))
 
     def pose(time: Array) -> Problem:
-        replaced = boundaries(time) if isinstance(boundaries, Function) else boundaries
-        return Problem.pose(flow, fluid_at(time), flow.replaced(replaced), in_time=True)
+        given = boundaries(time) if isinstance(boundaries, Function) else boundaries
+        return Problem.pose(flow, fluid_at(time), replaced(flow, given), in_time=True)
 
     varies = force is not None or isinstance(boundaries, Function)
     first = pose(schedule.start)
 
     def advance(state: _State) -> _State:
-        inertia, count = _backward_difference(state, dt), state.count + 1
-        problem = (pose(time_of(count)) if varies else first).in_step(inertia_of(*inertia))
+        inertia, done = _backward_difference(state, dt), state.done + 1
+        problem = (pose(time_of(done)) if varies else first).in_step(inertia_of(*inertia))
         guess = jax.tree.map(lambda u, du: u + state.ratio * du, state.fields, state.change)
         root, memory = problem.solve(flow, guess, settings, throw, state.memory)
         if progress:
-            jax.debug.callback(bar.tick, count)
+            jax.debug.callback(bar.tick, done)
         change = jax.tree.map(jnp.subtract, root.fields, state.fields)
         report = root.converged, root.steps, root.iterations
-        return _State(count, root.fields, change, jnp.ones_like(dt), inertia, report, memory)
+        return _State(done, root.fields, change, jnp.ones_like(dt), inertia, report, memory)
 
     def solution(state: _State) -> FlowSolution:
-        time = time_of(state.count)
+        time = time_of(state.done)
         fluid = dataclasses.replace(fluid_at(time), inertia=inertia_of(*state.inertia))
         last = LastStep(time, dt, state.change)
         return FlowSolution(state.fields, *state.report, flow.operator, fluid, last)
@@ -105,7 +105,7 @@ def evolve(
 
     def step(state: _State) -> tuple[_State, PyTree]:
         # Idle steps at the end spare the loop a second copy of the solver.
-        due, idle = state.count < steps, lambda same: same
+        due, idle = state.done < steps, lambda same: same
         state = advance(state) if length == steps else jax.lax.cond(due, advance, idle, state)
         return state, schedule.observe(solution(state))
 

@@ -34,7 +34,7 @@ from .conditions import (
 from .equations import Opening, navier_stokes
 from .evolution import evolve
 from .preconditioner import PreconditionerName, choose_preconditioner
-from .problem import Problem, bulk_fluid, sampled_force
+from .problem import Problem, bulk_fluid, replaced, sampled_force
 from .schedule import Schedule, Start
 from .solution import FlowSolution
 
@@ -56,9 +56,9 @@ class Flow(HashedByIdentity):
     boundaries: dict[str, Condition]
     body_force: Coefficient | None
     preconditioner: Preconditioner
-    density: Array = parameter(lower=0)
     streamline_diffusion: Array | None
-    axisymmetric: bool = eqx.field(static=True)
+    density: Array = parameter(lower=0)
+    axisymmetric: bool = eqx.field(static=True, default=False)
 
     def __init__(
         self,
@@ -122,7 +122,7 @@ class Flow(HashedByIdentity):
         raises, or with `throw=False` gives NaN and `converged=False`.
         """
         law = checked_law(law)
-        conditions = self.replaced(boundaries or {})
+        conditions = replaced(self, boundaries or {})
         if initial is not None and not isinstance(initial, FlowSolution):
             raise TypeError(
                 f"initial must be a solution of this flow, not {type(initial).__name__}."
@@ -151,26 +151,13 @@ class Flow(HashedByIdentity):
 
         `initial` is a solution, a velocity as a function of position, or None for rest.
         `boundaries(t)` replaces the values of some conditions, and `body_force(t)` the flow's own.
-        The method is of second order, and a gradient needs memory for about 2√steps states.
+        The method is of second order, and the memory for a gradient grows as √steps.
         `rtol`, `throw` and `max_steps` apply to each step, as in `solve`.
         """
         schedule = Schedule(self, start_time, dt, steps, boundaries, body_force, observe)
         law, start = checked_law(law), Start.of(self, initial)
         settings = self._settings(rtol, max_steps)
         return evolve(self, Function(law), start, schedule, settings, throw, progress)
-
-    def replaced(self, boundaries: Boundaries) -> dict[str, Condition]:
-        """All conditions, with these in place of the flow's own."""
-        check_kinds(boundaries)
-        for name, condition in boundaries.items():
-            check_choice("A name in boundaries", name, self.boundaries)
-            if isinstance(condition, Open) != isinstance(self.boundaries[name], Open):
-                raise ValueError(
-                    f"The condition on {name!r} is {type(self.boundaries[name]).__name__}. To make "
-                    f"it {type(condition).__name__}, build a new Flow."
-                )
-        check_places(self.mesh, boundaries, self.axisymmetric)
-        return {**self.boundaries, **boundaries}
 
     def _settings(self, rtol: ArrayLike | None, max_steps: int) -> Settings:
         rtol = checked_limits(rtol, max_steps)

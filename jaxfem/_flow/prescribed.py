@@ -103,4 +103,4 @@ def prescribed_velocity(
     if len(own := np.setdiff1d(listed(Pressure), held)):
         normals = mean_normals(space, face_geometry(space, faces_of(Pressure)), own)
         free = free.at[rows_of(own)].set(jax.vmap(_through_opening)(free[rows_of(own)], normals))
-    return Prescribed(nodes, eye - free, values)
+    return Prescribed(nodes, jnp.subtract(eye, free), values)

@@ -19,10 +19,20 @@ from .._solvers.failure import Status
 from .._solvers.implicit import Root, find_next_root
 from .._solvers.means import zero_means
 from .._solvers.newton import Memory, Settings, Stage
+from .._solvers.solve import check_choice
 from .._solvers.system import System
 from .._tracing import Coefficient, Function, values_at
 from .axis import crosses_axis
-from .conditions import Condition, FlowRate, NoSlip, Open, Velocity, of_kind
+from .conditions import (
+    Condition,
+    FlowRate,
+    NoSlip,
+    Open,
+    Velocity,
+    check_kinds,
+    check_places,
+    of_kind,
+)
 from .equations import Fluid, Inertia, Upwinding
 from .failure import messages
 from .prescribed import prescribed_velocity
@@ -30,6 +40,20 @@ from .surface import is_bent, revolved
 
 if TYPE_CHECKING:
     from .flow import Flow
+
+
+def replaced(flow: "Flow", boundaries: Mapping[str, Condition]) -> dict[str, Condition]:
+    """All conditions, with these in place of the flow's own."""
+    check_kinds(boundaries)
+    for name, condition in boundaries.items():
+        check_choice("A name in boundaries", name, flow.boundaries)
+        if isinstance(condition, Open) != isinstance(flow.boundaries[name], Open):
+            raise ValueError(
+                f"The condition on {name!r} is {type(flow.boundaries[name]).__name__}. To make "
+                f"it {type(condition).__name__}, build a new Flow."
+            )
+    check_places(flow.mesh, boundaries, flow.axisymmetric)
+    return {**flow.boundaries, **boundaries}
 
 
 def sampled_force(flow: "Flow", force: Coefficient | None) -> Array | PerPoint | None:

@@ -12,6 +12,7 @@ from .._basis.polynomials import is_count
 from .._operators.coefficients import Field
 from .._tracing import Coefficient, Function, float_array, is_concrete
 from .conditions import Condition, vector_coefficient
+from .problem import replaced
 from .solution import FlowSolution, LastStep
 
 if TYPE_CHECKING:
@@ -61,7 +62,8 @@ class Schedule(eqx.Module):
         self.start = _number(start, "start_time", -math.inf, "finite").astype(dtype)
         self.dt = _number(dt, "dt", 0, "positive").astype(dtype)
         # Once here, where the mesh may still be concrete and mistakes can be named.
-        first = flow.replaced(boundaries(self.start) if callable(boundaries) else boundaries or {})
+        given: Any = boundaries(self.start) if callable(boundaries) else boundaries or {}
+        first = replaced(flow, given)
         self.boundaries = Function(boundaries) if callable(boundaries) else first
         self.body_force = (
             None if body_force is None else _function(body_force, "body_force", "time")

@@ -133,7 +133,8 @@ class FlowSolution(eqx.Module):
 
     def _field(self, by_node: Array) -> Field:
         space = self.operator.spaces[0]
-        return Field(Space(space.mesh, space.degree, *by_node.shape[1:]), by_node)
+        components = by_node.shape[1] if by_node.ndim > 1 else None
+        return Field(Space(space.mesh, space.degree, components), by_node)
 
 
 def _faces_touching(space: Space, nodes: np.ndarray, excluded: np.ndarray) -> np.ndarray:

@@ -91,7 +91,7 @@ def test_a_power_law_has_its_profile_at_any_flow_rate(n, decades, sign):
 def test_a_yield_stress_gives_the_plug_of_buckingham_and_reiner():
     for plug in 0.25, 0.5, 0.875:  # its radius, at wall stress 1 and viscosity 1
         q = np.pi / 4 * (1 - 4 * plug / 3 + plug**4 / 3)
-        y, w, inlet = pipe_profile(jf.HerschelBulkley(plug, 1.0, 1.0, 1e-7), q)
+        y, w, inlet = pipe_profile(jf.HerschelBulkley(plug, 1.0, 1.0, 1e-6), q)
         assert_close(w[inlet], (((1 - plug) ** 2 - np.maximum(y - plug, 0) ** 2) / 2)[inlet], 1e-4)
 
 
@@ -122,9 +122,9 @@ def test_a_flow_rate_develops_in_a_quarter_of_a_tilted_square_duct():
     probes = mesh.locate(np.array([[0, 0, 0], [0.5, 0, 0], [0.25, 0.2, 0.3]]) @ turn.T)
     assert_close(solution.velocity(probes)[:2], [2.132823939 * turn[:, 0]] * 2, 1e-3)
     assert solution.pressure(probes)[2] == pytest.approx(2.5, 1e-3)
-    # Away from the walls' corner, a parallel flow's vorticity is as large as its shear rate.
+    # A parallel flow's vorticity is as large as its shear rate.
     spin, rate = solution.vorticity(probes)[2] @ turn, solution.shear_rate(probes)[2]
-    assert np.linalg.norm(spin) == pytest.approx(rate, 1e-3)
+    assert_close(np.linalg.norm(spin), rate, 1e-3)
     assert spin[1] < -spin[2] < 0
 
 

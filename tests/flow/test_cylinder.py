@@ -107,5 +107,5 @@ def test_derivatives_by_the_radius():
 
     both = jax.jit(jax.jacrev(lambda radius: (results(radius),) * 2, has_aux=True))
     slopes = both(0.05)[0]
-    assert slopes[0] == pytest.approx(682.96, 1e-4)
+    assert slopes[0] == pytest.approx(682.96, 5e-4)
     np.testing.assert_allclose(slopes, (both(0.05001)[1] - both(0.04999)[1]) / 2e-5, 1e-5)

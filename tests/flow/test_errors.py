@@ -94,3 +94,7 @@ def test_a_number_is_no_velocity_and_a_function_is_no_number():
         jf.Velocity(1.0)
     with pytest.raises(TypeError, match="Expected a number or an array"):
         jf.Velocity((lambda x: x[1], 0))
+
+
+def test_zero_stands_for_a_vector_under_jit_too():
+    assert jax.jit(lambda: jf.Velocity(0).value + jf.Traction(0).value)() == 0

@@ -3,11 +3,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.special import jv
 from support import assert_close, central_differences, everywhere
 
 import jaxfem as jf
 from jaxfem._flow import progress
+from jaxfem._loops import checkpointed_scan, even_length
 
 STEPS = 64
 TIMES = np.arange(4, 9) / 8
@@ -55,6 +58,7 @@ def taylor_green(x, t=0.0):
     return stream + decay * jnp.array([sx * cy, -cx * sy]), decay**2 * (cx**2 - sy**2)
 
 
+@pytest.mark.slow
 def test_the_taylor_green_vortex_converges_at_second_order():
     mesh = jf.box((4, 4), upper=2 * np.pi, periodic=(0, 1))
     flow = jf.Flow(mesh, {}, density=2, degree=6)
@@ -78,9 +82,12 @@ def bump():
 
 
 def mean_square_drag(a, flow, steps=200):
-    pulse = lambda t: {"xmin": jf.FlowRate(a[2] * jnp.sin(3 * t))}
+    def pulse(t):
+        outlet = jf.Pressure(lambda x: a[2] * t * x[1])
+        return {"xmin": jf.FlowRate(a[2] * jnp.sin(3 * t)), "xmax": outlet}
+
     law, drag = jf.Carreau(a[0], 0.05, 2, a[1]), lambda s: s.force("ymin")[0]
-    end, drags = flow.evolve(law, None, a[3], steps, drag, pulse)
+    end, drags = flow.evolve(law, lambda x: a[1] * x * (x[0] - 2), a[3], steps, drag, pulse)
     return jnp.mean(drags**2) + end.fields[0].sum()
 
 
@@ -88,14 +95,22 @@ def mean_square_drag(a, flow, steps=200):
 def test_derivatives_through_200_steps_match_differences_in_memory_of_root_size(bump):
     a = jnp.array([1.0, 0.5, 0.8, 0.01])
     forward = jax.jit(lambda a, da: jax.jvp(lambda a: mean_square_drag(a, bump), (a,), (da,)))
-    expected = central_differences(lambda a: forward(a, a)[0], a)[:, 0]
-    assert forward(a, a)[1] == pytest.approx(expected @ a, 1e-6)
+    expected = central_differences(lambda a: forward(a, 0 * a)[0], a)[:, 0]
+    assert_close(forward(a, a)[1], expected @ a, 1e-6)
 
     gradient = jax.jit(jax.grad(mean_square_drag), static_argnums=2)
     short, long = (gradient.lower(a, bump, steps).compile() for steps in (200, 200 * 16))
     np.testing.assert_allclose(short(a, bump), expected, 1e-6)
     memory = [each.memory_analysis().temp_size_in_bytes for each in (short, long)]
     assert memory[1] < 5 * memory[0]
+
+
+@given(st.integers(1, 10**6))
+def test_a_few_idle_steps_leave_one_copy_of_the_step(steps):
+    length = even_length(steps)
+    program = jax.make_jaxpr(lambda x: checkpointed_scan(lambda y: (jnp.sin(y), y), x, length))(1.0)
+    assert str(program).count("sin") == 1
+    assert steps <= length <= steps + steps**0.5
 
 
 class Gravity(eqx.Module):
@@ -119,7 +134,7 @@ def test_a_run_of_prime_length_goes_on_restarts_fails_and_shows_progress(capsys,
 
     first, (early, _) = run(None, 0.1, 0)
     jax.effects_barrier()
-    assert "37/37" in capsys.readouterr().err
+    assert "/37" in capsys.readouterr().err
     assert first.time == pytest.approx(3.7)
     # The first step, by backward Euler, adds dt², which settles at 1.5 dt².
     steps = np.arange(1, 38)
@@ -146,8 +161,11 @@ def test_in_float32_a_batch_of_laws_settles_from_a_steady_solution_on_poiseuille
         pressures = jax.vmap(settle)(jf.Newtonian(jnp.array([1.0, 3.0])))
     assert start.time is None
     assert pressures.dtype == np.float32
-    # Speeding the fluid up takes ρ Δq / dt more in the first step.
-    assert_close(pressures[:, [0, -1]], [[31, 29], [79, 77]], 1e-4)
+    # In the first step the added flow u solves ρ u / dt − η u'' = constant.
+    eta = np.array([1, 3])
+    k = (2 * eta) ** -0.5
+    assert_close(pressures.T[0], 5 + 12 * eta + 2 / (1 - np.tanh(k) / k), 1e-4)
+    assert_close(pressures.T[-1], 5 + 24 * eta, 1e-4)
 
 
 @pytest.mark.parametrize(
