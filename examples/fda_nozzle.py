@@ -12,7 +12,6 @@ from pathlib import Path
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 
 import jaxfem as jf
 
@@ -52,13 +51,17 @@ def nozzle():
 
 
 def read_velocities(path):
-    table = pd.read_csv(path, sep=None, engine="python").dropna(how="all")
-    values = table.iloc[:, :3].apply(pd.to_numeric, errors="coerce").to_numpy(float)
-    if values.shape[1] < 3 or not len(values) or np.isnan(values).any():
+    try:
+        header, *rows = [
+            row for row in path.read_text("latin-1").splitlines() if row.strip(",;\t ")
+        ]
+        separator = max(",;\t", key=header.count)
+        z, u, std = np.array([row.split(separator)[:3] for row in rows], float).T
+    except ValueError as error:
         raise ValueError(
-            f"{path} needs one line of header, then rows of numbers: z, u and its std."
-        )
-    return values.T
+            f"{path} needs one line of header, then rows of numbers: z, u and its std ({error})."
+        ) from None
+    return z, u, std
 
 
 def draw(solution, z, measured, deviation, path):

@@ -97,3 +97,11 @@ def test_shape_optimisation(script):
     assert sphere == pytest.approx(1 + 2.25 / script["FAR"], 1e-4)
     assert best_spheroid - 2e-3 < least / sphere < best_spheroid
     assert slenderness == pytest.approx(2, abs=0.15)
+
+
+@pytest.mark.slow
+def test_stenosis(script):
+    result = script["main"]()
+    for name in "eta_0", "eta_inf", "n":
+        fitted, std, true = (getattr(x, name) for x in (result.params, result.std, script["BLOOD"]))
+        assert abs(fitted - true) < 3 * std < 0.15 * true

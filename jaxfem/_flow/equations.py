@@ -59,10 +59,10 @@ class Fluid(eqx.Module):
     axisymmetric: bool = eqx.field(static=True, default=False)
 
     def held(self, value: Array) -> Array:
-        """Hidden from derivatives in a Picard step."""
+        """The same value, whose derivatives are damped; in a Picard step they vanish."""
         if self.stage is None:
             return value
-        return jnp.where(self.stage.frozen, jax.lax.stop_gradient(value), value)
+        return value + self.stage.damping * (jax.lax.stop_gradient(value) - value)
 
     def paced(self, value: Array) -> Array:
         return value if self.stage is None else self.stage.pace * value

@@ -30,7 +30,7 @@ def messages(flow_rate: bool, axisymmetric: bool, in_time: bool) -> dict[Status,
         Status.LOST: f"Newton's method got lost, even when coming from a slower flow. {advice}",
         Status.LINEAR_SOLVE: (
             "a linear solve made no progress. Check that the conditions determine the flow, or "
-            f"try another `preconditioner`. {advice}"
+            f"try preconditioner='vanka' or 'direct'. {advice}"
         ),
         Status.UNBALANCED: (
             "the flow is enclosed, but what enters does not equal what leaves. Balance the inflow "

@@ -1,4 +1,4 @@
-"""Choose a flow's preconditioner by its size, its cells, its inertia and the device."""
+"""Choose a flow's preconditioner by its size, its cells and the device."""
 
 from typing import Literal, get_args
 
@@ -43,7 +43,5 @@ def choose_preconditioner(
     creeping = is_concrete(density) and not np.asarray(density).any()
     per_cell = sum(np.prod(space.local_shape[1:]) for space in spaces)
     fits = mesh.num_cells * int(per_cell) ** 2 <= _MOST_PATCH_ENTRIES[on_cpu]
-    patches = name == "vanka" or (
-        name != "jacobi" and fits and (not creeping or _may_be_stretched(mesh))
-    )
+    patches = name == "vanka" or (name != "jacobi" and fits and _may_be_stretched(mesh))
     return FlowMultigrid(spaces, Vanka(spaces) if patches else Jacobi(spaces, creeping))

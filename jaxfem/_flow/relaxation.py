@@ -28,8 +28,8 @@ _PATCHES_AT_ONCE = 2048
 
 
 class Relaxation(eqx.Module):
-    restart: eqx.AbstractClassVar[int]
-    coarse_repeats: eqx.AbstractClassVar[int]
+    restart: ClassVar[int]
+    coarse_repeats: ClassVar[int]
     smoother: eqx.AbstractVar[Smoother]
 
     @abc.abstractmethod
@@ -63,7 +63,7 @@ def _pressure_weights(form: WeakForm, oseen: Oseen) -> Array:
 
 
 class Jacobi(Relaxation):
-    """It stores no matrix, and suits slow flow on cells that are not much stretched.
+    """It stores no matrix, and is the faster on cells that are not much stretched.
 
     Relaxed, a saddle point's eigenvalues fill an ellipse, on which the smoother has its roots.
     """
@@ -130,17 +130,18 @@ class _Patches(NamedTuple):
 
 
 class Vanka(Relaxation):
-    """It stores the inverse on each cell's unknowns, and copes with convection and stretching."""
+    """It stores the inverse on each cell's unknowns, and copes with stretched cells."""
 
     restart: ClassVar[int] = 100
     coarse_repeats: ClassVar[int] = 2
-    smoother: ClassVar[Smoother] = Smoother((1.0,), 3)
+    smoother: Smoother = eqx.field(static=True)
     unknowns: Array
     nodes: Array
     slots: Array  # which sum each pair of a cell's nodes adds to
     num_pairs: int = eqx.field(static=True)
 
     def __init__(self, spaces: tuple[Space, ...]):
+        self.smoother = Smoother((1.0,), 3)
         self.unknowns = on_device(element_unknowns(spaces))
         self.nodes = on_device(cell_support(spaces[0]).nodes)
         columns, _, self.slots = spaces[0].cached(block_pattern)

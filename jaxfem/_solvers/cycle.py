@@ -54,11 +54,13 @@ def v_cycle(levels: Sequence[Level], bottom: Map, b: Array) -> Array:
         return start, start + factor * level.relax(r)
 
     def before(state: Any, stage: Any) -> Any:
-        start, x = advance(*state, stage)
+        start, x, r = state
+        start, x = advance(start, x, r, stage)
         return (start, x, b - level.matvec(x)), None
 
     def after(state: Any, stage: Any) -> Any:
-        return advance(*state, b - level.matvec(state[1]), stage), None
+        start, x = state
+        return advance(start, x, b - level.matvec(x), stage), None
 
     _, x, r = lax.scan(before, (zero, zero, b), _stages(level, b.dtype))[0]
     (restricted,) = jax.vjp(level.prolong, jnp.zeros(level.coarse_shape, b.dtype))[1](r)

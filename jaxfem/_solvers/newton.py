@@ -19,14 +19,15 @@ _SHORTEST_STEP = 2.0**-12
 _LOOSEST_FORCING = 1e-2
 _FAST = 1 / 30  # while a step shrinks the residual by this, the preconditioner is kept
 _OLD_AGE = 60  # iterations that cost about as much as preparing again
-_PATIENCE = 5  # setbacks before continuation takes over
+_PATIENCE = 7  # setbacks before continuation takes over
 _WAYPOINT_RTOL = 1e-4
+_LEAST_DAMPING = 1e-2
 
 
 class Stage(NamedTuple):
     """How a problem is eased on the way to its solution."""
 
-    frozen: Array  # whether the Jacobian is that of a Picard step
+    damping: Array  # blends the Jacobian from Newton's, at 0, to Picard's, at 1
     pace: Array  # 1 for the problem itself; towards 0 it becomes linear
 
 
@@ -70,6 +71,7 @@ class State(NamedTuple):
     stale: Array  # whether to prepare the preconditioner again
     forcing: Array  # the relative tolerance of the next linear solve
     picard: Array  # how many more steps freeze the coefficients
+    damping: Array  # of the steps after those
     pace: Array
     best: Array  # the residual's norm when it was last halved
     setbacks: Array  # steps since then that were cut short or raised it
@@ -117,6 +119,14 @@ def _direction(system: System, state: State, goal: _Goal, settings: Settings) ->
     return krylov(settings.method, jacobian, inverse, -state.residual, forcing, restart)
 
 
+def _next_damping(state: State, t: Array) -> Array:
+    """Near a yield stress Newton's Jacobian is almost singular, and its steps overshoot."""
+    before = state.damping
+    more = jnp.sqrt(jnp.maximum(before, _LEAST_DAMPING))
+    less = jnp.where(before > _LEAST_DAMPING, before / 4, 0)
+    return jnp.where(t < 0.5, more, jnp.where(t < 1, before, less))
+
+
 def _advance(
     system: System, state: State, linear: Outcome, goal: _Goal, settings: Settings
 ) -> State:
@@ -132,7 +142,7 @@ def _advance(
     close = (after <= goal.target) & (contraction * length(dx) <= 100 * goal.rtol * extent)
     rounded = negligible & (contraction > 0.5)
     can_ease = settings.picard_steps is not None
-    back_to_picard = (t < 0.1) & (state.picard == 0) & can_ease
+    back_to_picard = (t == 0) & (state.picard == 0) & can_ease
     halved, setback = after < state.best / 2, (t < 1) | (contraction > 1)
     setbacks = jnp.where(halved, 0, state.setbacks + (setback & (state.picard == 0)))
     last_resort = state.stale & ~back_to_picard
@@ -157,6 +167,7 @@ def _advance(
         stale=(contraction > _FAST) | (state.picard == 1),
         forcing=jnp.fmin(mismatch, _LOOSEST_FORCING),
         picard=jnp.where(back_to_picard, 2, jnp.maximum(state.picard - 1, 0)),
+        damping=_next_damping(state, t),
         best=jnp.where(halved, after, state.best),
         setbacks=setbacks,
         history=state.history.at[state.steps].set(jnp.stack([after / goal.basis, state.pace])),
@@ -186,6 +197,7 @@ def at_rest(build: Build, settings: Settings, in_range: Array, memory: Memory) -
         stale=memory.age >= _OLD_AGE,
         forcing=zero,
         picard=jnp.int32(settings.picard_steps or 0),
+        damping=zero,
         pace=zero + 1,
         best=zero,
         setbacks=none,
@@ -198,7 +210,7 @@ def newton(build: Build, start: State, settings: Settings, from_rest: bool) -> S
 
     It takes at least one step, so that the preconditioner is ready for derivatives.
     """
-    system, x = build(Stage(jnp.bool(False), start.pace)), start.x
+    system, x = build(Stage(jnp.zeros_like(start.pace), start.pace)), start.x
     constraints = system.constraints
     reactions = lax.map(system.reactions, jnp.stack([x] if from_rest else [jnp.zeros_like(x), x]))
     # A good guess must not tighten the tolerance.
@@ -209,7 +221,7 @@ def newton(build: Build, start: State, settings: Settings, from_rest: bool) -> S
     goal = _Goal(rtol, size, rtol * size, jnp.maximum(rtol * size, rounding * length(basis)))
 
     def step(state: State) -> State:
-        now = build(Stage(state.picard > 0, state.pace))
+        now = build(Stage(jnp.where(state.picard > 0, 1, state.damping), state.pace))
         prepare = lambda: Memory(_prepare(now, state.x, settings), jnp.int32(0))
         state = state._replace(memory=lax.cond(state.stale, prepare, lambda: state.memory))
         return _advance(system, state, _direction(now, state, goal, settings), goal, settings)
@@ -218,6 +230,7 @@ def newton(build: Build, start: State, settings: Settings, from_rest: bool) -> S
         residual=residual,
         # A linear problem needs only one step, if that is solved exactly.
         forcing=jnp.asarray(0 if settings.picard_steps is None else _LOOSEST_FORCING, x.dtype),
+        damping=jnp.zeros_like(start.damping),
         best=length(residual),
         setbacks=jnp.int32(0),
     )

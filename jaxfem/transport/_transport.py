@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from .._kernels.dispatch import Backend, checked_backend
+from .._loops import checkpointed_scan
 from .._tracing import Coefficient, Function, as_coefficient
 from ._grid import Grid, checked_number, scalar_on
 from ._limits import Guard, Rates, largest_step
-from .._loops import checkpointed_scan
 from ._setup import build_scheme, is_species, thermal_voltage
 from ._species import Species
 

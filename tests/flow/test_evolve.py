@@ -130,7 +130,7 @@ def test_a_run_of_prime_length_goes_on_restarts_fails_and_shows_progress(capsys,
 
     def run(initial, dt, start_time, strength=4.0):
         options = {"body_force": Gravity(strength), "start_time": start_time, "throw": False}
-        return flow.evolve(jf.Newtonian(1), initial, dt, 37, observe, **options)
+        return flow.evolve(jf.Newtonian(1), initial, dt, 37, observe, rtol=1e-12, **options)
 
     first, (early, _) = run(None, 0.1, 0)
     jax.effects_barrier()

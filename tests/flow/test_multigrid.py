@@ -104,14 +104,14 @@ def test_around_an_axis_in_float32():
     assert solution.iterations < 15 * solution.steps
 
 
-def test_the_choice_follows_size_inertia_and_stretching(monkeypatch):
+def test_the_choice_follows_size_and_stretching(monkeypatch):
     monkeypatch.setattr(preconditioner, "_LARGEST_DIRECT", {True: {2: 99}, False: {2: 99}})
     small, large = jf.box((2, 2)), jf.box((4, 4))
     stretched = large.transform(lambda x: x * np.array([10, 1]))
     cases = (small, 1), (large, 0), (large, 1), (stretched, 0)
     found = [cavity(mesh, "auto", density).preconditioner for mesh, density in cases]
     kinds = [type(getattr(each, "relaxation", each)) for each in found]
-    assert kinds == [Direct, Jacobi, Vanka, Vanka]
+    assert kinds == [Direct, Jacobi, Jacobi, Vanka]
 
 
 @pytest.mark.gpu

@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxfem.transport import FixedDensity, FixedFlux, Grid, Species, Transport
 from jaxfem._loops import checkpointed_scan
+from jaxfem.transport import FixedDensity, FixedFlux, Grid, Species, Transport
 
 GRID, DYE = Grid((4, 3), 0.5, lower=(1, -1)), Species(0.01)
 
