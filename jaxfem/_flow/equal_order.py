@@ -15,7 +15,8 @@ from jaxtyping import Array
 from scipy import sparse
 
 from .._basis.polynomials import lagrange, lattice, nodes
-from .._operators.coefficients import FieldValue, PerPoint
+from .._mesh.geometry import adjugate
+from .._operators.coefficients import FieldValue, PerCell
 from .._operators.elements import element_matrices
 from .._operators.weak_form import Integrand, Values, WeakForm, flatten
 from .._solvers.constraints import Constraints
@@ -30,8 +31,14 @@ from .oseen import Oseen, cell_metrics
 
 _LARGEST_DENSE = 2400
 _UPWINDING = 0.4
-# A Runge–Kutta step in pseudo-time: stable on a half-disc, so with any convection.
-_STAGES = tuple(2.3 / stage for stage in (4, 3, 2, 1))
+
+
+class Smoothing(NamedTuple):
+    """By default a Runge–Kutta step in pseudo-time, which is stable with any convection."""
+
+    repeats: int  # on the first level; the cheaper ones smooth twice
+    stages: tuple[float, ...] = tuple(2.3 / stage for stage in (4, 3, 2, 1))
+    pressure_weight: float = 1.0
 
 
 def _from_vertices(space: Space) -> SparseMap:
@@ -67,21 +74,32 @@ def _patterns(space: Space) -> Patterns:
 
 class _Stabilised(eqx.Module):
     integrand: Integrand
-    diffusion: Any  # of the pressure
+    diffusion: Any  # of the pressure, a tensor
 
     def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
         ((u, grad_u),) = fields
         parts = FieldValue(u[:-1], grad_u[:-1]), FieldValue(u[-1], grad_u[-1])
         momentum, continuity = self.integrand(parts, x, normal)
-        flux = jnp.concatenate([momentum.grad, -self.diffusion * grad_u[-1:]])
+        flux = jnp.concatenate([momentum.grad, -grad_u[-1:] @ self.diffusion])
         return (FieldValue(jnp.append(momentum.value, continuity.value), flux),)
 
 
-def _pressure_diffusion(form: WeakForm, oseen: Oseen) -> PerPoint:
-    metrics = cell_metrics(form)
-    viscous = 3 * oseen.viscosity.array * (metrics**2).sum((2, 3))
-    convective = jnp.linalg.norm((metrics * oseen.wind.array[:, :, None]).sum(3), axis=2)
-    return PerPoint(oseen.measures() / (viscous + convective + 6 * oseen.reaction))
+def _pressure_diffusion(form: WeakForm, oseen: Oseen) -> PerCell:
+    """It follows the cell's length in each direction. With less, the cycle overshoots."""
+    metrics, axes = cell_metrics(form), range(form.spaces[0].mesh.dim)
+    viscosity = oseen.viscosity.array
+    viscous = 3 * len(axes) / (1 / viscosity).mean(1)
+    crossing = jnp.linalg.norm((metrics * oseen.wind.array[:, :, None]).sum(3), axis=2)
+    inertial = crossing.mean(1) + 6 * oseen.reaction
+    gram = lambda i, j: (metrics[..., i] * metrics[..., j]).sum((1, 2))
+    # Scaled, since a determinant in SI units can leave the range of float32.
+    scale = viscous * gram(0, 0) + inertial
+    resistance = [
+        [(viscous * gram(i, j) + (i == j) * inertial) / scale for j in axes] for i in axes
+    ]
+    cofactors, determinant = adjugate(resistance)
+    measure = jnp.broadcast_to(oseen.measures(), viscosity.shape).mean(1)
+    return PerCell((jnp.array(cofactors) * (measure / determinant / scale)[None, None]).T)
 
 
 def _upwinding(matrix: NodalMatrix) -> Array:
@@ -172,10 +190,11 @@ class EqualOrder(eqx.Module):
             matrix = coarsening.galerkin(matrix)
         return _Prepared(free, levels, _Factors.of(*_stabilise(matrix)[1:]))
 
-    def solve(self, prepared: _Prepared, repeats: int, b: Array) -> Array:
-        """One cycle. The first level smooths `repeats` times, the cheaper ones twice."""
+    def solve(self, prepared: _Prepared, smoothing: Smoothing, b: Array) -> Array:
+        """One cycle."""
         columns, levels = self.patterns.columns, []
         project = functools.partial(_project, prepared.free)
+        factors = np.array([[1] * (b.shape[1] - 1) + [smoothing.pressure_weight]], b.dtype)
         for (entries, weights), step in zip(
             prepared.levels, self.patterns.coarsenings, strict=True
         ):
@@ -183,8 +202,8 @@ class EqualOrder(eqx.Module):
             levels.append(
                 Level(
                     functools.partial(multiply, columns, entries),
-                    lambda r, weights=weights, keep=keep: keep(weights * r),
-                    Smoother(_STAGES, 2 if levels else repeats),
+                    lambda r, weights=weights, keep=keep: keep(factors * weights * r),
+                    Smoother(smoothing.stages, 2 if levels else smoothing.repeats),
                     lambda x, step=step, keep=keep: keep(step.prolong(x)),
                     (len(step.coarse), b.shape[1]),
                 )

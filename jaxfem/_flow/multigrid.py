@@ -49,5 +49,5 @@ class FlowMultigrid(Preconditioner):
             lambda x: constraints.release(self.coarse.prolong(x)),
             self.coarse.space.shape,
         )
-        repeats = self.relaxation.coarse_repeats
-        return v_cycle([level], lambda r: self.coarse.solve(levels, repeats, r), jnp.asarray(b))
+        coarse = lambda r: self.coarse.solve(levels, self.relaxation.below, r)
+        return v_cycle([level], coarse, jnp.asarray(b))

@@ -20,16 +20,16 @@ PreconditionerName = Literal["auto", "direct", "multigrid", "jacobi", "vanka"]
 # By whether the device is a CPU, and then by dimension.
 _LARGEST_DIRECT = {True: {2: 1_000_000, 3: 25_000}, False: {2: 50_000, 3: 10_000}}
 _MOST_PATCH_ENTRIES = {True: 1.5e8, False: 1e9}
-_STRETCHED = 8
+_STRETCHED, _MUCH_STRETCHED = 1.8, 8
 
 
-def _may_be_stretched(mesh: Mesh) -> bool:
+def _largest_aspect_ratio(mesh: Mesh) -> float:
     if not is_concrete(mesh):
-        return True
+        return np.inf
     ends = mesh.degree * (mesh.degree + 1) ** np.arange(mesh.dim)
     nodes = np.asarray(mesh.nodes)
     edges = np.linalg.norm(nodes[:, ends] - nodes[:, :1], axis=2)
-    return bool((edges.max(1) > _STRETCHED * edges.min(1)).any())
+    return float((edges.max(1) / edges.min(1)).max())
 
 
 def choose_preconditioner(
@@ -43,5 +43,7 @@ def choose_preconditioner(
     creeping = is_concrete(density) and not np.asarray(density).any()
     per_cell = sum(np.prod(space.local_shape[1:]) for space in spaces)
     fits = mesh.num_cells * int(per_cell) ** 2 <= _MOST_PATCH_ENTRIES[on_cpu]
-    patches = name == "vanka" or (name != "jacobi" and fits and _may_be_stretched(mesh))
-    return FlowMultigrid(spaces, Vanka(spaces) if patches else Jacobi(spaces, creeping))
+    aspect_ratio = _largest_aspect_ratio(mesh)
+    if name == "vanka" or (name != "jacobi" and fits and aspect_ratio > _MUCH_STRETCHED):
+        return FlowMultigrid(spaces, Vanka(spaces))
+    return FlowMultigrid(spaces, Jacobi(spaces, creeping, aspect_ratio > _STRETCHED))

@@ -19,18 +19,18 @@ from .._solvers.system import act, zeros
 from .._space.modes import mode_orders
 from .._space.space import Space
 from .._tracing import on_device
+from .equal_order import Smoothing
 from .oseen import Oseen, cell_metrics
 
 # Times ρ |v| h, added to the viscosity, to bring convection into the smoother's ellipse.
 _UPWINDING = 0.1
-_PRESSURE_WEIGHT = 0.2
 _PATCHES_AT_ONCE = 2048
 
 
 class Relaxation(eqx.Module):
     restart: ClassVar[int]
-    coarse_repeats: ClassVar[int]
     smoother: eqx.AbstractVar[Smoother]
+    below: eqx.AbstractVar[Smoothing]
 
     @abc.abstractmethod
     def prepare(self, jacobian: WeakForm, oseen: Oseen, constraints: Constraints) -> Any: ...
@@ -59,25 +59,33 @@ def _pressure_weights(form: WeakForm, oseen: Oseen) -> Array:
     resistance = 2 * oseen.viscosity.array + oseen.reaction / stiffest
     compliance = (volumes * oseen.measures() / resistance).sum(1, keepdims=True)
     norms = (2 * mode_orders(pressure.mesh.dim, pressure.degree) + 1).prod(1)
-    return -_PRESSURE_WEIGHT * norms[None].astype(compliance.dtype) / compliance
+    return -norms[None].astype(compliance.dtype) / compliance
 
 
 class Jacobi(Relaxation):
     """It stores no matrix, and is the faster on cells that are not much stretched.
 
     Relaxed, a saddle point's eigenvalues fill an ellipse, on which the smoother has its roots.
+    Stretched cells leave it small eigenvalues too. For those it takes more roots on a thinner
+    ellipse, which convection would leave.
     """
 
     restart: ClassVar[int] = 30
-    coarse_repeats: ClassVar[int] = 1
     smoother: Smoother = eqx.field(static=True)
+    below: Smoothing = eqx.field(static=True)
+    pressure_weight: float = eqx.field(static=True)
     creeping: bool = eqx.field(static=True)
 
-    def __init__(self, spaces: tuple[Space, ...], creeping: bool):
-        angles = 2 * np.pi * np.arange(1, 5) / 5
-        roots = (1 - np.cos(angles)) / 2 + 0.2j * np.sin(angles)
+    def __init__(self, spaces: tuple[Space, ...], creeping: bool, stretched: bool):
+        parts = 9 if stretched and creeping else 5
+        angles = 2 * np.pi * np.arange(1, parts) / parts
+        roots = (1 - np.cos(angles)) / 2 + 1j / parts * np.sin(angles)
         self.smoother = Smoother.with_roots(roots)._replace(repeats=spaces[0].degree - 1)
+        self.pressure_weight = 1.32 / float(np.sum(1 / roots).real)
         self.creeping = creeping
+        # The assembled levels' pressure weights are some five times the inverse mass.
+        alike = Smoothing(1, self.smoother.stages, self.pressure_weight / 5)
+        self.below = alike if creeping else Smoothing(1)
 
     def prepare(self, jacobian: WeakForm, oseen: Oseen, constraints: Constraints) -> _Weighted:
         if self.creeping:
@@ -94,7 +102,8 @@ class Jacobi(Relaxation):
         jacobi = jnp.broadcast_to(reciprocal(diagonal.mean(1, keepdims=True)), diagonal.shape)
         weights = flatten([jacobi, no_pressure])
         bound = eigenvalue_bound(lambda v: constraints.release(weights * act(form, v)), weights)
-        return _Weighted(oseen, flatten([jacobi / bound, _pressure_weights(form, oseen)]))
+        pressure = self.pressure_weight * _pressure_weights(form, oseen)
+        return _Weighted(oseen, flatten([jacobi / bound, pressure]))
 
     def operator(self, prepared: _Weighted, jacobian: WeakForm) -> WeakForm:
         return _with_integrand(jacobian, prepared.oseen)
@@ -133,15 +142,15 @@ class Vanka(Relaxation):
     """It stores the inverse on each cell's unknowns, and copes with stretched cells."""
 
     restart: ClassVar[int] = 100
-    coarse_repeats: ClassVar[int] = 2
     smoother: Smoother = eqx.field(static=True)
+    below: Smoothing = eqx.field(static=True)
     unknowns: Array
     nodes: Array
     slots: Array  # which sum each pair of a cell's nodes adds to
     num_pairs: int = eqx.field(static=True)
 
     def __init__(self, spaces: tuple[Space, ...]):
-        self.smoother = Smoother((1.0,), 3)
+        self.smoother, self.below = Smoother((1.0,), 3), Smoothing(2)
         self.unknowns = on_device(element_unknowns(spaces))
         self.nodes = on_device(cell_support(spaces[0]).nodes)
         columns, _, self.slots = spaces[0].cached(block_pattern)

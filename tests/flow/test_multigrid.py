@@ -67,6 +67,16 @@ def test_iterations_do_not_grow_with_refinement():
 
 
 @pytest.mark.slow
+def test_nor_do_they_on_stretched_cells(monkeypatch):
+    monkeypatch.setattr(equal_order, "_LARGEST_DENSE", 150)
+    mesh = jf.box((2, 5)).refine().refine().refine()
+    solve = lambda m: jf.Flow(m, channel(m, 10), 0, preconditioner="multigrid").solve(LAW)
+    coarse, fine = solve(mesh), solve(mesh.refine().refine())
+    assert fine.flow_rate("xmax") == pytest.approx(CHANNEL_RATE, 1e-6)
+    assert fine.iterations / fine.steps < 1.3 * coarse.iterations / coarse.steps < 8
+
+
+@pytest.mark.slow
 def test_a_round_pipe_has_its_flow_rate():
     mesh = jf.pipe(0.5, 0.5, level=1)
     solution = jf.Flow(mesh, DRIVEN | {"inlet": jf.Pressure(5)}, preconditioner="vanka").solve(LAW)
