@@ -52,8 +52,9 @@ def main(level=0):
     result = jf.fit(predict, start, measured, NOISE, fixed="relaxation_time")
     print(result)
 
-    figure, ax = plt.subplots(figsize=(9, 2.6), layout="constrained")
+    figure, ax = plt.subplots(figsize=(3.5, 7), layout="constrained")
     jf.plot.slice(solve(result.params, FLOW_RATES[1]), "viscosity", y=0, ax=ax)
+    ax.set_xticks([-RADIUS, RADIUS])
     figure.savefig("stenosis.png", dpi=150)
     plt.close(figure)
     print("Saved stenosis.png")

@@ -98,7 +98,7 @@ def _pressure_diffusion(form: WeakForm, oseen: Oseen) -> PerCell:
         [(viscous * gram(i, j) + (i == j) * inertial) / scale for j in axes] for i in axes
     ]
     cofactors, determinant = adjugate(resistance)
-    measure = jnp.broadcast_to(oseen.measures(), viscosity.shape).mean(1)
+    measure = 1 if oseen.measure is None else oseen.measure.array.mean(1)
     return PerCell((jnp.array(cofactors) * (measure / determinant / scale)[None, None]).T)
 
 

@@ -142,7 +142,9 @@ class Problem(NamedTuple):
         return self._replace(fluid=fluid, in_range=self.in_range & (inertia.rate > 0))
 
     def system(self, flow: "Flow") -> System:
-        scale = _pressure_scale(flow, self.fluid, abs(self.constraints.lift).max())
+        # Between walls at rest the lift is constant, and XLA would take seconds to fold it.
+        lift = jax.lax.optimization_barrier(jax.lax.stop_gradient(self.constraints.lift))
+        scale = _pressure_scale(flow, self.fluid, abs(lift).max())
         return System(flow.operator.bind(self.fluid), self.constraints, scales=(1, scale))
 
     def solve(

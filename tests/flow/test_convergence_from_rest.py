@@ -54,6 +54,15 @@ def test_steep_laws_and_fast_flow_in_a_cavity():
     assert abs(damped.solve(thin).fields[0]).max() <= 1
 
 
+def test_steep_laws_at_reynolds_1000_by_multigrid():
+    flow = lid_driven(32, preconditioner="multigrid")
+    laws = [jf.Carreau(10, 1e-3, time, n) for n in (0.2, 0.5) for time in (1.0, 1e2, 1e4, 1e6)]
+    laws += [jf.Carreau(1e-3, 1e-7, time, 1.5) for time in (0.01, 1.0, 1e4)]
+    hardest, law = max(((flow.solve(law), law) for law in laws), key=lambda pair: pair[0].steps)
+    by_lu = lid_driven(32, preconditioner="direct").solve(law)
+    assert hardest.force("ymax")[0] == pytest.approx(float(by_lu.force("ymax")[0]), 1e-7)
+
+
 def test_a_yield_stress_leaves_the_bottom_of_a_cavity_at_rest():
     flow = lid_driven(8)
     solution = flow.solve(jf.HerschelBulkley(2, 1, 1, min_rate=1e-4))
