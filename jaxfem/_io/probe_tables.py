@@ -98,7 +98,31 @@ def _check_positions(table: Table, numbers: dict[str, np.ndarray], measured: np.
         table.require(axis, ~np.isnan(numbers[axis]) | ~measured, "a number")
 
 
+def _as_written(table: Table) -> Table:
+    """Under a plain header nothing is converted, and a doubt is only a warning."""
+    headings = dict(table.headings)
+    if "z" in headings and headings["z"].text.lower() != "z" and not headings["z"].unit:
+        del headings["z"]
+    if headings.pop("unit", None):
+        units = SPEED | PRESSURE
+        scaled = (u for u in table.cells("unit") if units.knows(u) and not units.is_si(u))
+        if unit := next(scaled, None):
+            message = f"Values in {unit} are not converted, since x has no unit, as in 'x [mm]'."
+            warnings.warn(message, stacklevel=5)
+    plain, numeric = table._replace(headings=headings, separator=""), headings.keys() - {"quantity"}
+    if table.separator == ";":
+        plain.numbers(sorted(numeric))
+        try:
+            table.numbers(sorted(numeric))
+        except ValueError as doubt:
+            warnings.warn(f"{doubt} It is read as a decimal point.", stacklevel=5)
+    return plain
+
+
 def _long(table: Table) -> Readings:
+    needed = (table.headings[name] for name in ("x", "y", "value"))
+    if all(heading.text.lower() == heading.name and not heading.unit for heading in needed):
+        table = _as_written(table)
     axes = [axis for axis in "xyz" if axis in table.headings]
     measured = [name for name in ("value", "sigma") if name in table.headings]
     numbers = table.numbers([*axes, *measured])

@@ -33,6 +33,10 @@ VARIANTS = {
     "named like settings": "".join(f"P{i}:,{row}\n" for i, row in enumerate(TABLE.split())),
     "named like totals": "".join(map("{},{}\n".format, ["id", "a", "mean", "sum"], TABLE.split())),
     "no unit": TABLE.replace("\n", ",-\n").replace("sigma,-", "sigma,unit"),
+    **{
+        f"a column {name}": TABLE.replace("\n", ",7\n").replace("sigma,7", f"sigma,{name}")
+        for name in ("unit", "z_pos")
+    },
     "mark": TABLE.encode("utf-8-sig"),
     **{code: (TITLE + TABLE).encode(code) for code in ("utf-8", "utf-16", "cp1252")},
 }
@@ -45,6 +49,18 @@ def test_ways_to_save_a_table(read, content):
     assert data.quantity.tolist() == ["u", "p", "v"]
     assert data.value.tolist() == [-1.25, 1000, 7]
     assert data.sigma.tolist() == [0.1, 0.2, 0.3]
+
+
+@pytest.mark.parametrize(
+    ("content", "doubt"),
+    [
+        ("x,y,quantity,value,unit\n1,2,u,3.125,mm/s\n1,3,p,4,Pa\n", "mm/s are not converted"),
+        ("x;y;quantity;value\n1;2;u;3.125\n1;3;p;4\n", "Line 2: .* could group thousands"),
+    ],
+)
+def test_a_plain_table_is_read_as_written_in_spite_of_doubts(read, content, doubt):
+    with pytest.warns(UserWarning, match=doubt):
+        assert read(content).value.tolist() == [3.125, 4]
 
 
 @given(

@@ -19,6 +19,9 @@ class Units(NamedTuple):
     def knows(self, unit: str) -> bool:
         return _spelling(unit) in self.sizes
 
+    def is_si(self, unit: str) -> bool:
+        return self.sizes.get(_spelling(unit)) == 1
+
     def recognises(self, unit: str) -> bool:
         return self.knows(unit) or bool(_UNSCALED.fullmatch(_spelling(unit)))
 
