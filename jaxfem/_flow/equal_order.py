@@ -89,8 +89,7 @@ def _pressure_diffusion(form: WeakForm, oseen: Oseen) -> PerCell:
     metrics, axes = cell_metrics(form), range(form.spaces[0].mesh.dim)
     viscosity = oseen.viscosity.array
     viscous = 3 * len(axes) / (1 / viscosity).mean(1)
-    crossing = jnp.linalg.norm((metrics * oseen.wind.array[:, :, None]).sum(3), axis=2)
-    inertial = crossing.mean(1) + 6 * oseen.reaction
+    inertial = oseen.crossing(metrics).mean(1) + 6 * oseen.reaction
     gram = lambda i, j: (metrics[..., i] * metrics[..., j]).sum((1, 2))
     # Scaled, since a determinant in SI units can leave the range of float32.
     scale = viscous * gram(0, 0) + inertial

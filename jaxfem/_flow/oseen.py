@@ -53,6 +53,10 @@ class Oseen(eqx.Module):
     def thickened(self, by: Array) -> "Oseen":
         return dataclasses.replace(self, viscosity=PerPoint(self.viscosity.array + by))
 
+    def crossing(self, metrics: Array) -> Array:
+        """The length of the wind in a cell's own coordinates, at each point."""
+        return jnp.linalg.norm((metrics * self.wind.array[:, :, None]).sum(3), axis=2)
+
     def measures(self) -> Array | float:
         return 1.0 if self.measure is None else self.measure.array
 

@@ -91,11 +91,9 @@ class Jacobi(Relaxation):
         if self.creeping:
             oseen = oseen.creeping()
         else:
-            crossing = jnp.linalg.norm(
-                (cell_metrics(jacobian) * oseen.wind.array[:, :, None]).sum(3), axis=2
-            )
-            size = 4 * jacobian.spaces[0].mesh.dim / (cell_metrics(jacobian) ** 2).sum((2, 3))
-            oseen = oseen.thickened(_UPWINDING * crossing / 2 * size)
+            metrics = cell_metrics(jacobian)
+            size = 4 * jacobian.spaces[0].mesh.dim / (metrics**2).sum((2, 3))
+            oseen = oseen.thickened(_UPWINDING * oseen.crossing(metrics) / 2 * size)
         form = _with_integrand(jacobian, oseen)
         diagonal, no_pressure = form.lumped_diagonal(zeros(form, constraints))
         # One weight for a node's components, so that it commutes with any constraint.
