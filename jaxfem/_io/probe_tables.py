@@ -99,7 +99,7 @@ def _check_positions(table: Table, numbers: dict[str, np.ndarray], measured: np.
 
 
 def _as_written(table: Table) -> Table:
-    """Under a plain header nothing is converted, and a doubt is only a warning."""
+    """Under a plain header nothing is converted, and only a plain z is a coordinate."""
     headings = dict(table.headings)
     if "z" in headings and headings["z"].text.lower() != "z" and not headings["z"].unit:
         del headings["z"]
@@ -109,23 +109,21 @@ def _as_written(table: Table) -> Table:
         if unit := next(scaled, None):
             message = f"Values in {unit} are not converted, since x has no unit, as in 'x [mm]'."
             warnings.warn(message, stacklevel=5)
-    plain, numeric = table._replace(headings=headings, separator=""), headings.keys() - {"quantity"}
-    if table.separator == ";":
-        plain.numbers(sorted(numeric))
-        try:
-            table.numbers(sorted(numeric))
-        except ValueError as doubt:
-            warnings.warn(f"{doubt} It is read as a decimal point.", stacklevel=5)
-    return plain
+    return table._replace(headings=headings)
 
 
 def _long(table: Table) -> Readings:
     needed = (table.headings[name] for name in ("x", "y", "value"))
-    if all(heading.text.lower() == heading.name and not heading.unit for heading in needed):
+    if plain := all(h.text.lower() == h.name and not h.unit for h in needed):
         table = _as_written(table)
     axes = [axis for axis in "xyz" if axis in table.headings]
     measured = [name for name in ("value", "sigma") if name in table.headings]
-    numbers = table.numbers([*axes, *measured])
+    numbers = table.numbers([*axes, *measured], trust_points=plain)
+    if plain and table.separator == ";":
+        try:
+            table.check_decimal_marks(sorted(numbers))
+        except ValueError as doubt:
+            warnings.warn(f"{doubt} It is read as a decimal point.", stacklevel=4)
     known = quantities(len(axes))
     letters = np.array([cell.lower() for cell in table.cells("quantity")])
     demand = f"one of {', '.join(known)} in {len(axes)}D"

@@ -35,7 +35,7 @@ class Table(NamedTuple):
                 f"{sheet} {self.lines[row]}: {name} is {cell!r}, but must be {demand}."
             )
 
-    def numbers(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+    def numbers(self, names: Sequence[str], trust_points: bool = False) -> dict[str, np.ndarray]:
         """These columns as floats, in the file's units. Gaps become NaN."""
         numbers = {}
         for name in names:
@@ -45,15 +45,16 @@ class Table(NamedTuple):
             good = np.isfinite(numbers[name])
             good[~good] = [bool(GAP.fullmatch(cells[row])) for row in np.flatnonzero(~good)]
             self.require(name, good, "a finite number, without units or grouped digits")
-        self._check_decimal_marks(names)
+        self.check_decimal_marks(names, trust_points)
         return numbers
 
-    def _check_decimal_marks(self, names: Sequence[str]) -> None:
+    def check_decimal_marks(self, names: Sequence[str], trust_points: bool = False) -> None:
+        """With `trust_points`, a point between semicolons is never taken to group thousands."""
         columns = {name: self.cells(name) for name in names}
         is_decimal = lambda mark, cell: mark in cell and not _GROUPED[mark].fullmatch(cell)
         shown = lambda mark: any(is_decimal(mark, c) for cells in columns.values() for c in cells)
         commas = shown(",")
-        doubted_points = self.separator == ";" and not shown(".")
+        doubted_points = self.separator == ";" and not trust_points and not shown(".")
         for name, cells in columns.items():
             if commas:
                 good = ["." not in cell for cell in cells]
