@@ -46,6 +46,7 @@ def network(activation=jnp.tanh):
 
 LAWS = {
     "thinning": lambda: jf.PowerLaw(2e4, 0.1),
+    "thickening": lambda: jf.PowerLaw(2, 1.6),
     "cross": lambda: jf.Cross(2, 0.1, 3, 0.7),
     "yielding": lambda: jf.HerschelBulkley(500, 2, 0.4),
     "shifted": lambda: jf.TemperatureShift(jf.Cross(2, 0.1, 3, 1), 1.7),
@@ -89,7 +90,7 @@ def derivatives(law, rate_squared):
     return f(x), jax.grad(f)(x), jax.hessian(f)(x), jax.jacrev(jax.grad(f))(x)
 
 
-@pytest.mark.parametrize("name", ["thinning", "cross", "yielding"])
+@pytest.mark.parametrize("name", LAWS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_derivatives_are_finite_at_and_near_rest(name, dtype):
     with jax.enable_x64(dtype == np.float64):

@@ -119,6 +119,7 @@ def test_every_trial_is_in_range(optimizer, target, end):
     [
         (None, "n", (0.5, None), 0.5),
         (None, "relaxation_time", (0.3, 5), 0.3),
+        pytest.param(optax.lbfgs(), "n", (0.5, None), 0.5, marks=pytest.mark.slow),
         pytest.param(optax.lbfgs(), "relaxation_time", (0.3, 5), 0.3, marks=pytest.mark.slow),
     ],
 )
@@ -205,7 +206,9 @@ def failing_above(limit, message):
     return lambda p: (p + jax.pure_callback(check, p, jax.lax.stop_gradient(p))) ** 8 * X
 
 
-@pytest.mark.parametrize("optimizer", [None, optax.adam(0.2)])
+@pytest.mark.parametrize(
+    "optimizer", [None, optax.adam(0.2), pytest.param(optax.lbfgs(), marks=pytest.mark.slow)]
+)
 def test_of_errors_in_callbacks_only_a_failed_solve_is_rejected(optimizer, caplog):
     predict = failing_above(1.5, "The solve failed: it stalled.")
     assert_allclose(jf.fit(predict, 1, 1.49**8 * X, optimizer=optimizer).params, 1.49, 1e-7)

@@ -4,6 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -85,10 +86,11 @@ class Network(jf.ViscosityLaw):
         return jnp.exp(self.mlp(jnp.log1p(rate_squared) / 10))
 
 
-def test_a_network_learns_a_flow_curve():
+@pytest.mark.parametrize("optimizer", [None, pytest.param(optax.lbfgs(), marks=pytest.mark.slow)])
+def test_a_network_learns_a_flow_curve(optimizer):
     start = Network(eqx.nn.MLP("scalar", "scalar", 4, 1, jnp.tanh, key=jax.random.key(0)))
     predict, observed = lambda law: jnp.log(law(RATES)), -0.3 * np.log1p((0.2 * RATES) ** 2)
-    result = jf.fit(predict, start, observed, 0.01, throw=False)
+    result = jf.fit(predict, start, observed, 0.01, (), optimizer, throw=False, max_steps=200)
     assert_allclose(predict(result.params), observed, atol=0.01)
     assert "mlp.layers.0.weight[3, 0]" in str(result)
 
