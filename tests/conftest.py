@@ -11,6 +11,7 @@ import pytest
 from emulator import pallas_anywhere
 
 jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 hypothesis.settings.register_profile(
@@ -30,6 +31,18 @@ def corpus():
     if "JAXFEM_CORPUS" not in os.environ:
         pytest.skip("JAXFEM_CORPUS is not set")
     return Path(os.environ["JAXFEM_CORPUS"])
+
+
+@pytest.fixture
+def devices():
+    """A function from a count to that many devices. It skips the test if there are too few."""
+
+    def first(count):
+        if jax.device_count() < count:
+            pytest.skip(f"needs {count} devices")
+        return jax.devices()[:count]
+
+    return first
 
 
 @pytest.fixture(autouse=True, scope="module")

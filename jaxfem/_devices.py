@@ -1,0 +1,96 @@
+"""The devices that a program is spread over, with arrays split evenly along one axis."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Array, PyTree
+
+from ._tracing import is_concrete, on_device
+
+T = TypeVar("T")
+
+AXIS = "parts"
+
+
+def split_along(axis: int | None) -> PartitionSpec:
+    """With None, every device has all of the array."""
+    return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, AXIS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    """Without a grid it is false, there is one part, and JAX chooses its device."""
+
+    grid: jax.sharding.Mesh | None = None
+
+    @classmethod
+    def of(cls, devices: Sequence[Any] | None) -> "Devices":
+        if devices is None:
+            return cls()
+        listed = list(devices) if isinstance(devices, Sequence | np.ndarray) else []
+        if not listed or not all(isinstance(each, jax.Device) for each in listed):
+            raise TypeError(
+                f"devices must be a list of devices, such as jax.devices(), not {devices!r}."
+            )
+        if len(set(listed)) < len(listed) or len({each.platform for each in listed}) > 1:
+            raise ValueError(f"devices must be distinct and of one kind, unlike {listed}.")
+        return cls(jax.sharding.Mesh(np.array(listed), (AXIS,)))
+
+    def __bool__(self) -> bool:
+        return self.grid is not None
+
+    @property
+    def count(self) -> int:
+        return 1 if self.grid is None else self.grid.size
+
+    def split(self, tree: T, axis: int | None = 0) -> T:
+        """Give each device its share of arrays of which every process has a copy."""
+        if self.grid is None:
+            return jax.tree.map(lambda x: on_device(x) if isinstance(x, np.ndarray) else x, tree)
+        sharding = NamedSharding(self.grid, split_along(axis))
+
+        def place(x: Any) -> Array:
+            if isinstance(x, np.ndarray) and x.dtype.kind == "i":
+                x = x.astype(np.int32, copy=False)
+            # Under jit, a program cannot hold constants that lie in other processes.
+            if not is_concrete((x, jnp.zeros(()))) or not getattr(x, "is_fully_addressable", True):
+                return jax.lax.with_sharding_constraint(x, sharding)
+            return jax.make_array_from_callback(x.shape, sharding, np.asarray(x).__getitem__)
+
+        return jax.tree.map(place, tree)
+
+    def map(
+        self, function: Callable[..., T], *arguments: PyTree, axes: Any = 0, out_axes: Any = 0
+    ) -> T:
+        """Run `function` on each part. `axes` and `out_axes` say where arrays split, as in vmap."""
+        if self.grid is None:
+            return function(*arguments)
+        specs = lambda axes: jax.tree.map(split_along, axes, is_leaf=lambda axis: axis is None)
+        return jax.shard_map(
+            function,
+            mesh=self.grid,
+            in_specs=specs(axes),
+            out_specs=specs(out_axes),
+            check_vma=False,
+        )(*arguments)
+
+    def whole(self, array: Array) -> Array:
+        """All of an array, on no device in particular. Every process must call this."""
+        if self.grid is None:
+            return array
+        with jax.ensure_compile_time_eval():
+            if not is_concrete(array) or not array.is_fully_addressable:
+                everywhere = NamedSharding(self.grid, split_along(None))
+                array = jax.lax.with_sharding_constraint(array, everywhere)
+            return jnp.asarray(np.asarray(array)) if is_concrete(array) else array
+
+    def error_if(self, value: Array, failed: Array, message: Any) -> Array:
+        """Every device raises: if only one did, the others would wait for it for ever."""
+        check = lambda value, failed: eqx.error_if(value, failed, message)
+        return self.map(check, value, failed, axes=(0, None))
