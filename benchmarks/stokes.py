@@ -26,12 +26,12 @@ def force(x):
     return jax.grad(pressure)(x) - jnp.trace(jax.hessian(velocity)(x), axis1=1, axis2=2)
 
 
-def build(level):
+def build(level, devices=None):
     mesh = jf.box((6, 6, 6))
     for _ in range(level):
         mesh = mesh.refine()
     walls = dict.fromkeys(mesh.boundary_names, jf.NoSlip())
-    return jf.Flow(mesh, walls, density=0, body_force=force, preconditioner="multigrid")
+    return jf.Flow(mesh, walls, 0, body_force=force, preconditioner="multigrid", devices=devices)
 
 
 def solve(flow):

@@ -54,7 +54,7 @@ def neko(header, op, local):
 
 def least_bytes(op, u):
     """Geometry, viscosity and node numbers read once; the field read once and written once."""
-    arrays = op.geometry.inverse, op.geometry.weights, op.h1.array, op.space.cell_nodes, u, u
+    arrays = op.geometry.inverse, op.geometry.weights, op.h1.array, op.space.cell_nodes.table, u, u
     return sum(array.nbytes for array in arrays)
 
 

@@ -49,7 +49,7 @@ class Devices:
     def count(self) -> int:
         return 1 if self.grid is None else self.grid.size
 
-    def split(self, tree: T, axis: int | None = 0) -> T:
+    def split(self, tree: PyTree, axis: int | None = 0) -> Any:
         """Give each device its share of arrays of which every process has a copy."""
         if self.grid is None:
             return jax.tree.map(lambda x: on_device(x) if isinstance(x, np.ndarray) else x, tree)
@@ -80,15 +80,70 @@ class Devices:
             check_vma=False,
         )(*arguments)
 
+    def part(self) -> Array:
+        """Inside `map`, this part's number."""
+        return jax.lax.axis_index(AXIS)
+
+    def total(self, value: Array) -> Array:
+        """Inside `map`, the sum over all parts."""
+        return value if self.grid is None else jax.lax.psum(value, AXIS)
+
+    def pick(self, array: Array, rows: Any) -> Array:
+        """Some rows of a split array, on every device."""
+        if self.grid is None:
+            return array[rows]
+
+        def in_part(array: Array, rows: Array) -> Array:
+            own = array.at[rows - self.part() * len(array)]
+            return own.get(mode="fill", fill_value=0, wrap_negative_indices=False)[None]
+
+        found = self.map(in_part, array, rows, axes=(0, None)).sum(0, dtype=array.dtype)
+        return self.split(found, None)
+
+    def put(self, values: Array, rows: Any, size: int) -> Array:
+        """A split array that is zero but for some distinct rows, which every device is given."""
+
+        def in_part(values: Array, rows: Array) -> Array:
+            zeros = jnp.zeros((size // self.count, *values.shape[1:]), values.dtype)
+            own = rows if self.grid is None else rows - self.part() * len(zeros)
+            return zeros.at[own].set(values, mode="drop", wrap_negative_indices=False)
+
+        return self.map(in_part, values, rows, axes=None)
+
+    def joined(self, arrays: Sequence[Array]) -> Array:
+        """Concatenated within each part."""
+        return self.map(lambda *arrays: jnp.concatenate(arrays), *arrays)
+
+    def parted(self, joined: Array, sizes: Sequence[int]) -> list[Array]:
+        """The inverse of `joined`."""
+        return self.map(lambda array: jnp.split(array, np.cumsum(sizes)[:-1] // self.count), joined)
+
+    def joined_rows(self, rows: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+        """Where `joined` puts these rows of the plain concatenation."""
+        if self.count == 1 or len(sizes) == 1:
+            return rows
+        starts = np.cumsum([0, *sizes])
+        which = np.searchsorted(starts, rows, "right") - 1
+        part, within = np.divmod(rows - starts[which], np.array(sizes)[which] // self.count)
+        return (part * starts[-1] + starts[which]) // self.count + within
+
+    def on_host(self, array: Array) -> np.ndarray:
+        """All of a concrete array. Every process must call this."""
+        if self.grid is not None and not array.is_fully_addressable:
+            with jax.ensure_compile_time_eval():
+                array = self.split(array, None)
+        return np.asarray(array)
+
     def whole(self, array: Array) -> Array:
         """All of an array, on no device in particular. Every process must call this."""
         if self.grid is None:
             return array
-        with jax.ensure_compile_time_eval():
-            if not is_concrete(array) or not array.is_fully_addressable:
-                everywhere = NamedSharding(self.grid, split_along(None))
-                array = jax.lax.with_sharding_constraint(array, everywhere)
-            return jnp.asarray(np.asarray(array)) if is_concrete(array) else array
+        return on_device(self.on_host(array)) if is_concrete(array) else self.split(array, None)
+
+    @property
+    def leads(self) -> bool:
+        """Whether this process does what only one should."""
+        return self.grid is None or self.grid.devices[0].process_index == jax.process_index()
 
     def error_if(self, value: Array, failed: Array, message: Any) -> Array:
         """Every device raises: if only one did, the others would wait for it for ever."""

@@ -19,7 +19,7 @@ def crosses_axis(cell_nodes: Any) -> Any:
 
 
 def faces_on_axis(mesh: Mesh, faces: np.ndarray) -> np.ndarray:
-    cell_nodes = np.asarray(mesh.nodes)
+    cell_nodes = mesh.devices.on_host(mesh.nodes)
     radii = on_faces(cell_nodes[..., 1], faces, 2, mesh.degree)
     return (radii <= negligible_radius(cell_nodes)).all(1)
 

@@ -16,13 +16,14 @@ from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool, Float
 
 from .._basis.polynomials import gauss, lattice, tensor_values
+from .._devices import Devices
 from .._mesh.geometry import adjugate
 from .._solvers.krylov import dot, length
 from .._space.space import Space
 from .._space.sparse import SparseMap
 from .._tracing import run_opaque
 from .equations import Fluid
-from .surface import face_geometry, normal_weights, on_faces
+from .surface import face_geometry, face_nodes, normal_weights, on_faces
 
 _MAX_STEPS = 500  # a sharp yield stress takes over a hundred
 _einsum = functools.partial(jnp.einsum, precision="highest")
@@ -41,7 +42,7 @@ class Section(NamedTuple):
         rule, axes = gauss(space.degree + 1), range(mesh.dim - 1)
         xi, reference = (np.array(each)[lattice(*[len(each) for _ in axes])] for each in rule)
         table = lambda degree, slope: tensor_values(degree, xi, slope).astype(mesh.nodes.dtype)
-        corners = on_faces(mesh.nodes, faces, mesh.dim, mesh.degree)
+        corners = face_nodes(mesh, faces)
         along = lambda r, x: _einsum("pn,fnd->fpd", table(mesh.degree, r), x)
         tangents = [along(r, corners - corners[:, :1]) for r in axes]
         cofactors, area_squared = adjugate([[(a * b).sum(2) for a in tangents] for b in tangents])
@@ -52,12 +53,14 @@ class Section(NamedTuple):
         )
         weights = jnp.sqrt(area_squared) * reference.prod(1).astype(mesh.nodes.dtype)[None]
         weights = jax.vmap(jax.vmap(fluid.measured))(weights, along(None, corners))
-        outflows = normal_weights(space, face_geometry(space, faces, fluid.axisymmetric))[0][nodes]
+        outflows = normal_weights(space, face_geometry(space, faces, fluid.axisymmetric))[0]
+        outflows = space.devices.pick(outflows, nodes)
         inward = -outflows.sum(0) / weights.sum()
         # Parts that face opposite ways have no common direction.
         inward *= jnp.where((inward**2).sum() > 0.99, lax.rsqrt((inward**2).sum()), jnp.nan)
         own = on_faces(space.numbering.cell_nodes, faces, mesh.dim, space.degree)
-        spread = SparseMap.of(space.numbering.extension[own.ravel()][:, nodes])
+        spread = SparseMap.of(space.numbering.extension[own.ravel()][:, nodes], Devices())
+        spread = Devices().split(spread)  # a section is small: each device solves all of it
         return cls(inward, -dot(outflows, inward), spread, jnp.asarray(slopes), weights)
 
     def gradients(self, w: Array) -> Float[Array, "faces points dim"]:

@@ -10,23 +10,25 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array
 from scipy import sparse
 
 from .._basis.polynomials import lagrange, lattice, nodes
+from .._mesh.forest import corner_nodes
 from .._mesh.geometry import adjugate
-from .._operators.coefficients import FieldValue, PerCell
+from .._operators.coefficients import FieldValue, PerRow
 from .._operators.elements import element_matrices
 from .._operators.weak_form import Integrand, Values, WeakForm, flatten
+from .._solvers.coarsening import Patterns, patterns
+from .._solvers.coarsest import Factors
 from .._solvers.constraints import Constraints
 from .._solvers.cycle import Level, Smoother, reciprocal, v_cycle
-from .._solvers.nodal import NodalMatrix, Patterns, assemble, multiply, patterns
+from .._solvers.nodal import NodalMatrix, assemble, multiply
 from .._solvers.system import zeros
+from .._space.lookup import Lookup
 from .._space.modes import mode_orders
 from .._space.space import Space
 from .._space.sparse import SparseMap
-from .._tracing import on_device
 from .oseen import Oseen, cell_metrics
 
 _LARGEST_DENSE = 2400
@@ -58,14 +60,15 @@ def _from_vertices(space: Space) -> SparseMap:
     entries = sparse.coo_array(table[within])
     places = entries.row, coarse.cell_nodes[cells[entries.row], entries.col]
     matrix = sparse.csr_array((entries.data, places), (len(owners), len(coarse.owners)))
-    return SparseMap.of(matrix @ coarse.extension)
+    return SparseMap.of(matrix @ coarse.extension, space.devices)
 
 
-def _vertices(space: Space) -> Array:
+def _vertices(space: Space) -> Lookup:
     """The space's number for each node of degree 1."""
-    coarse, dim, degree = Space(space.mesh, 1).numbering, space.mesh.dim, space.degree
-    corners = lattice(*[2] * dim) @ (degree * (degree + 1) ** np.arange(dim))
-    return on_device(space.numbering.cell_nodes[:, corners].ravel()[coarse.owners[: coarse.count]])
+    coarse, corners = Space(space.mesh, 1).numbering, corner_nodes(space.mesh.dim, space.degree)
+    numbers = space.numbering.cell_nodes[:, corners].ravel()[coarse.owners[: coarse.count]]
+    # Padding may lie at a hanging node.
+    return Lookup.of(np.minimum(numbers, space.num_nodes), space.num_nodes, space.devices)
 
 
 def _patterns(space: Space) -> Patterns:
@@ -84,7 +87,7 @@ class _Stabilised(eqx.Module):
         return (FieldValue(jnp.append(momentum.value, continuity.value), flux),)
 
 
-def _pressure_diffusion(form: WeakForm, oseen: Oseen) -> PerCell:
+def _pressure_diffusion(form: WeakForm, oseen: Oseen) -> PerRow:
     """It follows the cell's length in each direction. With less, the cycle overshoots."""
     metrics, axes = cell_metrics(form), range(form.spaces[0].mesh.dim)
     viscosity = oseen.viscosity.array
@@ -98,7 +101,7 @@ def _pressure_diffusion(form: WeakForm, oseen: Oseen) -> PerCell:
     ]
     cofactors, determinant = adjugate(resistance)
     measure = 1 if oseen.measure is None else oseen.measure.array.mean(1)
-    return PerCell((jnp.array(cofactors) * (measure / determinant / scale)[None, None]).T)
+    return PerRow((jnp.array(cofactors) * (measure / determinant / scale)[None, None]).T)
 
 
 def _upwinding(matrix: NodalMatrix) -> Array:
@@ -117,7 +120,7 @@ def _stabilise(matrix: NodalMatrix) -> tuple[NodalMatrix, NodalMatrix, Array]:
     dim, upwinding = matrix.blocks.shape[-1] - 1, _upwinding(matrix)
     momentum = reciprocal(abs(matrix.blocks + upwinding)[..., :dim, :dim].sum((1, 3)).max(1))
     schur = ((matrix.blocks[..., dim, :dim] ** 2).sum(2) * matrix.at_columns(momentum)).sum(1)
-    couplings = matrix.blocks[..., dim, dim] * (matrix.columns != matrix.rows[:, None])
+    couplings = matrix.blocks[..., dim, dim] * ~matrix.on_diagonal
     growth = jnp.sqrt(jnp.maximum(schur * reciprocal(couplings.sum(1)), 1))
     diffusion = matrix.laplacian(growth[:, None] * couplings * matrix.at_columns(growth))
     blocks = matrix.blocks.at[..., dim, dim].set(-diffusion)
@@ -125,35 +128,10 @@ def _stabilise(matrix: NodalMatrix) -> tuple[NodalMatrix, NodalMatrix, Array]:
     return matrix._replace(blocks=blocks), matrix._replace(blocks=blocks + upwinding), weights
 
 
-class _Factors(NamedTuple):
-    """Of the last level, shifted since it may be singular."""
-
-    lu: Array
-    permutation: Array
-    scales: Array
-
-    @classmethod
-    def of(cls, matrix: NodalMatrix, weights: Array) -> "_Factors":
-        scales = jnp.sqrt(abs(weights.ravel()))
-        shift = jnp.finfo(scales.dtype).eps ** 0.6 * jnp.where(weights.ravel() < 0, -1, 1)
-        lu, _, permutation = lax.linalg.lu(
-            scales[:, None] * matrix.dense() * scales[None] + jnp.diag(shift)
-        )
-        return cls(lu, permutation, scales)
-
-    def solve(self, b: Array) -> Array:
-        x = (self.scales * b.ravel())[self.permutation]
-        for lower in True, False:
-            x = lax.linalg.triangular_solve(
-                self.lu, x, left_side=True, lower=lower, unit_diagonal=lower
-            )
-        return (self.scales * x).reshape(b.shape)
-
-
 class _Prepared(NamedTuple):
     free: Array  # projectors, at the nodes of the first level
     levels: list[tuple[Array, Array]]  # entries and weights
-    bottom: _Factors
+    bottom: Factors
 
 
 def _project(projectors: Array, x: Array) -> Array:
@@ -164,21 +142,23 @@ class EqualOrder(eqx.Module):
     space: Space
     patterns: Patterns
     transfers: tuple[SparseMap, ...]
-    vertices: Array
+    vertices: Lookup
 
     def __init__(self, spaces: tuple[Space, ...]):
         self.space = Space(spaces[0].mesh, 1, spaces[0].mesh.dim + 1)
-        self.patterns, self.vertices = self.space.cached(_patterns), spaces[0].cached(_vertices)
-        self.transfers = tuple(space.cached(_from_vertices) for space in spaces)
+        split = self.space.devices.split
+        self.patterns = split(self.space.cached(_patterns))
+        self.vertices = split(spaces[0].cached(_vertices))
+        self.transfers = split(tuple(space.cached(_from_vertices) for space in spaces))
 
     def prolong(self, x: Array) -> Array:
-        return flatten([self.transfers[0] @ x[:, :-1], self.transfers[1] @ x[:, -1]])
+        return flatten([self.space], [self.transfers[0] @ x[:, :-1], self.transfers[1] @ x[:, -1]])
 
     def prepare(self, operator: WeakForm, oseen: Oseen, constraints: Constraints) -> _Prepared:
         diffusion = _pressure_diffusion(operator, oseen)
         terms = operator.with_integrands(lambda f: _Stabilised(f, diffusion)).terms
         form = WeakForm((self.space,), terms, operator.backend)
-        free = constraints.free_directions(operator.spaces[0])[self.vertices]
+        free = self.vertices.take(constraints.free_directions(operator.spaces[0]), mode="clip")
         free = jnp.pad(free, ((0, 0), (0, 1), (0, 1))).at[:, -1, -1].set(1)
         elements = element_matrices(form, zeros(form, constraints))
         matrix = assemble(self.patterns.columns, self.patterns.cell_nodes, elements).projected(free)
@@ -187,7 +167,7 @@ class EqualOrder(eqx.Module):
             matrix, smoothed, weights = _stabilise(matrix)
             levels.append((smoothed.for_products(), weights))
             matrix = coarsening.galerkin(matrix)
-        return _Prepared(free, levels, _Factors.of(*_stabilise(matrix)[1:]))
+        return _Prepared(free, levels, Factors(*_stabilise(matrix)[1:], self.patterns.last))
 
     def solve(self, prepared: _Prepared, smoothing: Smoothing, b: Array) -> Array:
         """One cycle."""
@@ -204,7 +184,7 @@ class EqualOrder(eqx.Module):
                     lambda r, weights=weights, keep=keep: keep(factors * weights * r),
                     Smoother(smoothing.stages, 2 if levels else smoothing.repeats),
                     lambda x, step=step, keep=keep: keep(step.prolong(x)),
-                    (len(step.coarse), b.shape[1]),
+                    (len(step.coarse.table), b.shape[1]),
                 )
             )
             columns = step.coarse

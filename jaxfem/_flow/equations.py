@@ -20,7 +20,7 @@ class Upwinding(eqx.Module):
     """Streamline diffusion, which fades where the mesh resolves the flow."""
 
     factor: Array
-    metric: Any  # a `PerCell` of ∂ξ/∂x times the degree
+    metric: Any  # a `PerRow` of ∂ξ/∂x times the degree
 
     def flux(self, wind: Array, convection: Array, viscosity: Array) -> Array:
         """`wind` is ρv, and `convection` is ρ (v·∇)v."""
@@ -41,7 +41,6 @@ class Frozen(NamedTuple):
 
     viscosity: Array
     wind: Array  # ρv
-    reaction: Array  # what multiplies v in ρ ∂v/∂t
     measure: Array  # the factor on the whole integrand
 
 
@@ -71,6 +70,7 @@ class Fluid(eqx.Module):
         return self.paced(self.density) * self.held(v)
 
     def reaction(self) -> Array:
+        """What multiplies v in ρ ∂v/∂t."""
         return self.density * (0 if self.inertia is None else self.inertia.rate)
 
     def measured(self, value: Array, x: Array) -> Array:
@@ -86,9 +86,7 @@ class Fluid(eqx.Module):
 
     def frozen(self, v: Array, grad_v: Array, x: Array) -> Frozen:
         viscosity = self.viscosity(self.gradient(v, grad_v, x))
-        return Frozen(
-            viscosity, self.wind(v), self.reaction(), self.measured(jnp.ones_like(x[0]), x)
-        )
+        return Frozen(viscosity, self.wind(v), self.measured(jnp.ones_like(x[0]), x))
 
     def viscosity(self, gradient: Array) -> Array:
         strain = self.paced(gradient + gradient.T)

@@ -1,7 +1,7 @@
 """Incompressible flow, steady or in time."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -50,6 +50,7 @@ class Flow(HashedByIdentity):
     is creeping flow, and `body_force` is per unit volume. An enclosed flow has mean pressure 0.
     With `axisymmetric`, x is the axis and y the radius of a flow without swirl.
     `streamline_diffusion`, typically 0.1 to 1, damps convection that the mesh does not resolve.
+    With `devices`, the flow is split between them.
     """
 
     operator: Operator
@@ -69,11 +70,13 @@ class Flow(HashedByIdentity):
         body_force: Any = None,
         axisymmetric: bool = False,
         preconditioner: PreconditionerName = "auto",
+        devices: Sequence[Any] | None = None,
         *,
         backend: Backend = "auto",
         streamline_diffusion: ArrayLike | None = None,
     ):
-        velocity = Space(mesh, checked_degree(degree, least=2), mesh.dim)
+        velocity = Space(mesh, checked_degree(degree, least=2), mesh.dim, devices=devices)
+        mesh = mesh.whole()
         if mesh.dim == 1:
             raise ValueError("A flow needs a mesh in 2 or 3 dimensions, not 1.")
         check_choice("axisymmetric", axisymmetric, (False, True))
@@ -84,7 +87,7 @@ class Flow(HashedByIdentity):
         check_cover(mesh, list(boundaries))
         check_places(mesh, boundaries, self.axisymmetric)
         check_values(mesh, boundaries)
-        spaces = velocity, Space(mesh, degree - 1, discontinuous=True)
+        spaces = velocity, Space(velocity.mesh, degree - 1, discontinuous=True)
         openings = {name: Opening(name) for name in of_kind(boundaries, Open)}
         self.operator = Operator(spaces, navier_stokes, boundary=openings, backend=backend)
         self.boundaries, self.density = dict(boundaries), float_array(density)
@@ -94,7 +97,7 @@ class Flow(HashedByIdentity):
         )
         if self.density.shape:
             raise ValueError(f"density must be one number, not of shape {self.density.shape}.")
-        self.preconditioner = choose_preconditioner(preconditioner, spaces, self.density)
+        self.preconditioner = choose_preconditioner(preconditioner, mesh, spaces, self.density)
         check_ranges(self, "Flow")
         jax.eval_shape(lambda: sampled_force(self, self.body_force))
 
@@ -104,7 +107,9 @@ class Flow(HashedByIdentity):
 
     @property
     def num_unknowns(self) -> int:
-        return sum(space.size for space in self.operator.spaces)
+        return sum(
+            len(space.layout.parts) * math.prod(space.value_shape) for space in self.operator.spaces
+        )
 
     def solve(
         self,

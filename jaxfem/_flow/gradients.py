@@ -1,6 +1,5 @@
 """The velocity's gradient at nodes and probes, and what follows from it at a point."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -27,11 +26,14 @@ def gradient_at(
     space, by_cell = operator.spaces[0], _by_cell(operator, fluid, v)
     if probes is not None:
         check_probes(probes, space.mesh)
-        return probes.average(probes.interpolate(by_cell[probes.cells], space.degree))
-    assert space.cell_nodes is not None
-    table, rows = space.cell_nodes.ravel(), jax.lax.collapse(by_cell, 0, 2)
-    total = lambda rows: jax.ops.segment_sum(rows, table, space.num_extended)[: space.num_nodes]
-    return total(rows) / total(jnp.ones_like(rows[:, :1, :1]))
+        hit = space.devices.pick(by_cell, space.mesh.rows(probes.cells))
+        return probes.average(probes.interpolate(hit, space.degree))
+
+    def total(by_cell: Array) -> Array:
+        assert space.cell_nodes is not None
+        return space.apart(space.cell_nodes.add(space.mesh.topology.cells.masked(by_cell)))[0]
+
+    return total(by_cell) / jnp.maximum(total(jnp.ones_like(by_cell[..., :1, :1])), 1)
 
 
 def shear_rate(fluid: Fluid, gradient: Array) -> Array:

@@ -28,9 +28,8 @@ class Oseen(eqx.Module):
         frozen = form.spaces[0].sample(fluid.frozen, fields[0], form.terms[0].geometry)
         frozen = jax.tree.map(lambda each: each.astype(fields[0].dtype), frozen)
         measure = PerPoint(frozen.measure) if fluid.axisymmetric else None
-        return cls(
-            PerPoint(frozen.viscosity), PerPoint(frozen.wind), frozen.reaction[0, 0], measure
-        )
+        reaction = fluid.reaction().astype(fields[0].dtype)
+        return cls(PerPoint(frozen.viscosity), PerPoint(frozen.wind), reaction, measure)
 
     def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
         (v, grad_v), (p, grad_p) = fields

@@ -17,7 +17,7 @@ from .relaxation import Jacobi, Vanka
 
 PreconditionerName = Literal["auto", "direct", "multigrid", "jacobi", "vanka"]
 
-# By whether the device is a CPU, and then by dimension.
+# By whether the flow is on one CPU device, and then by dimension.
 _LARGEST_DIRECT = {True: {2: 1_000_000, 3: 25_000}, False: {2: 50_000, 3: 10_000}}
 _MOST_PATCH_ENTRIES = {True: 1.5e8, False: 1e9}
 _STRETCHED, _MUCH_STRETCHED = 1.8, 8
@@ -33,16 +33,16 @@ def _largest_aspect_ratio(mesh: Mesh) -> float:
 
 
 def choose_preconditioner(
-    name: PreconditionerName, spaces: tuple[Space, ...], density: Array
+    name: PreconditionerName, mesh: Mesh, spaces: tuple[Space, ...], density: Array
 ) -> Preconditioner:
     check_choice("preconditioner", name, get_args(PreconditionerName))
-    mesh, on_cpu = spaces[0].mesh, jax.default_backend() == "cpu"
-    small = sum(space.size for space in spaces) <= _LARGEST_DIRECT[on_cpu][mesh.dim]
+    on_cpu, count = jax.default_backend() == "cpu", spaces[0].devices.count
+    small = sum(space.size for space in spaces) <= _LARGEST_DIRECT[on_cpu and count == 1][mesh.dim]
     if name == "direct" or (name == "auto" and small):
         return Direct(spaces)
     creeping = is_concrete(density) and not np.asarray(density).any()
     per_cell = sum(np.prod(space.local_shape[1:]) for space in spaces)
-    fits = mesh.num_cells * int(per_cell) ** 2 <= _MOST_PATCH_ENTRIES[on_cpu]
+    fits = mesh.num_cells * int(per_cell) ** 2 <= _MOST_PATCH_ENTRIES[on_cpu] * count
     aspect_ratio = _largest_aspect_ratio(mesh)
     if name == "vanka" or (name != "jacobi" and fits and aspect_ratio > _MUCH_STRETCHED):
         return FlowMultigrid(spaces, Vanka(spaces))

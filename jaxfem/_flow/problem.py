@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from .._mesh.geometry import outward_normal
-from .._operators.coefficients import PerCell, PerPoint
+from .._operators.coefficients import PerPoint, PerRow
 from .._operators.weak_form import Fields
 from .._ranges import within_ranges
 from .._solvers.constraints import Constraints, Means
@@ -62,7 +62,11 @@ def sampled_force(flow: "Flow", force: Coefficient | None) -> Array | PerPoint |
     at = lambda force, x: values_at(force, x, (flow.mesh.dim,), "body_force")
     if force is None:
         return None
-    return PerPoint(at(force, x)) if isinstance(force, Function) else at(force, x[0, 0])
+    return (
+        PerPoint(at(force, x))
+        if isinstance(force, Function)
+        else at(force, jnp.zeros(x.shape[2], x.dtype))
+    )
 
 
 def bulk_fluid(flow: "Flow", law: Function, force: Coefficient | None) -> Fluid:
@@ -70,7 +74,7 @@ def bulk_fluid(flow: "Flow", law: Function, force: Coefficient | None) -> Fluid:
     (velocity, pressure), factor = flow.operator.spaces, flow.streamline_diffusion
     assert pressure.frames is not None
     metric = pressure.frames[:, 1:] * velocity.degree
-    upwinding = None if factor is None else Upwinding(factor, PerCell(metric))
+    upwinding = None if factor is None else Upwinding(factor, PerRow(metric))
     body = sampled_force(flow, force)
     return Fluid(law, flow.density, body, {}, upwinding=upwinding, axisymmetric=flow.axisymmetric)
 
@@ -79,9 +83,10 @@ def _datum(flow: "Flow", openings: Mapping[str, Open]) -> Array:
     """A typical given pressure. Solving for the rest keeps an atmosphere from swamping it."""
 
     def sample(name: str) -> Array:
-        geometry = flow.operator.boundary[name][0]
-        normal = outward_normal(geometry.inverse[0, ..., 0])
-        return -jnp.sum(openings[name].traction(name, geometry.x[0, :, 0], normal) * normal)
+        geometry, pick = flow.operator.boundary[name][0], flow.mesh.devices.pick
+        x, inverse = (pick(each[..., 0], 0) for each in (geometry.x, geometry.inverse))
+        normal = outward_normal(inverse)
+        return -jnp.sum(openings[name].traction(name, x, normal) * normal)
 
     samples = list(map(sample, openings))
     return jax.lax.stop_gradient(jnp.array(samples or [0], flow.mesh.nodes.dtype).min())
@@ -170,12 +175,12 @@ class Problem(NamedTuple):
 
 def _pressure_scale(flow: "Flow", fluid: Fluid, speed: Array) -> Array:
     """Roughly the pressure change over a cell for unit velocity, so that units do not matter."""
-    size = flow.operator.geometry.weights.sum(1).mean() ** (1 / flow.mesh.dim)
+    size = (flow.operator.geometry.weights.sum() / flow.mesh.num_cells) ** (1 / flow.mesh.dim)
     inertia = fluid.density * speed + fluid.reaction() * size
     return jax.lax.stop_gradient(fluid.law(speed / size) / size + inertia)
 
 
 def _raised(flow: "Flow", fields: Fields, by: Array | float) -> Fields:
     """Add a constant to the pressure."""
-    constants = fields[1].at[:: flow.operator.spaces[1].nodes_per_cell]
-    return fields[0], constants.add(jnp.asarray(by, fields[1].dtype))
+    v, p = fields
+    return v, p + jnp.asarray(by, p.dtype) * flow.operator.spaces[1].ones(p.dtype)

@@ -9,16 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from .._mesh.layout import layout_by
 from .._operators.block_csr import block_pattern
-from .._operators.elements import cell_support, element_matrices, element_unknowns
+from .._operators.elements import cell_support, element_matrices, unknowns_lookup
 from .._operators.weak_form import Term, WeakForm, flatten
 from .._solvers.constraints import Constraints
 from .._solvers.cycle import Smoother, eigenvalue_bound, reciprocal
 from .._solvers.krylov import dot
 from .._solvers.system import act, zeros
+from .._space.lookup import Lookup
 from .._space.modes import mode_orders
 from .._space.space import Space
-from .._tracing import on_device
 from .equal_order import Smoothing
 from .oseen import Oseen, cell_metrics
 
@@ -59,7 +60,7 @@ def _pressure_weights(form: WeakForm, oseen: Oseen) -> Array:
     resistance = 2 * oseen.viscosity.array + oseen.reaction / stiffest
     compliance = (volumes * oseen.measures() / resistance).sum(1, keepdims=True)
     norms = (2 * mode_orders(pressure.mesh.dim, pressure.degree) + 1).prod(1)
-    return -norms[None].astype(compliance.dtype) / compliance
+    return reciprocal(compliance) * -norms[None].astype(compliance.dtype)
 
 
 class Jacobi(Relaxation):
@@ -98,10 +99,10 @@ class Jacobi(Relaxation):
         diagonal, no_pressure = form.lumped_diagonal(zeros(form, constraints))
         # One weight for a node's components, so that it commutes with any constraint.
         jacobi = jnp.broadcast_to(reciprocal(diagonal.mean(1, keepdims=True)), diagonal.shape)
-        weights = flatten([jacobi, no_pressure])
+        weights = flatten(form.spaces, [jacobi, no_pressure])
         bound = eigenvalue_bound(lambda v: constraints.release(weights * act(form, v)), weights)
         pressure = self.pressure_weight * _pressure_weights(form, oseen)
-        return _Weighted(oseen, flatten([jacobi / bound, pressure]))
+        return _Weighted(oseen, flatten(form.spaces, [jacobi / bound, pressure]))
 
     def operator(self, prepared: _Weighted, jacobian: WeakForm) -> WeakForm:
         return _with_integrand(jacobian, prepared.oseen)
@@ -131,6 +132,14 @@ def _patch_inverse(velocity: Array, element: Array, free: Array, shares: Array) 
     return between(jnp.linalg.inv(filled), scales * shares)
 
 
+def _patches(space: Space) -> tuple[Lookup, Lookup]:
+    """Each cell's nodes, and the sum that each pair of them adds to."""
+    (_, starts, slots), devices = block_pattern(space), space.devices
+    pairs = layout_by(devices, np.arange(space.num_nodes).repeat(np.diff(starts)), space.num_nodes)
+    nodes = Lookup.of(cell_support(space).nodes, space.num_nodes, devices)
+    return nodes, Lookup.of(pairs.rows[slots], pairs.size, devices)
+
+
 class _Patches(NamedTuple):
     inverses: Array
     damping: Array
@@ -142,34 +151,36 @@ class Vanka(Relaxation):
     restart: ClassVar[int] = 100
     smoother: Smoother = eqx.field(static=True)
     below: Smoothing = eqx.field(static=True)
-    unknowns: Array
-    nodes: Array
-    slots: Array  # which sum each pair of a cell's nodes adds to
-    num_pairs: int = eqx.field(static=True)
+    unknowns: Lookup
+    nodes: Lookup
+    slots: Lookup
 
     def __init__(self, spaces: tuple[Space, ...]):
         self.smoother, self.below = Smoother((1.0,), 3), Smoothing(2)
-        self.unknowns = on_device(element_unknowns(spaces))
-        self.nodes = on_device(cell_support(spaces[0]).nodes)
-        columns, _, self.slots = spaces[0].cached(block_pattern)
-        self.num_pairs = len(columns)
+        self.unknowns = unknowns_lookup(spaces)
+        self.nodes, self.slots = spaces[0].devices.split(spaces[0].cached(_patches))
 
     def prepare(self, jacobian: WeakForm, oseen: Oseen, constraints: Constraints) -> _Patches:
-        space, (cells, count) = jacobian.spaces[0], self.nodes.shape
+        space, nodes = jacobian.spaces[0], self.nodes.table
+        (cells, count), masked = nodes.shape, space.mesh.topology.cells.masked
         dim, elements = space.mesh.dim, element_matrices(jacobian, zeros(jacobian, constraints))
         pairs = elements[:, : count * dim, : count * dim].reshape(cells, count, dim, count, dim)
-        sums = jnp.zeros((self.num_pairs, dim, dim), pairs.dtype)
-        sums = sums.at[self.slots].add(pairs.swapaxes(2, 3))
+        sums = self.slots.halo.extend(self.slots.add(pairs.swapaxes(2, 3)))
         # A row of `nodes` may end in repeats of its first.
-        distinct = (self.nodes != self.nodes[:, :1]).at[:, 0].set(True)
-        free = constraints.free_directions(space)[self.nodes] * distinct[..., None, None]
-        overlap = jnp.zeros_like(constraints.lift).at[self.unknowns].add(1)
-        inverses = jax.lax.map(
-            lambda cell: _patch_inverse(sums[cell[0]], *cell[1:]),
-            (self.slots, elements, free, overlap[self.unknowns] ** -0.5),
-            # A batched LAPACK call can starve a small thread pool.
-            batch_size=None if jax.default_backend() == "cpu" else _PATCHES_AT_ONCE,
-        )
+        distinct = (nodes != nodes[:, :1]).at[:, 0].set(True)
+        free = self.nodes.take(constraints.free_directions(space)) * distinct[..., None, None]
+        overlap = self.unknowns.add(masked(jnp.ones(self.unknowns.table.shape, elements.dtype)))
+
+        def invert(sums: Array, *by_cell: Array) -> Array:
+            return jax.lax.map(
+                lambda cell: _patch_inverse(sums[cell[0]], *cell[1:]),
+                by_cell,
+                # A batched LAPACK call can starve a small thread pool.
+                batch_size=None if jax.default_backend() == "cpu" else _PATCHES_AT_ONCE,
+            )
+
+        shares = self.unknowns.take(overlap) ** -0.5
+        inverses = masked(space.devices.map(invert, sums, self.slots.table, elements, free, shares))
         undamped = _Patches(inverses, jnp.ones((), inverses.dtype))
         relaxed = lambda v: self.relax(undamped, constraints, act(jacobian, v))
         return _Patches(inverses, jnp.minimum(1.7 / eigenvalue_bound(relaxed, overlap), 0.8))
@@ -178,5 +189,5 @@ class Vanka(Relaxation):
         return jacobian
 
     def relax(self, prepared: _Patches, constraints: Constraints, residual: Array) -> Array:
-        by_cell = (prepared.inverses * residual[self.unknowns][:, None]).sum(2)
-        return jnp.zeros_like(residual).at[self.unknowns].add(prepared.damping * by_cell)
+        by_cell = (prepared.inverses * self.unknowns.take(residual)[:, None]).sum(2)
+        return self.unknowns.add(prepared.damping * by_cell)

@@ -85,10 +85,10 @@ class FlowSolution(eqx.Module):
         """The tangential force per area of the fluid on a boundary; 0 at the nodes off it."""
         space, v = self.operator.spaces[0], self.fields[0]
         nodes, faces = space.boundary_nodes(name), space.mesh.topology.faces(name)
-        gradients = gradient_at(self.operator, self.fluid, v, None)[nodes]
+        gradients = space.devices.pick(gradient_at(self.operator, self.fluid, v, None), nodes)
         normals = mean_normals(space, face_geometry(space, faces), nodes)
         stresses = jax.vmap(wall_shear, (None, 0, 0))(self.fluid, gradients, normals)
-        return Field(space, jnp.zeros_like(v).at[nodes].set(stresses.astype(v.dtype)))
+        return Field(space, space.devices.put(stresses.astype(v.dtype), nodes, len(v)))
 
     @eqx.filter_jit
     def wall_shear_stress(self, name: str, probes: Probes) -> Float[Array, "count dim"]:
@@ -96,7 +96,9 @@ class FlowSolution(eqx.Module):
         field = self.wall_shear_stress_field(name)
         space, stress = field.space, field.array
         # Only the boundary's nodes count, so a probe may miss a curved wall by a little.
-        share = space.evaluate(jnp.zeros_like(stress).at[space.boundary_nodes(name)].set(1), probes)
+        nodes = space.boundary_nodes(name)
+        ones = jnp.ones((len(nodes), space.mesh.dim), stress.dtype)
+        share = space.evaluate(space.devices.put(ones, nodes, len(stress)), probes)
         on_it = share > 0.9
         return jnp.where(
             on_it, space.evaluate(stress, probes) / jnp.where(on_it, share, 1), jnp.nan
@@ -116,7 +118,8 @@ class FlowSolution(eqx.Module):
             terms += (
                 Term(space.mesh.geometry(self.operator.geometry.rule, rim), Reaction(self.fluid)),
             )
-        total = -WeakForm(form.spaces, terms, form.backend)(self.fields)[0][nodes].sum(0)
+        residual, _ = WeakForm(form.spaces, terms, form.backend)(self.fields)
+        total = -space.devices.pick(residual, nodes).sum(0)
         return total.at[1].subtract(total[1]) if self.fluid.axisymmetric else total
 
     @eqx.filter_jit
@@ -134,7 +137,7 @@ class FlowSolution(eqx.Module):
     def _field(self, by_node: Array) -> Field:
         space = self.operator.spaces[0]
         components = by_node.shape[1] if by_node.ndim > 1 else None
-        return Field(Space(space.mesh, space.degree, components), by_node)
+        return Field(Space(space.mesh, space.degree, components), space.layout.masked(by_node))
 
 
 def _faces_touching(space: Space, nodes: np.ndarray, excluded: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from .._basis.polynomials import gauss, nodes
 from .._mesh.forest import side_nodes
 from .._mesh.geometry import Geometry, outward_normal
 from .._mesh.mesh import Mesh
+from .._space.lookup import Lookup
 from .._space.space import Space
 from .._tracing import is_concrete
 
@@ -27,10 +28,19 @@ def on_faces(by_node: Any, faces: np.ndarray, dim: int, degree: int) -> Any:
     return by_node[cells[:, None], within[sides]]
 
 
+def face_nodes(mesh: Mesh, faces: np.ndarray) -> Any:
+    """The geometry's nodes (faces, nodes of a face, dim); on the host if the mesh is concrete."""
+    if is_concrete(mesh):
+        return on_faces(mesh.devices.on_host(mesh.nodes), faces, mesh.dim, mesh.degree)
+    cells, sides = np.divmod(faces, 2 * mesh.dim)
+    renumbered = np.arange(len(faces)) * 2 * mesh.dim + sides
+    return on_faces(mesh.devices.pick(mesh.nodes, cells), renumbered, mesh.dim, mesh.degree)
+
+
 def is_bent(mesh: Mesh, faces: np.ndarray) -> Any:
     """Whether anything of the faces is left, once their longest directions are taken out."""
-    cell_nodes = np.asarray(mesh.nodes) if is_concrete(mesh) else jax.lax.stop_gradient(mesh.nodes)
-    x = on_faces(cell_nodes, faces, mesh.dim, mesh.degree).reshape(-1, mesh.dim)
+    x = face_nodes(mesh, faces).reshape(-1, mesh.dim)
+    x = x if is_concrete(x) else jax.lax.stop_gradient(x)
     rest = (x - x[:1]) / abs(x - x[:1]).max()
     for _ in range(mesh.dim - 1):
         far = rest[(rest**2).sum(1).argmax()][None]
@@ -60,9 +70,8 @@ def _sums(space: Space, geometry: Geometry, weights: Array, values: Array) -> tu
     integrands = jnp.pad(values, ((0, 0), (0, 1), (0, 0)), constant_values=1)
     back = [matrix.T for matrix in tables(nodes(space.degree), geometry.points)]
     by_node = contract_all(back, integrands * weights[:, None], -1).swapaxes(1, 2)
-    table = geometry.faces.select(space.cell_nodes, space.degree).ravel()
-    sums = jax.ops.segment_sum(by_node.reshape(len(table), -1), table, space.num_extended)
-    sums = space.condense(sums)
+    table = geometry.faces.select(space.cell_nodes.table, space.degree)
+    sums = space.condense(Lookup(table, space.cell_nodes.halo).add(by_node))
     return sums[:, :-1], sums[:, -1]
 
 
@@ -75,15 +84,17 @@ def normal_weights(
 
 def mean_normals(space: Space, geometry: Geometry, at: np.ndarray) -> Float[Array, "at dim"]:
     """At some nodes of the faces. They are shorter than 1 where faces meet at an angle."""
-    weighted, area = normal_weights(space, geometry)
-    return weighted[at] / area[at, None]
+    weighted, area = (space.devices.pick(each, at) for each in normal_weights(space, geometry))
+    return weighted / area[:, None]
 
 
 def normal_spread(space: Space, geometry: Geometry, at: np.ndarray) -> Float[Array, "at dim dim"]:
     """The covariance of the normals around some nodes, in which every face counts alike."""
     normals, dim = _normals(geometry), space.mesh.dim
     products = jax.lax.collapse(normals[:, :, None] * normals[:, None], 1, 3)
-    shares = geometry.weights / geometry.weights.sum(1, keepdims=True)
-    sums, total = _sums(space, geometry, shares, jnp.concatenate([normals, products], 1))
-    mean, moments = jnp.split(sums[at] / total[at, None], [dim], 1)
+    areas = geometry.weights.sum(1, keepdims=True)
+    shares = geometry.weights / jnp.where(areas > 0, areas, 1)
+    everywhere = _sums(space, geometry, shares, jnp.concatenate([normals, products], 1))
+    sums, total = (space.devices.pick(each, at) for each in everywhere)
+    mean, moments = jnp.split(sums / total[:, None], [dim], 1)
     return moments.reshape(-1, dim, dim) - mean[:, None] * mean[..., None]

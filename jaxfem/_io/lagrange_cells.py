@@ -36,7 +36,7 @@ def natural_degree(shown: Contents) -> int:
 
 def lagrange_grid(shown: Contents, degree: int) -> Grid:
     """The mesh's cells, followed by the faces of its named boundaries."""
-    mesh, quantities, boundaries = shown
+    mesh, quantities, boundaries, _ = shown
     fields = {name: each for name, each in quantities.items() if isinstance(each, Field)}
     if any(field.space.discontinuous for field in fields.values()):
         owners = np.arange(mesh.num_cells * (degree + 1) ** mesh.dim)  # each cell has its own

@@ -26,16 +26,21 @@ class Contents(NamedTuple):
     mesh: Mesh
     quantities: dict[str, Quantity]
     boundaries: dict[str, np.ndarray]  # those of a Mesh that was itself given
+    is_ours: bool  # of the processes that share a result, one writes it
 
 
 def contents(
     result: Result, mesh: Mesh | None = None, only: Collection[str | None] | None = None
 ) -> Contents:
-    """Check and name what `result` holds, or `only` some fields, of which None is the first."""
+    """Check and name what `result` holds, or `only` some fields, of which None is the first.
+
+    What is split between devices is gathered, so every process must call this.
+    """
     items = dict(result) if isinstance(result, Mapping) else {"value": result}
     for name, item in [*items.items(), *([] if mesh is None else [("mesh", mesh)])]:
         _check(name, item)
-    mesh, makers = _common_mesh([*items.values(), mesh]), _makers(items)
+    meshes = [each for item in (*items.values(), mesh) if (each := _mesh_of(item)) is not None]
+    mesh, makers = _common_mesh([each.whole() for each in meshes]), _makers(items)
     quantities = {}
     for name in makers if only is None else only:
         if not makers:
@@ -43,14 +48,16 @@ def contents(
         name = next(iter(makers)) if name is None else name
         if name not in makers:
             raise ValueError(f"Unknown field {name!r}. The fields are: {', '.join(makers)}.")
-        quantities[name] = quantity = makers[name]()
+        quantity = makers[name]()
+        quantities[name] = quantity.whole() if isinstance(quantity, Field) else quantity
         if isinstance(quantity, PerCell) and quantity.array.shape[:1] != (mesh.num_cells,):
             raise ValueError(
                 f"{name!r} must have a row for each of the {mesh.num_cells} cells, not the shape "
                 f"{quantity.array.shape}."
             )
     named = [item.topology.boundaries for item in items.values() if isinstance(item, Mesh)]
-    return Contents(mesh, quantities, {k: v for each in named for k, v in each.items()})
+    boundaries = {name: faces for each in named for name, faces in each.items()}
+    return Contents(mesh, quantities, boundaries, all(each.devices.leads for each in meshes))
 
 
 def _makers(items: dict[str, Showable]) -> dict[str, Callable[[], Quantity]]:
@@ -93,8 +100,7 @@ def _mesh_of(item: Showable | None) -> Mesh | None:
     return item if isinstance(item, Mesh) else None
 
 
-def _common_mesh(items: list[Showable | None]) -> Mesh:
-    meshes = [mesh for item in items if (mesh := _mesh_of(item)) is not None]
+def _common_mesh(meshes: list[Mesh]) -> Mesh:
     if not meshes:
         raise ValueError("There is no mesh to show this on. PerCell values need mesh=.")
     if not all(np.array_equal(mesh.nodes, meshes[0].nodes) for mesh in meshes[1:]):

@@ -1,8 +1,10 @@
 """Write results for ParaView: one VTU file, or a series of them."""
 
 import base64
+import collections
 import contextlib
 import errno
+import itertools
 import os
 import tempfile
 import unicodedata
@@ -20,7 +22,7 @@ from .._basis.polynomials import checked_degree
 from .._mesh.mesh import Mesh
 from .errors import FilePath, naming
 from .lagrange_cells import lagrange_grid, natural_degree
-from .results import Result, Showable, contents
+from .results import Contents, Result, Showable, contents
 
 
 def write_vtu(
@@ -30,9 +32,13 @@ def write_vtu(
 
     Cells are VTK's Lagrange cells, by default of a `degree` that holds the mesh and the fields.
     A `Mesh` adds its named boundaries. `PerCell` values on their own need `mesh`.
+    Processes that share a result all call this, and the first writes it.
     """
-    with _staged(path, ".vtu") as draft:
-        _save(draft, _unstructured_grid(solution, mesh, degree))
+    with naming(path):
+        shown = contents(solution, mesh)
+    if shown.is_ours:
+        with _staged(path, ".vtu") as draft:
+            _save(draft, _unstructured_grid(shown, degree))
 
 
 def write_pvd(
@@ -48,17 +54,23 @@ def write_pvd(
     `solutions` yields what `write_vtu` takes, or is one such with its arrays stacked along a
     first axis, as `jax.vmap` and `jax.lax.scan` give it.
     """
-    with _staged(path, ".pvd") as draft:
+    with naming(path):
         moments, count = _checked_times(times), 0
         if isinstance(solutions, Showable | Mapping):
             solutions = _unstacked(solutions, len(moments))  # pyright: ignore[reportArgumentType]
+        frames = (contents(solution, mesh) for solution in solutions)
+        first = list(itertools.islice(frames, 1))
+    if first and not first[0].is_ours:
+        collections.deque(frames, 0)  # the writer needs this process's share of each
+        return
+    with _staged(path, ".pvd") as draft:
         root = Element("VTKFile", type="Collection", version="1.0")
         collection = SubElement(root, "Collection")
-        for count, solution in enumerate(solutions, 1):
+        for count, shown in enumerate(itertools.chain(first, frames), 1):
             if count > len(moments):
                 raise ValueError(f"There are more solutions than the {len(moments)} times.")
             name = _checked_name(f"{draft.stem}_{count - 1:04}.vtu")
-            _save(draft.with_name(name), _unstructured_grid(solution, mesh, degree))
+            _save(draft.with_name(name), _unstructured_grid(shown, degree))
             SubElement(collection, "DataSet", timestep=repr(moments[count - 1]), file=name)
         if count < len(moments):
             raise ValueError(f"There are {len(moments)} times, but only {count} solutions.")
@@ -107,8 +119,7 @@ def _save(path: Path, root: Element) -> None:
     ElementTree.ElementTree(root).write(path, "utf-8", xml_declaration=True)
 
 
-def _unstructured_grid(solution: Result, mesh: Mesh | None, degree: int | None) -> Element:
-    shown = contents(solution, mesh)
+def _unstructured_grid(shown: Contents, degree: int | None) -> Element:
     grid = lagrange_grid(shown, natural_degree(shown) if degree is None else checked_degree(degree))
     root = Element(
         "VTKFile",

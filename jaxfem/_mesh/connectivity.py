@@ -6,8 +6,9 @@ import jax
 import numpy as np
 
 from .._basis.polynomials import lattice
-from .forest import Forest, Links, root_level, side_corners
-from .mesh import Mesh, Topology
+from .forest import Forest, Links, corner_nodes, root_level, side_corners
+from .mesh import Mesh
+from .topology import Topology
 from .validity import orientations, reject_tangled
 
 
@@ -109,6 +110,7 @@ def connect(
         sides = np.unique(listed[listed < len(faces)]).astype(int)
         if len(outer := sides[partners[sides] == 0]):
             found[name] = outer
-    forest = Forest.from_root(root_level(dim, count, links))
+    corners = cell_nodes if degree == 1 else cell_nodes[:, corner_nodes(dim, degree)]
+    forest = Forest.from_root(root_level(dim, count, links), corners)
     with jax.ensure_compile_time_eval():  # as `on_device`, but without a second copy
         return Mesh(jax.device_put(cell_nodes), degree, Topology(forest, found))

@@ -32,6 +32,10 @@ def side_nodes(dim: int, degree: int) -> np.ndarray:
     return np.array([index[:, side // 2] == side % 2 * degree for side in range(2 * dim)])
 
 
+def corner_nodes(dim: int, degree: int) -> np.ndarray:
+    return lattice(*[2] * dim) @ (degree * (degree + 1) ** np.arange(dim))
+
+
 class Links(NamedTuple):
     """Pairs of cells that share a whole face."""
 
@@ -75,12 +79,16 @@ class Level:
         links = self.links if periodic else self.links.select(~self.links.wraps)
         per_cell = (degree + 1) ** self.dim
         total = self.size * per_cell
-        index = np.int32 if total < 2**31 else np.int64
+        if total >= 2**31:  # the limit of SciPy's graphs
+            raise ValueError(
+                f"{self.size:,} cells with {per_cell} nodes each are too many: the product must be "
+                "below 2³¹. Use fewer cells, or a lower degree."
+            )
         # A node's place in its cell is linear in its position, so three corners span a face.
-        place = (lattice(*[2] * self.dim) @ (degree + 1) ** np.arange(self.dim)).astype(index)
+        place = (lattice(*[2] * self.dim) @ (degree + 1) ** np.arange(self.dim)).astype(np.int32)
         origin = place[links.corners[..., :1]]
-        slots = links.cells[..., None].astype(index) * per_cell + origin * degree
-        for axis, steps in enumerate(lattice(*[degree + 1] * (self.dim - 1)).T.astype(index)):
+        slots = links.cells[..., None].astype(np.int32) * per_cell + origin * degree
+        for axis, steps in enumerate(lattice(*[degree + 1] * (self.dim - 1)).T.astype(np.int32)):
             slots = slots + (place[links.corners[..., 2**axis, None]] - origin) * steps
         ends = slots[:, 0].ravel(), slots[:, 1].ravel()
         graph = sparse.csr_array((np.ones(len(ends[0]), bool), ends), shape=(total, total))
@@ -132,14 +140,17 @@ class Forest:
 
     levels: tuple[Level, ...] = dataclasses.field(repr=False)
     split: tuple[np.ndarray, ...] = dataclasses.field(repr=False)  # a mask for each level
+    outline: np.ndarray = dataclasses.field(repr=False)  # the root cells' corners, to partition by
     _derived: dict = dataclasses.field(default_factory=dict, repr=False)
 
     def __repr__(self) -> str:
         return f"Forest({self.num_cells} cells, {len(self.levels)} levels)"
 
     @classmethod
-    def from_root(cls, root: Level) -> "Forest":
-        return cls((root,), (np.zeros(root.size, bool),))
+    def from_root(cls, root: Level, corners: np.ndarray) -> "Forest":
+        outline = np.empty(corners.shape, np.float32)
+        np.subtract(corners, corners[0, 0], out=outline, casting="unsafe")
+        return cls((root,), (np.zeros(root.size, bool),), outline)
 
     def cached(self, key: Hashable, derive: Callable[[], T]) -> T:
         """Set-up that depends on the topology alone is done once."""
@@ -199,12 +210,12 @@ class Forest:
             old = (first[:, None] + np.arange(brood)).ravel()
             level, parent = level.children(split), np.repeat(source[split], brood)
         descent = Descent(np.concatenate(sources), np.concatenate(children))
-        return Forest(tuple(levels), tuple(splits)), descent
+        return Forest(tuple(levels), tuple(splits), self.outline), descent
 
     def coarsen(self) -> tuple["Forest", Descent]:
         """The forest without its deepest level."""
         brood, parents = 2**self.dim, self.split[-2]
-        coarse = Forest(self.levels[:-1], (*self.split[:-2], np.zeros_like(parents)))
+        coarse = Forest(self.levels[:-1], (*self.split[:-2], np.zeros_like(parents)), self.outline)
         numbers = coarse._cell_numbers()
         kept = np.concatenate([n[~s] for n, s in zip(numbers, self.split, strict=False)])
         merged = np.repeat(numbers[-1][parents], brood)

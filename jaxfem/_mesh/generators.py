@@ -9,7 +9,8 @@ from jaxtyping import ArrayLike
 from .._basis.polynomials import is_count, lattice
 from .._tracing import is_concrete, on_device
 from .forest import Forest, aligned_links, join_links, root_level
-from .mesh import Mesh, Topology
+from .mesh import Mesh
+from .topology import Topology
 
 
 def box(
@@ -48,7 +49,8 @@ def box(
         else:
             boundaries["xyz"[axis] + "min"] = cell[first] * 2 * dim + 2 * axis
             boundaries["xyz"[axis] + "max"] = cell[last] * 2 * dim + 2 * axis + 1
-    forest = Forest.from_root(root_level(dim, len(cell), join_links(links)))
-    share = (index[:, None] + lattice(*[2] * dim)) / counts
+    outline = index[:, None] + lattice(*[2] * dim)
+    forest = Forest.from_root(root_level(dim, len(cell), join_links(links)), outline)
+    share = outline / counts
     corners = (1 - share) * low.reshape(1, 1, -1) + share * high.reshape(1, 1, -1)
     return Mesh(on_device(corners), 1, Topology(forest, boundaries))

@@ -8,11 +8,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from .._basis.contraction import contract_all, tables
 from .._basis.polynomials import Rule, lattice, nodes
+from .._devices import Devices
 from .._tracing import on_device
+from .layout import Layout, layout_by, zero_unless
 
 Points = tuple[tuple[float, ...], ...]  # a tensor grid: the reference points of each direction
 
@@ -33,18 +35,43 @@ class Faces(eqx.Module):
     A face integral is then a cell integral with a single point in the first direction.
     """
 
-    cells: Int[Array, " faces"]
+    cells: Int[Array, " faces"]  # counted within the part
     sides: Int[Array, " faces"]
+    real: Bool[Array, " faces"] | None  # false for padding
+    first: Int[Array, " 1"] | None  # the cell of the face whose shape padding has
     dim: int = eqx.field(static=True)
+    devices: Devices = eqx.field(static=True)
 
-    def __init__(self, faces: np.ndarray, dim: int):
-        self.cells, self.sides = map(on_device, np.divmod(faces, 2 * dim))
-        self.dim = dim
+    @classmethod
+    def of(cls, faces: np.ndarray, dim: int, cells: Layout) -> "Faces":
+        (rows, sides), devices = np.divmod(faces, 2 * dim), cells.devices
+        layout, first = layout_by(devices, rows, cells.size), None
+        rows, sides = layout.arranged(rows), layout.arranged(sides)
+        if layout.is_padded:
+            first, sides[layout.padding] = on_device(rows[:1]), sides[0]
+        rows, sides = devices.split((rows % cells.width, sides))
+        return cls(rows, sides, layout.real(), first, dim, devices)
+
+    def behind(self, by_cell: Array) -> Array:
+        return self.devices.map(lambda by_cell, cells: by_cell[cells], by_cell, self.cells)
+
+    def shapes_behind(self, by_cell: Array) -> Array:
+        """Padding stays on the boundary, since a user's function may be NaN off it."""
+        own = self.behind(by_cell)
+        if self.real is None:
+            return own
+        real = self.real.reshape(-1, *[1] * (own.ndim - 1))
+        return jnp.where(real, own, self.devices.pick(by_cell, self.first))
+
+    def turned(self, by_node: Array, degree: int) -> Array:
+        """For an array (faces, nodes of a cell, ...)."""
+        turns = on_device(_turns(self.dim, degree))
+        turn = lambda by_node, sides: by_node[jnp.arange(len(sides))[:, None], turns[sides]]
+        return self.devices.map(turn, by_node, self.sides)
 
     def select(self, by_node: Array, degree: int) -> Array:
         """From an array (cells, nodes, ...), the turned cells behind the faces."""
-        turns = on_device(_turns(self.dim, degree))
-        return by_node[self.cells[:, None], turns[self.sides]]
+        return self.turned(self.behind(by_node), degree)
 
 
 def interpolate(by_node: Array, degree: int, points: Points, slope: int | None = None) -> Array:
@@ -116,23 +143,33 @@ def outward_normal(inverse: Float[Array, "dim dim"]) -> Float[Array, " dim"]:
     return -inverse[0] / jnp.sqrt(jnp.sum(inverse[0] ** 2))
 
 
-@functools.partial(jax.jit, static_argnames=("degree", "rule"))
-def tabulate(cell_nodes: Array, degree: int, rule: Rule, faces: Faces | None = None) -> Geometry:
-    rules = [rule] * cell_nodes.shape[-1]
+@functools.partial(jax.jit, static_argnames=("degree", "rule", "devices"))
+def tabulate(
+    cell_nodes: Array,
+    degree: int,
+    rule: Rule,
+    faces: Faces | None,
+    real: Array | None,
+    devices: Devices,
+) -> Geometry:
+    rules, cells_last = [rule] * cell_nodes.shape[-1], jax.default_backend() != "gpu"
     if faces is not None:
-        cell_nodes, rules[0] = faces.select(cell_nodes, degree), Rule((-1.0,), (1.0,))
+        cell_nodes = faces.turned(faces.shapes_behind(cell_nodes), degree)
+        rules[0] = Rule((-1.0,), (1.0,))
     points = tuple(each.points for each in rules)
-    inverse, determinant = inverse_jacobian(cell_nodes, degree, points)
-    if faces is None:
-        measure = determinant * jnp.sign(determinant.sum())  # a mirrored mesh is not tangled
-        measure = measure * jnp.where(measure > 0, 1, jnp.nan)
-    else:
-        measure = abs(determinant) * jnp.linalg.norm(inverse[:, 0], axis=1)
     reference = functools.reduce(np.kron, [np.array(each.weights) for each in rules[::-1]])
-    weights = measure * reference.astype(measure.dtype)[None]
-    arrays, cells_last = (
-        (interpolate(cell_nodes, degree, points), inverse, weights),
-        jax.default_backend() != "gpu",
-    )
-    stored = tuple(jnp.moveaxis(array, 0, -1 if cells_last else 0) for array in arrays)
+
+    def in_part(cell_nodes: Array, real: Array | None) -> tuple[Array, ...]:
+        inverse, determinant = inverse_jacobian(cell_nodes, degree, points)
+        if faces is None:
+            # A mirrored mesh is not tangled.
+            measure = determinant * jnp.sign(devices.total(determinant.sum()))
+            measure = measure * jnp.where(measure > 0, 1, jnp.nan)
+        else:
+            measure = abs(determinant) * jnp.linalg.norm(inverse[:, 0], axis=1)
+        weights = zero_unless(real, measure * reference.astype(measure.dtype)[None])
+        arrays = interpolate(cell_nodes, degree, points), inverse, weights
+        return tuple(jnp.moveaxis(array, 0, -1 if cells_last else 0) for array in arrays)
+
+    stored = devices.map(in_part, cell_nodes, real, out_axes=(2, 3, 1) if cells_last else 0)
     return Geometry(stored, faces, points, rule, cells_last)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from .._basis.polynomials import is_count, lattice, tensor_values
-from .forest import Forest, Links, join_links, root_level, side_corners
-from .mesh import Mesh, Topology
+from .._basis.polynomials import is_count, tensor_values
+from .forest import Forest, Links, corner_nodes, join_links, root_level, side_corners
+from .mesh import Mesh
+from .topology import Topology
 
 Periodic = Sequence[int | tuple[str, str]]
 
@@ -51,8 +52,7 @@ def _bad_periodic(mesh: Mesh, given: object) -> ValueError:
 
 
 def _corners(mesh: Mesh, cells: np.ndarray) -> np.ndarray:
-    places = lattice(*[2] * mesh.dim) @ (mesh.degree * (mesh.degree + 1) ** np.arange(mesh.dim))
-    return np.asarray(mesh.nodes)[cells[:, None], places].astype(float)
+    return np.asarray(mesh.nodes)[cells[:, None], corner_nodes(mesh.dim, mesh.degree)].astype(float)
 
 
 def _face_corners(mesh: Mesh, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -125,8 +125,9 @@ def _shifted(mesh: Mesh, pair: int | tuple[str, str]) -> Links:
 
 
 def _with_links(mesh: Mesh, links: Links) -> Mesh:
-    (root,) = mesh.topology.forest.levels
-    forest = Forest.from_root(root_level(root.dim, root.size, join_links([root.links, links])))
+    (root,), outline = mesh.topology.forest.levels, mesh.topology.forest.outline
+    joined = root_level(root.dim, root.size, join_links([root.links, links]))
+    forest = Forest.from_root(joined, outline)
     left = {n: faces[forest.outer.flat[faces]] for n, faces in mesh.topology.boundaries.items()}
     boundaries = {name: faces for name, faces in left.items() if len(faces)}
     return Mesh(mesh.nodes, mesh.degree, Topology(forest, boundaries))

@@ -1,75 +1,40 @@
 """A mesh: cells whose shapes are arrays, over a topology that is static."""
 
-import dataclasses
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, Literal
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._basis.polynomials import Rule, checked_degree, gauss, nodes
+from .._devices import Devices
 from .._tracing import is_concrete, on_device
-from .forest import Descent, Forest, side_nodes
+from .forest import Descent, Forest
 from .geometry import Faces, Geometry, interpolate, tabulate
 from .numbering import child_tables, number_nodes
 from .probes import Probes, locate
+from .topology import Topology
 from .validity import nan_where_tangled, orientations, reject_tangled
 
 Predicate = Callable[[Array], Any]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Topology:
-    """The cells' connections and the boundaries' names. Hashed by identity."""
-
-    forest: Forest
-    boundaries: dict[str, np.ndarray] = dataclasses.field(repr=False)  # as cell * sides + side
-
-    def __repr__(self) -> str:
-        return f"Topology({self.forest.num_cells} cells, boundaries={list(self.boundaries)})"
-
-    @property
-    def outer_faces(self) -> np.ndarray:
-        return np.flatnonzero(self.forest.outer)
-
-    def faces(self, name: str) -> np.ndarray:
-        if name not in self.boundaries:
-            known = ", ".join(map(repr, self.boundaries)) or "none; see mesh.name_boundary"
-            raise ValueError(f"Unknown boundary {name!r}. The mesh's boundaries are: {known}.")
-        return self.boundaries[name]
-
-    def ordered(self, names: Collection[str]) -> list[str]:
-        """These names, which must exist, in the mesh's own order."""
-        for name in names:
-            self.faces(name)
-        return [name for name in self.boundaries if name in names]
-
-    def refine(self, marked: np.ndarray) -> tuple["Topology", Descent]:
-        forest, descent = self.forest.refine(marked)
-        touches = side_nodes(forest.dim, 1).T[descent.child] | (descent.child < 0)[:, None]
-
-        def inherited(faces: np.ndarray) -> np.ndarray:
-            mask = np.zeros(self.forest.outer.shape, bool)
-            mask.flat[faces] = True
-            return np.flatnonzero(mask[descent.source] & touches)
-
-        boundaries = {name: inherited(faces) for name, faces in self.boundaries.items()}
-        return Topology(forest, boundaries), descent
-
-
 class Mesh(eqx.Module):
     """Lines, quadrilaterals or hexahedra, straight or curved, with named boundaries.
 
-    `nodes` holds each cell's own Gauss–Lobatto nodes, of `degree`, x fastest.
+    `nodes` holds each cell's own Gauss–Lobatto nodes, of `degree`, x fastest. The mesh of a space
+    on several devices is split between them: it has its cells part by part, and a part that is
+    one short repeats its last cell with no weight.
     """
 
     nodes: Float[Array, "cells nodes dim"]
     degree: int = eqx.field(static=True)
     topology: Topology = eqx.field(static=True)
+    order: Int[Array, " cells"] | None = None  # if split, each row's cell
 
     @property
     def dim(self) -> int:
@@ -83,11 +48,57 @@ class Mesh(eqx.Module):
     def boundary_names(self) -> tuple[str, ...]:
         return tuple(self.topology.boundaries)
 
+    @property
+    def devices(self) -> Devices:
+        return self.topology.devices
+
+    @property
+    def num_rows(self) -> int:
+        """Of arrays by cell, with padding."""
+        return self.topology.cells.size
+
+    def whole(self) -> "Mesh":
+        """The same mesh, not split between devices. Every process must call this."""
+        if not self.devices:
+            return self
+        return Mesh(
+            self.topology.cells.collect(self.nodes), self.degree, self.topology.on(Devices())
+        )
+
+    def on(self, devices: Devices) -> "Mesh":
+        if devices == self.devices:
+            return self
+        whole, topology = self.whole(), self.topology.on(devices)
+        if not devices:
+            return whole
+        cells, x = topology.cells, np.asarray(whole.nodes) if is_concrete(whole) else whole.nodes
+        return Mesh(cells.spread(x), self.degree, topology, devices.split(cells.items))
+
+    def arranged(self, by_cell: Array) -> Array:
+        """From the order of `centres` to that of `nodes`."""
+        if self.order is None:
+            return by_cell
+        return self.devices.map(
+            lambda rows, order: rows[order], by_cell, self.order, axes=(None, 0)
+        )
+
+    def rows(self, cells: Array) -> Array:
+        """Where these cells are in `nodes`."""
+        if self.order is None:
+            return cells
+
+        def in_part(order: Array, cells: Array) -> Array:
+            places = jnp.searchsorted(order, cells)
+            found = order.at[places].get(mode="clip") == cells
+            return jnp.where(found, self.devices.part() * len(order) + places, 0)[None]
+
+        return self.devices.map(in_part, self.order, cells, axes=(0, None)).sum(0, dtype=jnp.int32)
+
     def geometry(self, rule: Rule, faces: np.ndarray | None = None) -> Geometry:
         """Positions, Jacobians and weights at the points of all cells, or of some faces."""
-        return tabulate(
-            self.nodes, self.degree, rule, None if faces is None else Faces(faces, self.dim)
-        )
+        chosen = None if faces is None else Faces.of(faces, self.dim, self.topology.cells)
+        real = self.topology.cells.real() if chosen is None else chosen.real
+        return tabulate(self.nodes, self.degree, rule, chosen, real, self.devices)
 
     def volume(self) -> Float[Array, ""]:
         return self.geometry(gauss((self.dim * self.degree + 1) // 2)).weights.sum()
@@ -98,7 +109,7 @@ class Mesh(eqx.Module):
 
     def centres(self) -> Float[Array, "cells dim"]:
         """The cells' centres, in the order that `PerCell` uses."""
-        return self.geometry(gauss(1)).x[..., 0]
+        return self.topology.cells.collect(self.geometry(gauss(1)).x[..., 0])
 
     def nodes_of_degree(self, degree: int) -> Float[Array, "cells nodes dim"]:
         return self.nodes if degree == self.degree else _resample(self.nodes, self.degree, degree)
@@ -108,6 +119,8 @@ class Mesh(eqx.Module):
 
         More cells are split where needed, so that cells which touch differ by one level at most.
         """
+        if self.devices:
+            return self.whole().refine(where).on(self.devices)
         if where is None:
             marked = np.ones(self.num_cells, bool)
         else:
@@ -117,6 +130,8 @@ class Mesh(eqx.Module):
 
     def transform(self, f: Callable[[Array], ArrayLike], degree: int | None = None) -> "Mesh":
         """Move the geometry's nodes, of `degree` (by default the present one), to `f(x)`."""
+        if self.devices:
+            return self.whole().transform(f, degree).on(self.devices)
         degree = self.degree if degree is None else checked_degree(degree)
         moved = jax.vmap(jax.vmap(lambda x: jnp.asarray(f(x))))(self.nodes_of_degree(degree))
         if moved.shape[2:] != (self.dim,):
@@ -133,6 +148,8 @@ class Mesh(eqx.Module):
 
     def name_boundary(self, name: str, where: Predicate) -> "Mesh":
         """Give `name` to the boundary faces whose centres satisfy `where(x)`."""
+        if self.devices:
+            return self.whole().name_boundary(name, where).on(self.devices)
         known = ", ".join(map(repr, self.boundary_names)) or "none"
         if name in self.boundary_names:
             raise ValueError(
@@ -163,7 +180,7 @@ class Mesh(eqx.Module):
             raise ValueError(
                 f"Point {np.isfinite(x).all(1).argmin()} has a NaN or infinite coordinate."
             )
-        return locate(self.topology.forest, np.asarray(self.nodes), self.degree, x, outside)
+        return locate(self.topology.forest, np.asarray(self.whole().nodes), self.degree, x, outside)
 
     def _select(self, where: Predicate, places: Callable[[], Array], caller: str) -> np.ndarray:
         _need_concrete(self, caller)

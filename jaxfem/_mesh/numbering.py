@@ -17,6 +17,7 @@ class Numbering:
     cell_nodes: np.ndarray  # (cells, nodes of a cell)
     count: int
     hanging: sparse.csr_array  # (hanging nodes, count): their values, from the other nodes'
+    given_owners: np.ndarray | None = None
 
     @functools.cached_property
     def extension(self) -> sparse.csr_array:
@@ -25,8 +26,8 @@ class Numbering:
 
     @functools.cached_property
     def owners(self) -> np.ndarray:
-        """For each node, its first place in the flattened `cell_nodes`."""
-        return first_places(self.cell_nodes)
+        """For each node, a place in the flattened `cell_nodes`: by default its first."""
+        return first_places(self.cell_nodes) if self.given_owners is None else self.given_owners
 
     def nodes_on(self, faces: np.ndarray, dim: int, degree: int) -> np.ndarray:
         """The unknowns that determine a field on `faces`, given as cell * sides + side."""

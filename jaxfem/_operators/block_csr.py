@@ -57,12 +57,16 @@ class BlockCSR(eqx.Module):
         return BCOO((self.values.ravel(), (corners + within).reshape(-1, 2)), shape=self.shape)
 
 
-def block_pattern(space: Space) -> tuple[Array, ...]:
+def block_pattern(space: Space) -> tuple[np.ndarray, ...]:
     """The `indices`, `indptr` and `slots` of a matrix on this space."""
     nodes, count = cell_support(space).nodes.astype(np.int64), space.num_nodes
     pairs, slots = np.unique(nodes[:, :, None] * count + nodes[:, None], return_inverse=True)
     indptr = np.searchsorted(pairs, np.arange(count + 1) * count)
-    return tuple(map(on_device, (pairs % count, indptr, slots)))
+    return pairs % count, indptr, slots
+
+
+def _pattern_on_device(space: Space) -> tuple[Array, ...]:
+    return tuple(map(on_device, block_pattern(space)))
 
 
 def assemble(form: WeakForm, fields: Fields, alpha: ArrayLike, into: BlockCSR | None) -> BlockCSR:
@@ -72,7 +76,7 @@ def assemble(form: WeakForm, fields: Fields, alpha: ArrayLike, into: BlockCSR | 
     space = form.spaces[0]
     count, (cells, width) = math.prod(space.value_shape), cell_support(space).nodes.shape
     if into is None:
-        indices, indptr, slots = space.cached(block_pattern)
+        indices, indptr, slots = space.cached(_pattern_on_device)
         into = BlockCSR(
             jnp.zeros((len(indices), count, count), fields[0].dtype), indices, indptr, slots
         )

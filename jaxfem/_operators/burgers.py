@@ -15,7 +15,7 @@ from .._rheology import ViscosityLaw, checked_law
 from .._space.space import Space
 from .._tracing import Function, HashedByIdentity, float_array
 from .block_csr import BlockCSR
-from .coefficients import Field, PerCell, as_varying, scalar_at
+from .coefficients import Field, PerRow, as_varying, scalar_at
 from .helmholtz import need_velocity_space
 from .operator import Operator
 
@@ -97,7 +97,7 @@ class Burgers(HashedByIdentity):
     def at(self, v: ArrayLike) -> Operator:
         """A(v) as a linear operator, to `solve` with or to apply many times."""
         field = Field(self.space, self.space.checked(v, "v"))
-        params = self.law, self.coefficients, field, PerCell(_streamline_weights(self, field.array))
+        params = self.law, self.coefficients, field, PerRow(_streamline_weights(self, field.array))
         return eqx.tree_at(lambda op: op.point, self.template, Function(_Frozen(params)))
 
     def apply(self, v: ArrayLike, u: ArrayLike) -> Array:

@@ -20,6 +20,10 @@ class Field(eqx.Module):
     def __init__(self, space: Space, array: ArrayLike):
         self.space, self.array = space, space.checked(array, "A Field's array")
 
+    def whole(self) -> "Field":
+        """The same field, not split between devices. Every process must call this."""
+        return Field(self.space.whole(), self.space.layout.collect(self.array))
+
 
 class FieldValue(NamedTuple):
     value: Array
@@ -48,7 +52,13 @@ class PerPoint(eqx.Module):
     array: Array = eqx.field(converter=_real_array)
 
 
-Varying = Field | PerCell | PerPoint
+class PerRow(eqx.Module):
+    """Like `PerCell`, but in the order of `mesh.nodes`, and split like them."""
+
+    array: Array
+
+
+Varying = Field | PerCell | PerPoint | PerRow
 
 
 def is_varying(leaf: Any) -> bool:

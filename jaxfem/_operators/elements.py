@@ -10,9 +10,10 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy import sparse
 
+from .._mesh.numbering import Numbering
+from .._space.lookup import Lookup
 from .._space.space import Space
 from .._space.sparse import SparseMap
-from .._tracing import on_device
 from .weak_form import Fields, WeakForm, unflatten
 
 
@@ -29,15 +30,19 @@ class Support(NamedTuple):
 
 def cell_support(space: Space) -> Support:
     if space.discontinuous:
-        return Support(np.arange(space.num_nodes).reshape(space.mesh.num_cells, -1), None)
-    return space.cached(_cell_support)
+        return Support(np.arange(space.num_nodes).reshape(space.mesh.num_rows, -1), None)
+    return space.cached(_continuous_support)
 
 
-def _cell_support(space: Space) -> Support:
-    table, count = space.numbering.cell_nodes, space.num_nodes
-    if space.hanging is None and np.diff(np.sort(table), axis=1).all():
+def _continuous_support(space: Space) -> Support:
+    return numbering_support(space.numbering)
+
+
+def numbering_support(numbering: Numbering) -> Support:
+    table, count = numbering.cell_nodes, numbering.count
+    if not numbering.hanging.nnz and np.diff(np.sort(table), axis=1).all():
         return Support(table, None)
-    entries = sparse.coo_array(space.numbering.extension[table.ravel()])
+    entries = sparse.coo_array(numbering.extension[table.ravel()])
     keys = entries.row.astype(np.int64) // table.shape[1] * count + entries.col
     keys, which = np.unique(keys, return_inverse=True)
     cell, node = np.divmod(keys, count)
@@ -59,11 +64,22 @@ def element_unknowns(spaces: tuple[Space, ...]) -> np.ndarray:
     return np.concatenate(blocks, 1)
 
 
+def flat_unknowns(spaces: tuple[Space, ...]) -> np.ndarray:
+    """As `element_unknowns`, but among the result of `flatten`."""
+    return spaces[0].devices.joined_rows(element_unknowns(spaces), [each.size for each in spaces])
+
+
+def unknowns_lookup(spaces: tuple[Space, ...]) -> Lookup:
+    devices, size = spaces[0].devices, sum(space.size for space in spaces)
+    return devices.split(Lookup.of(flat_unknowns(spaces), size, devices))
+
+
 def _columns(form: WeakForm, fields: Fields, keep: Callable[[Array, Array], Array]) -> Array:
     """Stack `keep(column j of every element matrix, j)`."""
-    jacobian, cells = form.linearized(fields), form.spaces[0].mesh.num_cells
-    supports = [cell_support(space) for space in form.spaces]
-    spreads = [None if s.spread is None else SparseMap.of(s.spread) for s in supports]
+    jacobian, cells = form.linearized(fields), form.spaces[0].mesh.num_rows
+    supports, devices = [cell_support(space) for space in form.spaces], form.spaces[0].devices
+    spreads = [None if s.spread is None else SparseMap.of(s.spread, devices) for s in supports]
+    spreads = devices.split(spreads)
     widths = [
         s.nodes.shape[1] * math.prod(v.value_shape)
         for s, v in zip(supports, form.spaces, strict=True)
@@ -94,16 +110,14 @@ def diagonal(form: WeakForm, fields: Fields) -> Fields:
     if all(cell_support(space).spread is None for space in form.spaces):
         return form.lumped_diagonal(fields)
     entries = _columns(form, fields, lambda column, j: column[:, j]).T
-    unknowns = on_device(element_unknowns(form.spaces).ravel())
-    size = sum(space.size for space in form.spaces)
-    return unflatten(form.spaces, jax.ops.segment_sum(entries.ravel(), unknowns, size))
+    return unflatten(form.spaces, unknowns_lookup(form.spaces).add(entries))
 
 
-def assemble_on_host(blocks: np.ndarray, unknowns: np.ndarray) -> sparse.csr_array:
+def assemble_on_host(blocks: np.ndarray, unknowns: np.ndarray, size: int) -> sparse.csr_array:
     """Sum element matrices in float64, as a product that needs no sorting."""
     rows, width = unknowns.size, unknowns.shape[1]
     index = unknowns.astype(np.int32 if blocks.size < 2**31 else np.int64)
     starts = np.arange(rows + 1, dtype=index.dtype)
-    scatter = sparse.csr_array((np.ones(rows), index.ravel(), starts)).T
+    scatter = sparse.csr_array((np.ones(rows), index.ravel(), starts), (rows, size)).T
     entries = blocks.ravel().astype(float, copy=False), np.repeat(index, width, 0).ravel()
-    return sparse.csr_array(scatter) @ sparse.csr_array((*entries, starts * width))
+    return sparse.csr_array(scatter) @ sparse.csr_array((*entries, starts * width), (rows, size))

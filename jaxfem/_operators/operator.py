@@ -18,6 +18,7 @@ from .._tracing import Function, HashedByIdentity, is_concrete, real
 from . import elements
 from .block_csr import BlockCSR, assemble
 from .coefficients import FieldValue
+from .sampling import check_alike
 from .weak_form import Fields, Term, Values, WeakForm
 
 
@@ -137,8 +138,8 @@ def cell_geometry(space: Any, quadrature: Quadrature) -> Geometry:
     spaces = space if isinstance(space, tuple) else (space,)
     if not spaces or not all(isinstance(each, Space) for each in spaces):
         raise TypeError("space must be a Space, or a tuple of them.")
-    if len({each.mesh.topology.forest for each in spaces}) > 1:
-        raise ValueError("All spaces of an operator must be on the same mesh.")
+    for each in spaces:
+        check_alike(each.mesh, spaces[0].mesh, "All spaces of an operator")
     return spaces[0].mesh.geometry(select_rule(quadrature, max(each.degree for each in spaces)))
 
 

@@ -16,13 +16,21 @@ from .._basis.polynomials import lagrange_slopes, nodes
 from .._kernels.cell.form import Nodal, Per
 from .._kernels.cell.primitive import Slot
 from .._mesh.geometry import Geometry
+from .._mesh.mesh import Mesh
+from .._space.lookup import Lookup
 from .._space.modes import cell_frames, modal_value
 from .._space.space import Space
-from .coefficients import Field, FieldValue, PerCell, Varying
+from .coefficients import Field, FieldValue, PerCell, PerRow, Varying
 
 
 def _of_cells(array: Array, geometry: Geometry) -> Slot:
-    return Slot(Per.CELL, array if geometry.faces is None else array[geometry.faces.cells])
+    return Slot(Per.CELL, array if geometry.faces is None else geometry.faces.behind(array))
+
+
+def _of_frames(frames: Array, geometry: Geometry) -> Slot:
+    return Slot(
+        Per.CELL, frames if geometry.faces is None else geometry.faces.shapes_behind(frames)
+    )
 
 
 def _of_nodes(
@@ -31,7 +39,9 @@ def _of_nodes(
     """Values and reference slopes of an array (nodes, ...); without a table, cell after cell."""
     points, dim = geometry.points, len(geometry.points)
     if geometry.faces is not None:
-        table = jnp.arange(len(array)).reshape(-1, len(support) ** dim) if table is None else table
+        if table is None:
+            in_part = jnp.arange(len(array)) % (len(array) // geometry.faces.devices.count)
+            table = in_part.reshape(-1, len(support) ** dim)
         table = geometry.faces.select(table, len(support) - 1)
     if geometry.faces is None and len(points[0]) >= len(support):
         chains, slopes = [tables(support, points)], lagrange_slopes(points[0], points[0])
@@ -51,15 +61,17 @@ class Sampler:
     def slot(self, u: Array) -> Slot:
         space = self.space
         if space.discontinuous:
-            return _of_cells(u.reshape(space.local_shape), self.geometry)
+            return _of_cells(space.gather(u.reshape(space.shape)), self.geometry)
         if self.local:
             return _of_nodes(
                 u.reshape(-1, *space.value_shape), None, nodes(space.degree), self.geometry
             )
-        return _of_nodes(space.extend(u), space.cell_nodes, nodes(space.degree), self.geometry)
+        assert space.cell_nodes is not None
+        extended = space.cell_nodes.halo.extend(space.with_hanging(u))
+        return _of_nodes(extended, space.cell_nodes.table, nodes(space.degree), self.geometry)
 
     def frame(self) -> Slot | None:
-        return None if self.space.frames is None else _of_cells(self.space.frames, self.geometry)
+        return None if self.space.frames is None else _of_frames(self.space.frames, self.geometry)
 
     def physical(self, raw: Array, frame: Array | None, x: Array, inverse: Array) -> FieldValue:
         """At one point, from what the kernel reads of `slot` and `frame`."""
@@ -72,12 +84,10 @@ class Sampler:
         """From what the kernel wrote, to the shape of a field: the transpose of `slot`."""
         space, faces = self.space, self.geometry.faces
         if space.discontinuous and faces is not None:
-            result = jax.ops.segment_sum(result, faces.cells, space.mesh.num_cells)
-        if space.discontinuous or self.local:
+            result = Lookup.within(faces.cells, space.mesh.num_rows, space.devices).add(result)
+        if space.cell_nodes is None or self.local:
             return result.reshape(space.local_shape if self.local else space.shape)
-        if squared and space.hanging is not None:
-            return result[: space.num_nodes] + space.hanging.squared().T @ result[space.num_nodes :]
-        return space.condense(result)
+        return space.condense(space.cell_nodes.halo.condense(result), squared)
 
     def _channel_pairs(self) -> list[tuple[int, int]]:
         return list(itertools.combinations_with_replacement(range(self.space.mesh.dim + 1), 2))
@@ -104,34 +114,45 @@ class Sampler:
         return jnp.stack(both, -1).reshape(*shape[:-1], -1)
 
 
+def check_alike(first: Mesh, second: Mesh, subject: str) -> None:
+    if first.topology.forest is not second.topology.forest:
+        raise ValueError(f"{subject} must be on the same mesh.")
+    if first.devices != second.devices:
+        raise ValueError(
+            f"{subject} must be on the same devices. Give each Space the same `devices`."
+        )
+
+
 def coefficient_slots(leaf: Varying, spaces: Sequence[Space], geometry: Geometry) -> Any:
     """On a face, a `PerPoint` array is extrapolated from the points of the cell."""
     mesh, rule = spaces[0].mesh, geometry.rule.points
     if isinstance(leaf, Field):
-        if leaf.space.mesh.topology.forest is not mesh.topology.forest:
-            raise ValueError("A Field must live on the operator's own mesh.")
+        check_alike(leaf.space.mesh, mesh, "A Field and its operator")
         slot = Sampler(leaf.space, geometry).slot(leaf.array)
         if not leaf.space.discontinuous:
             return slot, None
         # The operator's frames, so that the field moves with a transformed mesh.
         known = [space.frames for space in spaces if space.frames is not None]
-        return slot, _of_cells(known[0] if known else cell_frames(mesh), geometry)
-    leading = (mesh.num_cells, len(rule) ** mesh.dim)[: 1 if isinstance(leaf, PerCell) else 2]
+        return slot, _of_frames(known[0] if known else cell_frames(mesh), geometry)
+    if isinstance(leaf, PerRow):
+        return _of_cells(leaf.array, geometry)
+    by_point = mesh.num_rows, len(rule) ** mesh.dim
+    leading = (mesh.num_cells,) if isinstance(leaf, PerCell) else by_point
     if leaf.array.shape[: len(leading)] != leading:
         raise ValueError(
             f"The shape of a {type(leaf).__name__} array must begin with {leading}, but it is "
             f"{leaf.array.shape}."
         )
     if isinstance(leaf, PerCell):
-        return _of_cells(leaf.array, geometry)
+        return _of_cells(mesh.arranged(leaf.array), geometry)
     if geometry.faces is None:
         return Slot(Per.POINT, jnp.moveaxis(leaf.array, 1, -1))
-    by_point = leaf.array.reshape(-1, *leaf.array.shape[2:]).astype(geometry.dtype)
-    return _of_nodes(by_point, None, rule, geometry)
+    flat = leaf.array.reshape(-1, *leaf.array.shape[2:]).astype(geometry.dtype)
+    return _of_nodes(flat, None, rule, geometry)
 
 
 def coefficient_at(leaf: Varying, read: Any, geometry: Geometry, x: Array, inverse: Array) -> Any:
     """At one point, from what the kernel reads of `coefficient_slots`."""
     if isinstance(leaf, Field):
         return Sampler(leaf.space, geometry).physical(read[0], read[1], x, inverse)
-    return read if isinstance(leaf, PerCell) or geometry.faces is None else read[..., 0]
+    return read if isinstance(leaf, PerCell | PerRow) or geometry.faces is None else read[..., 0]

@@ -7,7 +7,6 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 
 from .._basis.contraction import working_dtype
@@ -28,12 +27,12 @@ Values = tuple[FieldValue, ...]
 Integrand = Callable[[Values, Array, Array], Values]
 
 
-def flatten(fields: Sequence[Array]) -> Array:
-    return jnp.concatenate([field.ravel() for field in fields])
+def flatten(spaces: Sequence[Space], fields: Sequence[Array]) -> Array:
+    return spaces[0].devices.joined([field.ravel() for field in fields])
 
 
 def unflatten(spaces: Sequence[Space], x: Array) -> Fields:
-    parts = jnp.split(x, np.cumsum([space.size for space in spaces])[:-1])
+    parts = spaces[0].devices.parted(x, [space.size for space in spaces])
     return tuple(part.reshape(space.shape) for part, space in zip(parts, spaces, strict=True))
 
 
@@ -125,5 +124,6 @@ class WeakForm(eqx.Module):
             grid=tuple(map(len, geometry.points)),
             dtype=fields[0].dtype,
             backend=self.backend if geometry.faces is None else "xla",
+            devices=self.spaces[0].devices,
         )
         return tuple(s.collect(r, squared=diagonal) for s, r in zip(samplers, results, strict=True))

@@ -5,20 +5,20 @@ They depend on the topology alone, so that every level's arrays have static shap
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import numpy as np
 from scipy import sparse
 
 from .._mesh.forest import Forest
+from .._mesh.layout import Layout
 from .._mesh.numbering import inherit, number_nodes
-from .._operators.elements import assemble_on_host, cell_support
+from .._operators.elements import assemble_on_host, cell_support, numbering_support
+from .._space.lookup import Lookup
 from .._space.space import Space
+from .nodal import Coarsening
 
-
-class Rows(NamedTuple):
-    """A sparse matrix with each row padded to one width by a column that is out of range."""
-
-    columns: Any
-    values: Any
+# On a uniform grid this turns aggregates of three nodes into linear interpolation.
+_SMOOTHING = 4 / 3
 
 
 def _from_coarser_mesh(forest: Forest) -> tuple[Forest, sparse.csr_array]:
@@ -44,38 +44,65 @@ def _aggregates(graph: Any) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(group)), (np.arange(len(group)), group)))
 
 
-def width(matrix: sparse.csr_array) -> int:
-    return int(np.diff(matrix.indptr).max())
+class _Rows(NamedTuple):
+    """A sparse matrix with each row padded to one width by a column that is out of range."""
+
+    columns: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, by_node: Any, rows: Layout, columns: Layout) -> "_Rows":
+        matrix = rows.matrix(by_node, columns).sorted_indices()
+        lengths = np.diff(matrix.indptr)
+        filled = np.arange(lengths.max()) < lengths[:, None]
+        padded = cls(np.full(filled.shape, columns.size, np.int32), np.zeros(filled.shape))
+        padded.columns[filled], padded.values[filled] = matrix.indices, matrix.data
+        return padded
 
 
-def padded(matrix: sparse.csr_array, width: int, dtype: Any = float) -> Rows:
-    filled = np.arange(width) < np.diff(matrix.indptr)[:, None]
-    rows = Rows(np.full(filled.shape, matrix.shape[1], np.int32), np.zeros(filled.shape, dtype))  # pyright: ignore
-    rows.columns[filled], rows.values[filled] = matrix.indices, matrix.data
-    return rows
+def _columns(graph: Any, layout: Layout) -> Lookup:
+    return Lookup.of(_Rows.of(graph, layout, layout).columns, layout.size, layout.devices)
 
 
-class NodeTransfer(NamedTuple):
-    """From one level's nodes to the next's."""
+def _coarse_layout(prolongation: Any, fine: Layout) -> Layout:
+    """A coarse node goes with a fine one that copies it."""
+    entries, parts = sparse.coo_array(prolongation), np.zeros(prolongation.shape[1], np.int32)
+    copies = entries.data > 0.99
+    np.maximum.at(parts, entries.col[copies], fine.parts[entries.row[copies]])
+    return Layout(fine.devices, parts)
 
-    prolongation: Any  # sparse
-    aggregated: bool
-    reach: Any  # for aggregates, the prolongation averaged over neighbours; otherwise itself
+
+class Patterns(eqx.Module):
+    cell_nodes: Lookup
+    columns: Lookup
+    coarsenings: list[Coarsening]
+    last: Layout = eqx.field(static=True)
 
 
-def descend(space: Space, coarsest: int) -> tuple[list[Any], list[NodeTransfer]]:
-    """For a space of degree 1: each level's graph, and the steps down to `coarsest` nodes."""
-    forest, nodes = space.mesh.topology.forest, cell_support(space).nodes
+def patterns(space: Space, coarsest: int) -> Patterns:
+    """For a space of degree 1, down to a level with at most `coarsest` nodes. On the host.
+
+    The levels are those of the whole mesh, so the number of devices changes no iteration count.
+    """
+    forest, devices, layout = space.mesh.topology.forest, space.devices, space.layout
+    nodes = numbering_support(number_nodes(forest, 1)).nodes
     ones = np.broadcast_to(1.0, (*nodes.shape, nodes.shape[1]))
-    graphs: list[Any] = [assemble_on_host(ones, nodes)]
-    steps = []
-    while (graph := graphs[-1]).shape[0] > max(coarsest, 1):
-        if aggregated := len(forest.levels) == 1:
-            prolongation = _aggregates(graph)
-            reach = sparse.diags_array(1 / graph.sum(1)) @ (graph @ prolongation)
+    graph: Any = assemble_on_host(ones, nodes, len(layout.parts))
+    first, coarsenings = _columns(graph, layout), []
+    while graph.shape[0] > max(coarsest, 1):
+        if len(forest.levels) == 1:
+            tentative = _aggregates(graph)
+            reach = sparse.diags_array(1 / graph.sum(1)) @ (graph @ tentative)
         else:
-            forest, prolongation = _from_coarser_mesh(forest)
-            reach = prolongation
-        steps.append(NodeTransfer(prolongation, aggregated, reach))
-        graphs.append(sparse.csr_array(reach.T) @ (graph @ reach))
-    return graphs, steps
+            forest, tentative = _from_coarser_mesh(forest)
+            reach = tentative
+        coarse, halfway = _coarse_layout(tentative, layout), graph @ reach
+        groups = None if reach is tentative else layout.arranged(coarse.rows[tentative.indices])
+        parents, weights = _Rows.of(tentative + _SMOOTHING * (reach - tentative), layout, coarse)
+        graph = sparse.csr_array(reach.T) @ halfway
+        arrays: Any = weights, groups, _Rows.of(halfway, layout, coarse).columns
+        parents = Lookup.of(parents, coarse.size, devices)
+        coarsenings.append(Coarsening(parents, *arrays, coarse=_columns(graph, coarse)))
+        layout = coarse
+    cell_nodes = Lookup.of(cell_support(space).nodes, space.num_nodes, devices)
+    return Patterns(cell_nodes, first, coarsenings, layout)

@@ -1,7 +1,7 @@
 """Linear constraints on a flat vector of unknowns: prescribed values, and zero means."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float
 from .._operators.weak_form import flatten
 from .._space.space import Space
 from .._space.sparse import SparseMap
-from .._tracing import on_device
 from .krylov import dot
 
 
@@ -41,31 +40,42 @@ class Constraints(eqx.Module):
 
     @classmethod
     def of(cls, spaces: Sequence[Space], parts: Sequence[Prescribed]) -> "Constraints":
-        rows, columns, values, start = [], [], [], 0
+        """The padding of fields on several devices is prescribed too, as zero."""
+        devices, rows, columns, weights, values, start = spaces[0].devices, [], [], [], [], 0
         for space, part in zip(spaces, parts, strict=True):
-            count = math.prod(space.value_shape)
-            index = on_device(start + part.nodes[:, None] * count + np.arange(count))
-            rows.append(jnp.repeat(index, count, 1))
-            columns.append(jnp.tile(index, (1, count)))
-            values.append(jnp.zeros((space.num_nodes, count), part.values.dtype))
-            values[-1] = values[-1].at[part.nodes].set(part.values)
+            count, padding = math.prod(space.value_shape), space.layout.padding
+            index = start + np.r_[part.nodes, padding][:, None] * count + np.arange(count)
+            rows.append(np.repeat(index, count, 1).ravel())
+            columns.append(np.tile(index, (1, count)).ravel())
+            identity = np.eye(count, dtype=part.directions.dtype).ravel()
+            weights += [part.directions.ravel(), np.tile(identity, len(padding))]
+            values.append(devices.put(part.values, part.nodes, space.num_nodes))
             start += space.size
-        weights = flatten([part.directions for part in parts])
-        return cls(
-            SparseMap(flatten(rows), flatten(columns), weights, (start, start)), flatten(values)
-        )
+        sizes = [space.size for space in spaces]
+        rows, columns = (devices.joined_rows(np.concatenate(a), sizes) for a in (rows, columns))
+        fixed = SparseMap.of_entries(rows, columns, jnp.concatenate(weights), (start,) * 2, devices)
+        return cls(devices.split(fixed), flatten(spaces, values))
+
+    def _in_parts(self, function: Callable[..., Array], *arrays: Array) -> Array:
+        """An entry of `fixed` joins unknowns of one node, so its tables need no halo."""
+        rows, columns, weights = self.fixed.rows, self.fixed.columns, self.fixed.weights
+        return rows.devices.map(function, rows.table, columns.table, weights, *arrays)
 
     def release(self, x: Array) -> Array:
         """Remove what is prescribed."""
-        fixed = self.fixed
-        return x.at[fixed.rows].add(-fixed.weights.astype(x.dtype) * x[fixed.columns])
+        remove = lambda rows, columns, w, x: x.at[rows].add(-w.astype(x.dtype) * x[columns])
+        return self._in_parts(remove, x)
 
     def free_directions(self, space: Space) -> Float[Array, "nodes components components"]:
         """At each node of the first space, the projector onto what is not prescribed."""
-        fixed, count = self.fixed, math.prod(space.value_shape)
-        entries = jnp.zeros((space.size, count), fixed.weights.dtype)
-        entries = entries.at[fixed.rows, fixed.columns % count].add(fixed.weights, mode="drop")
-        return jnp.eye(count, dtype=entries.dtype)[None] - entries.reshape(-1, count, count)
+        count = math.prod(space.value_shape)
+
+        def in_part(rows: Array, columns: Array, weights: Array) -> Array:
+            entries = jnp.zeros((space.size // space.devices.count, count), weights.dtype)
+            entries = entries.at[rows, columns % count].add(weights, mode="drop")
+            return jnp.eye(count, dtype=entries.dtype)[None] - entries.reshape(-1, count, count)
+
+        return self._in_parts(in_part)
 
     def project(self, x: Array) -> Array:
         x, means = self.release(x), self.means

@@ -7,16 +7,17 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from .._operators.elements import assemble_on_host, element_matrices, element_unknowns
+from .._devices import Devices
+from .._operators.elements import assemble_on_host, element_matrices, flat_unknowns
 from .._operators.weak_form import Fields, WeakForm
 from .._space.space import Space
 from .constraints import Constraints
-from .hierarchy import reciprocal_on_host
 from .system import Preconditioner
 
 _WITHOUT_PIVOTING: Any = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
@@ -32,12 +33,15 @@ class _Pattern:
     """Hashed by identity."""
 
     unknowns: np.ndarray = dataclasses.field(repr=False)
+    size: int
+    devices: Devices
 
     @functools.cached_property
     def order(self) -> np.ndarray:
         """Minimum degree, among the groups of unknowns that share the same cells."""
         cells = np.repeat(np.arange(len(self.unknowns)), self.unknowns.shape[1])
-        incidence = sparse.csr_array((np.ones(len(cells)), (self.unknowns.ravel(), cells)))
+        entries = np.ones(len(cells)), (self.unknowns.ravel(), cells)
+        incidence = sparse.csr_array(entries, (self.size, len(self.unknowns)))
         marks = incidence @ np.random.default_rng(0).random(len(self.unknowns))
         _, first, group = np.unique(marks, return_index=True, return_inverse=True)
         graph = incidence[first] @ incidence[first].T + sparse.eye_array(len(first))
@@ -48,7 +52,7 @@ class _Pattern:
 def _regularised(matrix: sparse.csr_array) -> sparse.csr_array:
     """Shift the diagonal a little, so that neither a constraint's pivot nor the last is zero."""
     diagonal = matrix.diagonal()
-    schur = matrix.multiply(matrix.T) @ reciprocal_on_host(diagonal)
+    schur = matrix.multiply(matrix.T) @ np.where(diagonal != 0, 1 / diagonal, 0)
     shift = np.where(diagonal != 0, 1e-13 * diagonal, np.where(schur != 0, -1e-8 * schur, 0))
     return sparse.csr_array(matrix + sparse.diags_array(shift))
 
@@ -57,7 +61,7 @@ def _factorise(pattern: _Pattern, blocks: Any, rows: Any, columns: Any, weights:
     """The factors, or None if there are none. Raising would abort the whole program."""
     if not np.isfinite(blocks).all():
         return None
-    matrix: Any = assemble_on_host(blocks, pattern.unknowns)
+    matrix: Any = assemble_on_host(blocks, pattern.unknowns, pattern.size)
     fixed = sparse.csr_array((weights.astype(float), (rows, columns)), matrix.shape)
     free = sparse.eye_array(matrix.shape[0]) - fixed
     size = np.median(abs(matrix).max(1).toarray()) or 1
@@ -95,7 +99,13 @@ def _callback(pattern: _Pattern, transpose: str, inputs: Any, b: Array) -> Array
     def host(*arrays: Array) -> np.ndarray:
         return _worker.submit(_solve_on_host, pattern, transpose, *map(np.asarray, arrays)).result()
 
-    return jax.pure_callback(host, jax.ShapeDtypeStruct(b.shape, b.dtype), b, *inputs)
+    def on_first_device(b: Array, inputs: Any) -> Array:
+        x = jax.lax.cond(devices.part() == 0, call, lambda b, _: jnp.zeros_like(b), b, inputs)
+        return devices.total(x)
+
+    devices, result = pattern.devices, jax.ShapeDtypeStruct(b.shape, b.dtype)
+    call = lambda b, inputs: jax.pure_callback(host, result, b, *inputs)
+    return devices.map(on_first_device if devices else call, b, inputs, axes=None, out_axes=None)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -113,9 +123,10 @@ class Direct(Preconditioner):
     pattern: _Pattern = eqx.field(static=True)
 
     def __init__(self, spaces: tuple[Space, ...]):
-        key = "direct", *((s.degree, s.components, s.discontinuous) for s in spaces)
-        forest = spaces[0].mesh.topology.forest
-        self.pattern = forest.cached(key, lambda: _Pattern(element_unknowns(spaces)))
+        devices = spaces[0].devices
+        key = "direct", devices, *((s.degree, s.components, s.discontinuous) for s in spaces)
+        forest, size = spaces[0].mesh.topology.forest, sum(space.size for space in spaces)
+        self.pattern = forest.cached(key, lambda: _Pattern(flat_unknowns(spaces), size, devices))
 
     def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> Array:
         return element_matrices(form, fields)
@@ -124,4 +135,5 @@ class Direct(Preconditioner):
         self, prepared: Array, jacobian: WeakForm, constraints: Constraints, b: Array
     ) -> Array:
         fixed = constraints.fixed
-        return _solve(self.pattern, (prepared, fixed.rows, fixed.columns, fixed.weights), b)
+        inputs = prepared, fixed.rows.indices(), fixed.columns.indices(), fixed.weights
+        return _solve(self.pattern, inputs, b)

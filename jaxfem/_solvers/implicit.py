@@ -11,6 +11,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
+from .._devices import Devices
 from .._operators.weak_form import Fields
 from .._tracing import Hoisted, run_opaque
 from .continuation import find_path
@@ -41,6 +42,7 @@ class _Derivative(eqx.Module):
     method: Method = eqx.field(static=True)
     restart: int = eqx.field(static=True)
     throw: bool = eqx.field(static=True)
+    devices: Devices = eqx.field(static=True)
 
     def solve(self, matvec: Map, b: Array, transpose: bool) -> Array:
         def run(b: Array) -> Any:
@@ -55,7 +57,7 @@ class _Derivative(eqx.Module):
 
         x, good = run_opaque(run, b)
         x = jnp.where(good, x, jnp.nan)
-        return eqx.error_if(x, ~good, _DERIVATIVE_MESSAGE) if self.throw else x
+        return self.devices.error_if(x, ~good, _DERIVATIVE_MESSAGE) if self.throw else x
 
 
 @jax.custom_jvp
@@ -106,6 +108,7 @@ def find_next_root(
     The memory of a solve lets the next, of a similar system, go on with its preconditioner.
     """
     system = build(None)
+    devices = system.form.spaces[0].devices
 
     def iterate() -> Any:
         start = None if initial is None else system.unknowns(initial)
@@ -117,8 +120,12 @@ def find_next_root(
     converged = end.status == Status.CONVERGED
     x = jnp.where(converged, end.x, jnp.nan)
     if throw:
-        report = end.status, end.steps, end.history
-        x, converged = raise_unless_converged((x, converged), *report, messages or {})
+        # Every device raises: if only one did, the others would wait for it for ever.
+        check = functools.partial(raise_unless_converged, advice=messages or {})
+        report, axes = (end.status, end.steps, end.history), (0, None)
+        x, converged = devices.map(
+            check, (x, converged), *report, axes=(axes, None, None, None), out_axes=axes
+        )
 
     project, default = system.constraints.project, Tolerance.default(x.dtype)
     derivative = _Derivative(
@@ -128,6 +135,7 @@ def find_next_root(
         settings.method,
         settings.preconditioner.restart,
         throw,
+        devices,
     )
     equations = Hoisted(lambda x: system.residual(x) + x - project(x), x)
     fields = system.fields(_at_root(equations, x, lax.stop_gradient(derivative)))

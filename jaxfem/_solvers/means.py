@@ -24,13 +24,13 @@ def zero_means(form: WeakForm, chosen: Sequence[tuple[int, int]], dtype: np.dtyp
     """`chosen` lists pairs: the number of a space, and a component of it."""
     zeros = tuple(jnp.zeros(space.shape, dtype) for space in form.spaces)
     unit = WeakForm(form.spaces, (Term(form.terms[0].geometry, _unit_source),), form.backend)
-    integrals = flatten(unit(zeros))
+    integrals = flatten(form.spaces, unit(zeros))
 
     def indicator(which: int, component: int, constant: bool) -> Array:
         space = form.spaces[which]
-        step = space.nodes_per_cell if constant and space.discontinuous else 1
-        field = zeros[which].reshape(space.num_nodes, -1).at[::step, component].set(1)
-        return flatten([*zeros[:which], field, *zeros[which + 1 :]])
+        values = space.ones(dtype) if constant else 1
+        field = zeros[which].reshape(space.num_nodes, -1).at[:, component].set(values)
+        return flatten(form.spaces, [*zeros[:which], field, *zeros[which + 1 :]])
 
     constants = jnp.stack([indicator(*pair, constant=True) for pair in chosen])
     masses = jnp.stack([indicator(*pair, constant=False) * integrals for pair in chosen])
@@ -68,7 +68,8 @@ def undetermined(form: WeakForm, constraints: Constraints, means: Means, start: 
         def respond(probe: Array) -> Array:
             fields = unflatten(form.spaces, probe)
             images = right(fields), jax.vjp(left, fields)[1](fields)[0]
-            return jnp.stack([abs(constraints.release(flatten(each))).max() for each in images])
+            free = (constraints.release(flatten(form.spaces, each)) for each in images)
+            return jnp.stack([abs(each).max() for each in free])
 
         to_constant, to_noise = jnp.split(jax.lax.map(respond, probes), 2)
         return to_constant <= 1e-3 * to_noise

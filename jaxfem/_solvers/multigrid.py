@@ -1,39 +1,24 @@
 """A multigrid cycle on the device: matrix-free levels of falling degree, then assembled ones."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
 from jaxtyping import Array
 
 from .._basis.contraction import contract_all, tables
 from .._basis.polynomials import nodes
+from .._mesh.partition import place_nodes
 from .._operators.elements import element_matrices
 from .._operators.weak_form import Fields, WeakForm
 from .._space.space import Space
-from .._tracing import on_device
-from .coarsening import Rows
+from .assembled import CHEBYSHEV, Assembled, assembled_patterns
+from .coarsening import Patterns
 from .constraints import Constraints
-from .cycle import Level, Smoother, eigenvalue_bound, reciprocal, v_cycle
-from .hierarchy import Hierarchy, hierarchy
-from .krylov import Map, dot
+from .cycle import Level, eigenvalue_bound, reciprocal, v_cycle
 from .system import Preconditioner, act, zeros
-
-_CHEBYSHEV = Smoother.with_roots(np.sin(np.pi * np.arange(1, 4) / 7) ** 2)  # of the fourth kind
-_ASSEMBLED_CYCLES = 2
-
-
-def _level(matvec: Map, weights: Array, prolong: Map, coarse_size: int) -> Level:
-    return Level(matvec, lambda r: weights * r, _CHEBYSHEV, prolong, (coarse_size,))
-
-
-def _multiply(matrix: Rows, x: Array) -> Array:
-    gathered = x.at[matrix.columns].get(mode="clip", wrap_negative_indices=False)
-    return (matrix.values * gathered).sum(1)
 
 
 class _Transfer(eqx.Module):
@@ -47,32 +32,41 @@ class _Transfer(eqx.Module):
         space = self.coarse
         chain = tables(nodes(space.degree), [nodes(self.degree)] * space.mesh.dim)
         chain = [abs(matrix) for matrix in chain] if magnitudes else chain
-        by_node = contract_all(chain, jnp.moveaxis(space.gather(u.reshape(space.shape)), 0, -1), 0)
-        cells, within = jnp.divmod(self.owners, len(by_node))
-        return by_node[within, ..., cells].ravel()
+
+        def in_part(by_cell: Array, owners: Array) -> Array:
+            by_node = contract_all(chain, jnp.moveaxis(by_cell, 0, -1), 0)
+            cells, within = jnp.divmod(owners, len(by_node))
+            return by_node[within, ..., cells]
+
+        fine = space.devices.map(in_part, space.gather(u.reshape(space.shape)), self.owners)
+        return (
+            place_nodes(space.mesh.topology.forest, self.degree, space.devices)[1]
+            .masked(fine)
+            .ravel()
+        )
 
 
 class _Prepared(NamedTuple):
     free: list[Array]  # for each degree, 0 at prescribed unknowns and 1 at the others
     weights: list[Array]
-    assembled: list[Any]
-    inverse: Array
+    assembled: Assembled
 
 
 class Multigrid(Preconditioner):
     """Every coarse operator is the Galerkin one, so rough coefficients need no care."""
 
     transfers: tuple[_Transfer, ...]
-    hierarchy: Hierarchy = eqx.field(static=True)
+    patterns: Patterns
 
     def __init__(self, space: Space):
         transfers = []
         while space.degree > 1:
-            owners = on_device(space.numbering.owners[: space.num_nodes])
+            owners = space.devices.split(space.owners())
             coarse = Space(space.mesh, space.degree // 2, space.components)
             transfers.append(_Transfer(coarse, owners, space.degree))
             space = coarse
-        self.transfers, self.hierarchy = tuple(transfers), space.cached(hierarchy)
+        self.transfers = tuple(transfers)
+        self.patterns = space.devices.split(space.cached(assembled_patterns))
 
     def _forms(self, jacobian: WeakForm) -> list[WeakForm]:
         coarser = [WeakForm((t.coarse,), jacobian.terms, jacobian.backend) for t in self.transfers]
@@ -90,34 +84,17 @@ class Multigrid(Preconditioner):
             (marks,) = jax.vjp(reach, jnp.zeros(transfer.coarse.size, dtype))[1](1 - free[-1])
             free.append((marks == 0).astype(dtype))
         blocks = element_matrices(forms[-1], zeros(forms[-1], constraints))
-        shapes = self.hierarchy.shapes(np.dtype(dtype))
-        return _Prepared(
-            free, weights, *jax.pure_callback(self.hierarchy.build, shapes, blocks, free[-1])
-        )
+        by_node = free[-1].reshape(forms[-1].spaces[0].num_nodes, -1)
+        return _Prepared(free, weights, Assembled.of(self.patterns, blocks, by_node))
 
     def apply(
         self, prepared: _Prepared, jacobian: WeakForm, constraints: Constraints, b: Array
     ) -> Array:
-        partial = functools.partial
-        sizes = [*(len(level.weights) for level in prepared.assembled), len(prepared.inverse)]
-        assembled = [
-            _level(partial(_multiply, matrix), weights, partial(_multiply, prolongation), size)
-            for (matrix, weights, prolongation), size in zip(
-                prepared.assembled, sizes[1:], strict=True
-            )
-        ]
-        cycle = partial(v_cycle, assembled, partial(dot, prepared.inverse))
-
-        def at_degree_1(b: Array) -> Array:
-            if not assembled:
-                return cycle(b)
-            improve = lambda _, x: x + cycle(b - assembled[0].matvec(x))
-            return lax.fori_loop(0, _ASSEMBLED_CYCLES, improve, jnp.zeros_like(b))
-
         def level(form: WeakForm, weights: Array, transfer: _Transfer, free: Array) -> Level:
-            return _level(partial(act, form), weights, lambda u: transfer(free * u), len(free))
+            matvec, prolong = functools.partial(act, form), lambda u: transfer(free * u)
+            return Level(matvec, lambda r: weights * r, CHEBYSHEV, prolong, free.shape)
 
         levels = map(
             level, self._forms(jacobian), prepared.weights, self.transfers, prepared.free[1:]
         )
-        return v_cycle(list(levels), at_degree_1, b)
+        return v_cycle(list(levels), lambda r: prepared.assembled.solve(self.patterns, r), b)

@@ -10,7 +10,6 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from .._operators.weak_form import flatten
 from .failure import Status
 from .krylov import Method, Outcome, dot, krylov, length
 from .system import Preconditioner, System
@@ -132,7 +131,7 @@ def _advance(
 ) -> State:
     """Step along the solution of the linear system, and judge the result."""
     dx, size = linear.x, length(state.residual)
-    extent = length(system.scaled(flatten(system.fields(state.x)), -1)) + length(dx)
+    extent = length(system.scaled(system.flat(system.fields(state.x)), -1)) + length(dx)
     solved = linear.settled | (linear.residual < 0.5)
     negligible = solved & (length(dx) <= 30 * Tolerance.default(dx.dtype).rtol * extent)
     t, r = _search(system, state, dx, negligible)

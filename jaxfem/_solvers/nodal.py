@@ -1,25 +1,23 @@
 """Sparse matrices with a block for each pair of nodes, assembled and coarsened on the device.
 
-The host finds their patterns once for a topology. A row's columns are sorted, and padded as in
-`Rows`.
+The host finds their patterns once for a topology. A row's columns are sorted, and padded to one
+width by a column that is out of range. Each device has the rows of its own nodes.
 """
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
-from scipy import sparse
 
-from .._operators.elements import cell_support
-from .._space.space import Space
-from .._tracing import on_device
-from .coarsening import Rows, descend, padded, width
-
-# On a uniform grid this turns aggregates of three nodes into linear interpolation.
-_SMOOTHING = 4 / 3
+from .._mesh.layout import Layout
+from .._space.lookup import Lookup
 
 Columns = Int[Array, "nodes width"]
+
+_CLIPPED: Any = {"mode": "clip", "wrap_negative_indices": False}
 
 
 def _places(columns: Columns, rows: Array, wanted: Array) -> Array:
@@ -28,117 +26,125 @@ def _places(columns: Columns, rows: Array, wanted: Array) -> Array:
 
 
 class NodalMatrix(NamedTuple):
-    columns: Columns
+    columns: Lookup
     blocks: Float[Array, "nodes width components components"]
 
     @property
     def rows(self) -> Array:
-        return jnp.arange(len(self.columns), dtype=jnp.int32)
+        return jnp.arange(len(self.blocks), dtype=jnp.int32)
+
+    @property
+    def on_diagonal(self) -> Array:
+        return self.columns.indices() == self.rows[:, None]
 
     def at_columns(self, by_node: Array) -> Array:
-        return by_node.at[self.columns].get(mode="clip", wrap_negative_indices=False)
+        return self.columns.take(by_node, **_CLIPPED)
 
     def mirrored(self, entries: Float[Array, "nodes width"]) -> Array:
         """The transpose of a matrix of numbers with this pattern."""
-        own = jnp.broadcast_to(self.rows[:, None, None], (*self.columns.shape, 1))
-        places = _places(self.columns, self.columns, own)[..., 0]
-        return entries.at[self.columns, places].get(mode="fill", fill_value=0)
+
+        def in_part(table: Array, rows: Array, columns: Columns, entries: Array) -> Array:
+            own = jnp.broadcast_to(rows[:, None, None], (*table.shape, 1))
+            places = _places(columns, table, own)[..., 0]
+            return entries.at[table, places].get(mode="fill", fill_value=0)
+
+        around = map(self.columns.halo.extend, (self.columns.indices(), entries))
+        return self.columns.devices.map(in_part, self.columns.table, self.rows, *around)
 
     def laplacian(self, couplings: Float[Array, "nodes width"]) -> Array:
         """The matrix of numbers with minus `couplings` off its diagonal, whose rows sum to zero."""
-        own = self.columns == self.rows[:, None]
-        return own * couplings.sum(1, keepdims=True) - couplings
+        return self.on_diagonal * couplings.sum(1, keepdims=True) - couplings
 
     def projected(self, projectors: Float[Array, "nodes components components"]) -> "NodalMatrix":
         left = (projectors[:, None, :, :, None] * self.blocks[:, :, None]).sum(3)
         both = (left[..., None] * self.at_columns(projectors)[:, :, None]).sum(3)
         return NodalMatrix(self.columns, both)
 
-    def dense(self) -> Array:
-        count, _, components, _ = self.blocks.shape
-        pairs = jnp.zeros((count, count, components, components), self.blocks.dtype)
-        pairs = pairs.at[self.rows[:, None], self.columns].add(self.blocks, mode="drop")
+    def dense(self, layout: Layout) -> Array:
+        """On every device, without padding."""
+        blocks, columns = layout.collect(self.blocks), layout.collect(self.columns.indices())
+        count, _, components, _ = blocks.shape
+        columns = jnp.asarray(np.r_[layout.items, count])[columns]
+        pairs = jnp.zeros((count, count, components, components), blocks.dtype)
+        pairs = pairs.at[jnp.arange(count)[:, None], columns].add(blocks, mode="drop")
         return pairs.swapaxes(1, 2).reshape(count * components, -1)
 
     def for_products(self) -> Float[Array, "nodes components entries"]:
         """The blocks in the order that `multiply` reads."""
-        return self.blocks.swapaxes(1, 2).reshape(len(self.columns), self.blocks.shape[2], -1)
+        return self.blocks.swapaxes(1, 2).reshape(len(self.blocks), self.blocks.shape[2], -1)
 
 
-def multiply(columns: Columns, entries: Array, x: Float[Array, "nodes components"]) -> Array:
-    gathered = x.at[columns].get(mode="clip", wrap_negative_indices=False)
-    return (entries * gathered.reshape(len(x), 1, -1)).sum(2)
+def multiply(columns: Lookup, entries: Array, x: Float[Array, "nodes components"]) -> Array:
+    return (entries * columns.take(x, **_CLIPPED).reshape(len(x), 1, -1)).sum(2)
 
 
-def assemble(columns: Columns, cell_nodes: Array, elements: Array) -> NodalMatrix:
+def assemble(columns: Lookup, cell_nodes: Lookup, elements: Array) -> NodalMatrix:
     """Sum element matrices, whose rows and columns run over nodes and then components."""
-    cells, count = cell_nodes.shape
-    components = elements.shape[-1] // count
-    pairs = elements.reshape(cells, count, components, count, components).swapaxes(2, 3)
-    places = _places(columns, cell_nodes, cell_nodes[:, None])
-    blocks = jnp.zeros((*columns.shape, components, components), elements.dtype)
-    return NodalMatrix(columns, blocks.at[cell_nodes[..., None], places].add(pairs))
+
+    def in_part(columns: Columns, table: Array, nodes: Array, elements: Array) -> Array:
+        cells, count = table.shape
+        components = elements.shape[-1] // count
+        pairs = elements.reshape(cells, count, components, count, components).swapaxes(2, 3)
+        blocks = jnp.zeros((*columns.shape, components, components), elements.dtype)
+        return blocks.at[table[..., None], _places(columns, table, nodes[:, None])].add(pairs)
+
+    arrays = cell_nodes.halo.extend(columns.indices()), cell_nodes.table, cell_nodes.indices()
+    sums = columns.devices.map(in_part, *arrays, elements)
+    return NodalMatrix(columns, cell_nodes.halo.condense(sums))
 
 
-class Coarsening(NamedTuple):
+def _add(target: Array, rows: Array, places: Array, weights: Array, blocks: Array) -> Any:
+    places = jnp.where(weights != 0, places, target.shape[1])
+    return target.at[rows, places].add(weights[..., None, None] * blocks, mode="drop"), None
+
+
+def _zeros(columns: Columns, blocks: Array) -> Array:
+    return jnp.zeros(columns.shape + blocks.shape[2:], blocks.dtype)
+
+
+def _right(product: Columns, table: Array, blocks: Array, parents: Array, weights: Array) -> Array:
+    """A P, for one entry of each row of P at a time, which bounds the memory."""
+    rows = jnp.arange(len(table), dtype=jnp.int32)
+
+    def step(target: Array, entry: Any) -> Any:
+        wanted, factors = (each.at[table].get(**_CLIPPED) for each in entry)
+        places = _places(product, rows, wanted)
+        return _add(target, rows[:, None], places, factors * (table < len(parents)), blocks)
+
+    return lax.scan(step, _zeros(product, blocks), (parents.T, weights.T))[0]
+
+
+def _left(
+    product: Columns, columns: Columns, used: Array, blocks: Array, parents: Array, weights: Array
+) -> Array:
+    """Pᵀ B, likewise."""
+
+    def step(target: Array, entry: Any) -> Any:
+        rows, factors = entry
+        places = _places(product, rows, columns)
+        return _add(target, rows[:, None], places, factors[:, None] * used, blocks)
+
+    return lax.scan(step, _zeros(product, blocks), (parents.T, weights.T))[0]
+
+
+class Coarsening(eqx.Module):
     """A prolongation P, the same for every component, and the patterns of A P and Pᵀ A P."""
 
-    prolongation: Rows
+    parents: Lookup
+    weights: Float[Array, "nodes parents"]
+    groups: Int[Array, " nodes"] | None  # each node's aggregate, unless the mesh itself coarsens
     halfway: Columns
-    coarse: Columns
+    coarse: Lookup
 
     def prolong(self, x: Float[Array, "nodes components"]) -> Array:
-        parents, weights = self.prolongation
-        gathered = x.at[parents].get(mode="fill", fill_value=0, wrap_negative_indices=False)
-        return (weights.astype(x.dtype)[..., None] * gathered).sum(1)
+        gathered = self.parents.take(x, mode="fill", fill_value=0, wrap_negative_indices=False)
+        return (self.weights.astype(x.dtype)[..., None] * gathered).sum(1)
 
     def galerkin(self, matrix: NodalMatrix) -> NodalMatrix:
-        """One entry of each row of P at a time, which bounds the memory."""
-        parents, weights = self.prolongation
-        by_entry = parents.T, weights.T.astype(matrix.blocks.dtype)
-        rows, padding = matrix.rows[:, None], len(self.coarse)
-
-        def add(target: Array, rows: Array, places: Array, weights: Array, blocks: Array) -> Any:
-            places = jnp.where(weights != 0, places, target.shape[1])
-            return target.at[rows, places].add(weights[..., None, None] * blocks, mode="drop"), None
-
-        def right(target: Array, entry: Any) -> Any:
-            parents, weights = map(matrix.at_columns, entry)
-            places = _places(self.halfway, matrix.rows, parents)
-            return add(target, rows, places, weights * (matrix.columns < len(rows)), matrix.blocks)
-
-        def left(target: Array, entry: Any) -> Any:
-            parents, weights = entry
-            places = _places(self.coarse, parents, self.halfway)
-            weights = weights[:, None] * (self.halfway < padding)
-            return add(target, parents[:, None], places, weights, half)
-
-        zeros = lambda columns: jnp.zeros_like(
-            matrix.blocks, shape=columns.shape + matrix.blocks.shape[2:]
-        )
-        half = lax.scan(right, zeros(self.halfway), by_entry)[0]
-        return NodalMatrix(self.coarse, lax.scan(left, zeros(self.coarse), by_entry)[0])
-
-
-class Patterns(NamedTuple):
-    cell_nodes: Array
-    columns: Columns
-    coarsenings: list[Coarsening]
-
-
-def _rows(matrix: Any) -> Rows:
-    matrix = sparse.csr_array(matrix).sorted_indices()
-    return padded(matrix, width(matrix))
-
-
-def patterns(space: Space, coarsest: int) -> Patterns:
-    """For a space of degree 1, down to a level with at most `coarsest` nodes."""
-    graphs, steps = descend(space, coarsest)
-    columns = [on_device(_rows(graph).columns) for graph in graphs]
-    coarsenings = []
-    for graph, step, coarse in zip(graphs, steps, columns[1:], strict=False):
-        smoothed = step.prolongation + _SMOOTHING * (step.reach - step.prolongation)
-        prolongation = Rows(*map(on_device, _rows(smoothed)))
-        halfway = on_device(_rows(graph @ step.reach).columns)
-        coarsenings.append(Coarsening(prolongation, halfway, coarse))
-    return Patterns(on_device(cell_support(space).nodes), columns[0], coarsenings)
+        columns, parents, each_part = matrix.columns, self.parents, self.parents.devices.map
+        weights = self.weights.astype(matrix.blocks.dtype)
+        around = map(columns.halo.extend, (parents.indices(), weights))
+        half = each_part(_right, self.halfway, columns.table, matrix.blocks, *around)
+        product, used = parents.halo.extend(self.coarse.indices()), self.halfway < parents.halo.size
+        sums = each_part(_left, product, self.halfway, used, half, parents.table, weights)
+        return NodalMatrix(self.coarse, parents.halo.condense(sums))

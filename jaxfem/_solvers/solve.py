@@ -112,9 +112,10 @@ def _solve(
     constraints = Constraints.of(spaces, [prescribe(space, each, dtype) for each, space in pairs])
     if free := [(i, c) for i, (each, s) in enumerate(pairs) for c in free_components(s, each)]:
         means = zero_means(form, free, dtype)
-        start = constraints.lift if initial is None else flatten(initial)
+        start = constraints.lift if initial is None else flatten(spaces, initial)
         active = undetermined(*jax.lax.stop_gradient((form, constraints, means, start)))
         constraints = constraints.with_means(means._replace(active=active))
-    system = System(form, constraints, None if rhs is None else flatten(rhs).astype(dtype))
+    load = None if rhs is None else flatten(spaces, rhs).astype(dtype)
+    system = System(form, constraints, load)
     in_range = within_ranges([term.integrand.unwrap() for term in form.terms])
     return find_next_root(lambda _: system, initial, settings, in_range, throw)[0]

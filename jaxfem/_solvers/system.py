@@ -1,7 +1,7 @@
 """A weak form with its constraints, as equations on one flat vector."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -13,7 +13,7 @@ from .constraints import Constraints
 
 
 def act(form: WeakForm, x: Array) -> Array:
-    return flatten(form(unflatten(form.spaces, x)))
+    return flatten(form.spaces, form(unflatten(form.spaces, x)))
 
 
 def zeros(form: WeakForm, constraints: Constraints) -> Fields:
@@ -51,23 +51,26 @@ class System(eqx.Module):
     load: Array | None = None
     scales: tuple[Any, ...] | None = None
 
+    def flat(self, fields: Sequence[Array]) -> Array:
+        return flatten(self.form.spaces, fields)
+
     def scaled(self, x: Array, power: int = 1) -> Array:
         if self.scales is None:
             return x
         parts = zip(unflatten(self.form.spaces, x), self.scales, strict=True)
-        return flatten([part * jnp.asarray(scale, x.dtype) ** power for part, scale in parts])
+        return self.flat([part * jnp.asarray(scale, x.dtype) ** power for part, scale in parts])
 
     def fields(self, x: Array) -> Fields:
         admissible = self.constraints.lift + self.constraints.project(self.scaled(x))
         return unflatten(self.form.spaces, admissible)
 
     def unknowns(self, fields: Fields) -> Array:
-        x = flatten(fields).astype(self.constraints.lift.dtype)
+        x = self.flat(fields).astype(self.constraints.lift.dtype)
         return self.scaled(self.constraints.centre(self.constraints.release(x)), -1)
 
     def reactions(self, x: Array) -> Array:
         """The residual of every equation, those of prescribed unknowns too."""
-        result = flatten(self.form(self.fields(x)))
+        result = self.flat(self.form(self.fields(x)))
         return self.scaled(result if self.load is None else result - self.load)
 
     def residual(self, x: Array) -> Array:

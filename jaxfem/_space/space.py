@@ -1,14 +1,14 @@
 """A finite element space on a mesh."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PyTree
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from .._basis.polynomials import (
     Quadrature,
@@ -18,11 +18,15 @@ from .._basis.polynomials import (
     nodes,
     select_rule,
 )
+from .._devices import Devices
 from .._mesh.geometry import Geometry, interpolate
+from .._mesh.layout import Layout
 from .._mesh.mesh import Mesh
-from .._mesh.numbering import Numbering, number_nodes
+from .._mesh.numbering import Numbering
+from .._mesh.partition import place_nodes
 from .._mesh.probes import Probes
 from .._tracing import as_coefficient, float_array, on_device, values_at
+from .lookup import Lookup
 from .modes import cell_frames, modal_value, mode_orders
 from .sparse import SparseMap
 
@@ -34,10 +38,13 @@ class Space(eqx.Module):
 
     A field is an array of shape `space.shape`. In a discontinuous space its "nodes" are the
     coefficients of each cell's polynomial, cell after cell, the constant first.
+
+    With `devices`, the mesh and every field are split between them, and a field may hold some
+    rows of padding, which are zero and have no effect.
     """
 
     mesh: Mesh
-    cell_nodes: Int[Array, "cells nodes"] | None  # numbers from `num_nodes` on are hanging nodes
+    cell_nodes: Lookup | None  # into a field that is joined with its values at hanging nodes
     hanging: SparseMap | None
     frames: Float[Array, "cells dim+1 dim"] | None
     degree: int = eqx.field(static=True)
@@ -45,25 +52,46 @@ class Space(eqx.Module):
     discontinuous: bool = eqx.field(static=True)
 
     def __init__(
-        self, mesh: Mesh, degree: int, components: int | None = None, discontinuous: bool = False
+        self,
+        mesh: Mesh,
+        degree: int,
+        components: int | None = None,
+        discontinuous: bool = False,
+        devices: Sequence[Any] | None = None,
     ):
         if not isinstance(mesh, Mesh):
             raise TypeError(f"mesh must be a Mesh, not {type(mesh).__name__}.")
         if components is not None and not is_count(components, 1):
             raise ValueError(f"components must be None or a positive integer, not {components!r}.")
-        self.mesh, self.degree = mesh, checked_degree(degree, 0 if discontinuous else 1)
+        self.degree = checked_degree(degree, 0 if discontinuous else 1)
+        self.mesh = mesh.on(Devices.of(devices) or mesh.devices)
         self.components, self.discontinuous = components, bool(discontinuous)
         self.cell_nodes = self.hanging = self.frames = None
         if discontinuous:
-            self.frames = cell_frames(mesh)
+            self.frames = cell_frames(self.mesh)
         else:
-            numbering = self.numbering
-            self.cell_nodes = on_device(numbering.cell_nodes)
-            self.hanging = SparseMap.of(numbering.hanging) if numbering.hanging.nnz else None
+            self.cell_nodes, self.hanging = self.devices.split(self.cached(_connections))
+
+    @property
+    def devices(self) -> Devices:
+        return self.mesh.devices
 
     @property
     def numbering(self) -> Numbering:
-        return number_nodes(self.mesh.topology.forest, self.degree)
+        return place_nodes(self.mesh.topology.forest, self.degree, self.devices)[0]
+
+    @property
+    def layout(self) -> Layout:
+        """Where a field has the nodes of `whole()`."""
+        if self.discontinuous:
+            return self.cached(_mode_layout)
+        return place_nodes(self.mesh.topology.forest, self.degree, self.devices)[1]
+
+    def whole(self) -> "Space":
+        """The same space, not split between devices. Every process must call this."""
+        if not self.devices:
+            return self
+        return Space(self.mesh.whole(), self.degree, self.components, self.discontinuous)
 
     @property
     def nodes_per_cell(self) -> int:
@@ -75,7 +103,7 @@ class Space(eqx.Module):
     @property
     def num_nodes(self) -> int:
         if self.discontinuous:
-            return self.mesh.num_cells * self.nodes_per_cell
+            return self.mesh.num_rows * self.nodes_per_cell
         return self.numbering.count
 
     @property
@@ -90,7 +118,7 @@ class Space(eqx.Module):
     @property
     def local_shape(self) -> tuple[int, ...]:
         """The shape of a gathered field."""
-        return self.mesh.num_cells, self.nodes_per_cell, *self.value_shape
+        return self.mesh.num_rows, self.nodes_per_cell, *self.value_shape
 
     @property
     def size(self) -> int:
@@ -98,7 +126,7 @@ class Space(eqx.Module):
 
     def cached(self, derive: Callable[["Space"], T]) -> T:
         """`derive(self)`, which may depend on the topology and the kind of space alone."""
-        key = derive, self.degree, self.components, self.discontinuous
+        key = derive, self.degree, self.components, self.discontinuous, self.devices
         return self.mesh.topology.forest.cached(key, lambda: derive(self))
 
     def checked(self, u: ArrayLike, name: str = "u", local: bool = False) -> Array:
@@ -111,42 +139,48 @@ class Space(eqx.Module):
             raise ValueError(f"{name} must have the space's shape {expected}, not {u.shape}.")
         return u
 
-    def extend(self, u: Array) -> Array:
-        """Append the values at hanging nodes."""
-        return u if self.hanging is None else jnp.concatenate([u, self.hanging @ u])
+    def with_hanging(self, u: Array) -> Array:
+        return u if self.hanging is None else self.devices.joined([u, self.hanging @ u])
 
-    def condense(self, extended: Array) -> Array:
-        """The transpose of `extend`."""
+    def apart(self, joined: Array) -> Sequence[Array]:
+        """The rows of the unknowns, then those of hanging nodes if there are any."""
+        hanging = self.hanging
+        return [joined] if hanging is None else self.devices.parted(joined, hanging.shape[::-1])
+
+    def condense(self, joined: Array, squared: bool = False) -> Array:
+        """The transpose of `with_hanging`, or of that with its weights squared."""
         if self.hanging is None:
-            return extended
-        return extended[: self.num_nodes] + self.hanging.T @ extended[self.num_nodes :]
-
-    @property
-    def num_extended(self) -> int:
-        return self.num_nodes + (0 if self.hanging is None else self.hanging.shape[0])
+            return joined
+        free, tied = self.apart(joined)
+        return free + (self.hanging.squared() if squared else self.hanging).T @ tied
 
     def gather(self, u: ArrayLike) -> Float[Array, "cells nodes ..."]:
         """Each cell's own copy of its nodal values, x fastest."""
-        u = self.checked(u)
-        if self.cell_nodes is None:
-            return u.reshape(self.local_shape)
-        return self.extend(u)[self.cell_nodes]
+        return _gather(self, self.checked(u))
 
     def scatter(self, by_cell: ArrayLike) -> Array:
         """The transpose of `gather`: sum the cells' contributions to each node."""
-        flat = self.checked(by_cell, "by_cell", local=True).reshape(-1, *self.value_shape)
-        if self.cell_nodes is None:
-            return flat
-        return self.condense(jax.ops.segment_sum(flat, self.cell_nodes.ravel(), self.num_extended))
+        return _scatter(self, self.checked(by_cell, "by_cell", local=True))
+
+    def ones(self, dtype: Any) -> Array:
+        """The scalar field that is 1 everywhere."""
+        step = self.nodes_per_cell if self.discontinuous else 1
+        return self.layout.masked((jnp.arange(self.num_nodes) % step == 0).astype(dtype))
 
     def positions(self, indices: np.ndarray | None = None) -> Float[Array, "nodes dim"]:
         """Where the nodes of a continuous space are: all of them, or some."""
         if self.discontinuous:
             raise ValueError("The unknowns of a discontinuous space are modes, with no positions.")
-        owners = self.numbering.owners[slice(self.num_nodes) if indices is None else indices]
-        cells, within = np.divmod(owners, self.nodes_per_cell)
+        if indices is None:
+            return _all_positions(self.mesh, self.degree, self.devices.split(self.owners()))
+        cells, within = np.divmod(self.numbering.owners[indices], self.nodes_per_cell)
         cells, rank = np.unique(cells, return_inverse=True)
         return _positions(self.mesh, self.degree, *map(on_device, (cells, rank, within)))
+
+    def owners(self) -> np.ndarray:
+        """For each node, a place among those of its own part's cells."""
+        places = self.mesh.topology.cells.width * self.nodes_per_cell
+        return self.numbering.owners[: self.num_nodes] % places
 
     def boundary_nodes(self, name: str) -> np.ndarray:
         """The nodes of a continuous space that lie on a boundary."""
@@ -157,7 +191,8 @@ class Space(eqx.Module):
     def interpolate(self, f: Any) -> Array:
         """The field with the values `f(x)` at the nodes; if discontinuous, the L² projection."""
         if self.frames is None:
-            return values_at(as_coefficient(f), self.positions(), self.value_shape, "f")
+            values = values_at(as_coefficient(f), self.positions(), self.value_shape, "f")
+            return self.layout.masked(values)
         geometry = self.mesh.geometry(gauss(self.degree + self.mesh.degree + 1))
         x = geometry.x.swapaxes(1, 2)
         return _project(
@@ -199,10 +234,44 @@ def check_probes(probes: Probes, mesh: Mesh) -> None:
         )
 
 
+def _connections(space: Space) -> tuple[Lookup, SparseMap | None]:
+    numbering, devices = space.numbering, space.devices
+    sizes = numbering.count, len(numbering.hanging.indptr) - 1
+    table = Lookup.of(devices.joined_rows(numbering.cell_nodes, sizes), sum(sizes), devices)
+    return table, SparseMap.of(numbering.hanging, devices) if numbering.hanging.nnz else None
+
+
+def _mode_layout(space: Space) -> Layout:
+    if not space.devices:
+        return Layout.whole(space.num_nodes)
+    return Layout(space.devices, space.mesh.topology.cells.parts.repeat(space.nodes_per_cell))
+
+
+@jax.jit
+def _gather(space: Space, u: Array) -> Array:
+    if space.cell_nodes is None:
+        return space.mesh.topology.cells.filled(u.reshape(space.local_shape))
+    return space.cell_nodes.take(space.with_hanging(u))
+
+
+@jax.jit
+def _scatter(space: Space, by_cell: Array) -> Array:
+    by_cell = space.mesh.topology.cells.masked(by_cell)
+    if space.cell_nodes is None:
+        return by_cell.reshape(space.shape)
+    return space.condense(space.cell_nodes.add(by_cell))
+
+
 @eqx.filter_jit
 def _positions(mesh: Mesh, degree: int, cells: Array, rank: Array, within: Array) -> Array:
-    x = interpolate(mesh.nodes[cells], mesh.degree, (nodes(degree),) * mesh.dim)
+    x = interpolate(mesh.devices.pick(mesh.nodes, cells), mesh.degree, (nodes(degree),) * mesh.dim)
     return x[rank, :, within]
+
+
+@eqx.filter_jit
+def _all_positions(mesh: Mesh, degree: int, owners: Array) -> Array:
+    by_node = jax.lax.collapse(mesh.nodes_of_degree(degree), 0, 2)
+    return mesh.devices.map(lambda x, owners: x[owners], by_node, owners)
 
 
 @jax.jit
@@ -214,19 +283,22 @@ def _project(space: Space, x: Array, weights: Array, values: Array) -> Array:
         return jnp.linalg.solve(dot(modes), dot(values))
 
     # A batched LAPACK call can starve a small thread pool.
-    arrays = space.frames, x, weights, values
-    return jax.lax.map(lambda each: in_cell(*each), arrays).reshape(space.shape)
+    in_part = lambda *arrays: jax.lax.map(lambda each: in_cell(*each), arrays)
+    weights = space.mesh.topology.cells.filled(weights)
+    return space.scatter(space.devices.map(in_part, space.frames, x, weights, values))
 
 
 @jax.jit
 def _evaluate(space: Space, u: Array, probes: Probes) -> Array:
+    rows = space.mesh.rows(probes.cells)
     if space.cell_nodes is not None:
-        by_node = space.extend(u)[space.cell_nodes[probes.cells]]
+        by_node = space.cell_nodes.pick(space.with_hanging(u), rows)
         return probes.average(probes.interpolate(by_node, space.degree))
     assert space.frames is not None
-    x = probes.interpolate(space.mesh.nodes[probes.cells], space.mesh.degree)
+    hit = lambda by_cell: space.devices.pick(by_cell, rows)
+    x = probes.interpolate(hit(space.mesh.nodes), space.mesh.degree)
     at_hits = jax.vmap(lambda modes, frame, x: modal_value(modes, frame, x, space.degree))
-    values = at_hits(space.gather(u)[probes.cells], space.frames[probes.cells], x)
+    values = at_hits(hit(space.gather(u)), hit(space.frames), x)
     return probes.average(values.astype(u.dtype))
 
 

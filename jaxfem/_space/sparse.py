@@ -1,33 +1,62 @@
 """A sparse matrix with a fixed pattern that acts on the first axis of an array."""
 
+from typing import Any
+
 import equinox as eqx
-import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 from scipy import sparse
 
-from .._tracing import on_device
+from .._devices import Devices
+from .._mesh.layout import layout_by
+from .lookup import Lookup
 
 
 class SparseMap(eqx.Module):
-    rows: Int[Array, " entries"]
-    columns: Int[Array, " entries"]
+    """Each entry lies in the part of its row. It is built on the host, for `devices.split`."""
+
+    rows: Lookup
+    columns: Lookup
     weights: Float[Array, " entries"]
-    shape: tuple[int, ...] = eqx.field(static=True)
 
     @classmethod
-    def of(cls, matrix: sparse.sparray) -> "SparseMap":
+    def of(cls, matrix: Any, devices: Devices) -> "SparseMap":
         entries = sparse.coo_array(matrix)
-        arrays = entries.row, entries.col, entries.data.astype(np.float64)
-        return cls(*map(on_device, arrays), entries.shape)  # pyright: ignore
+        weights = entries.data.astype(np.float64)
+        return cls.of_entries(entries.row, entries.col, weights, entries.shape, devices)
+
+    @classmethod
+    def of_entries(
+        cls, rows: np.ndarray, columns: np.ndarray, weights: Any, shape: Any, devices: Devices
+    ) -> "SparseMap":
+        layout = layout_by(devices, rows, shape[0])
+        tables, weights = (
+            [layout.arranged(rows), layout.arranged(columns)],
+            layout.arranged(weights),
+        )
+        if layout.is_padded:
+            weights = weights * np.bincount(layout.rows, minlength=layout.size).astype(
+                weights.dtype
+            )
+            for table, size in zip(tables, shape, strict=True):
+                table[layout.padding] = layout.padding // layout.width * (size // devices.count)
+        return cls(
+            Lookup.of(tables[0], shape[0], devices),
+            Lookup.of(tables[1], shape[1], devices),
+            weights,
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.halo.size, self.columns.halo.size
 
     @property
     def T(self) -> "SparseMap":
-        return SparseMap(self.columns, self.rows, self.weights, self.shape[::-1])
+        return SparseMap(self.columns, self.rows, self.weights)
 
     def squared(self) -> "SparseMap":
-        return SparseMap(self.rows, self.columns, self.weights**2, self.shape)
+        return SparseMap(self.rows, self.columns, self.weights**2)
 
     def __matmul__(self, u: Array) -> Array:
         weights = self.weights.astype(u.dtype).reshape(-1, *[1] * (u.ndim - 1))
-        return jax.ops.segment_sum(weights * u[self.columns], self.rows, self.shape[0])
+        return self.rows.add(weights * self.columns.take(u))

@@ -110,7 +110,7 @@ def streamlines(
 def _chosen(solution: Result, name: str | None, mesh: Mesh | None) -> tuple[Mesh, str, Quantity]:
     if isinstance(solution, Quantity) and name is not None:
         solution = {name: solution}
-    mesh, quantities, _ = contents(solution, mesh, only=[name])
+    mesh, quantities, *_ = contents(solution, mesh, only=[name])
     return mesh, *quantities.popitem()
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxfem as jf
+from jaxfem._devices import Devices
 from jaxfem._flow.equations import Fluid, navier_stokes
 from jaxfem._kernels import dispatch
 from jaxfem._kernels.cell import tpu
@@ -128,7 +129,7 @@ def pointwise(function, backend, *arrays):
     """On 130 cells of 2 × 3 points."""
     slots = [Slot(Per.POINT_CELLS_LAST, array) for array in arrays]
     options = {"cells": 130, "grid": (2, 3), "dtype": np.dtype(np.float32), "backend": backend}
-    return over_cells(lambda *a: [function(*a)], slots, slots[:1], **options)[0]
+    return over_cells(lambda *a: [function(*a)], slots, slots[:1], devices=Devices(), **options)[0]
 
 
 def test_cells_last_and_results_that_are_constant():

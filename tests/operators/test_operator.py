@@ -92,7 +92,9 @@ def test_diagonal_and_element_matrices_match_the_jacobian(mesh):
     robin = {"xmin": lambda u, x, normal, k: (k * u[0] ** 2 + u[1] * normal, u[1] * x[1])}
     op, u = jf.Operator(spaces, mixed, boundary=robin), random_field(spaces)
     expected = dense_jacobian(op, u, 0.5)
-    assembled = assemble_on_host(np.asarray(op.element_matrices(u, 0.5)), op.element_unknowns())
+    assembled = assemble_on_host(
+        np.asarray(op.element_matrices(u, 0.5)), op.element_unknowns(), len(expected)
+    )
     assert_close(assembled.toarray(), expected, 1e-13)
     assert_close(op.diagonal(u, 0.5), np.diag(expected), 1e-13)
 
@@ -204,7 +206,7 @@ def test_coefficients_of_the_wrong_size_are_refused():
         op(None, jf.PerCell(np.ones(5)))
     with pytest.raises(ValueError, match=r"PerPoint array must begin with \(4, 4\)"):
         op(None, jf.PerPoint(np.ones((4, 9))))
-    with pytest.raises(ValueError, match="operator's own mesh"):
+    with pytest.raises(ValueError, match="Field and its operator must be on the same mesh"):
         op(None, jf.Field(elsewhere, np.ones(9)))
 
 

@@ -5,13 +5,14 @@ from support import assert_close, scrambled, with_hanging_nodes
 
 import jaxfem as jf
 from jaxfem._operators.elements import assemble_on_host, element_unknowns
-from jaxfem._solvers.nodal import assemble, multiply, patterns
+from jaxfem._solvers.coarsening import patterns
+from jaxfem._solvers.nodal import assemble, multiply
 
 
 @pytest.mark.parametrize("cells", [(7, 6), (4, 3, 3)])
 def test_galerkin_products_agree_with_scipy(cells):
     space = jf.Space(with_hanging_nodes(scrambled(cells), 1), 1, 2)
-    found, unknowns = patterns(space, 12), element_unknowns((space,))
+    found, unknowns = space.devices.split(patterns(space, 12)), element_unknowns((space,))
     random = np.random.default_rng(0)
     elements = random.normal(size=(*unknowns.shape, unknowns.shape[1]))
     x = random.normal(size=space.shape)
@@ -23,12 +24,16 @@ def test_galerkin_products_agree_with_scipy(cells):
             matrix = step.galerkin(matrix)
         mirrored = first.mirrored(first.blocks[..., 0, 0])[..., None, None]
         product = multiply(first.columns, first.for_products(), jax.numpy.array(x))
-        return product, first._replace(blocks=mirrored).dense(), matrix.dense()
+        return (
+            product,
+            first._replace(blocks=mirrored).dense(space.layout),
+            matrix.dense(found.last),
+        )
 
-    first = last = assemble_on_host(elements, unknowns)
+    first = last = assemble_on_host(elements, unknowns, space.size)
     assert len(found.coarsenings) >= 2  # by the mesh, then by aggregates
     for step in found.coarsenings:
-        prolongation = np.asarray(step.prolong(jax.numpy.eye(len(step.coarse))))
+        prolongation = np.asarray(step.prolong(jax.numpy.eye(len(step.coarse.table))))
         assert_close(prolongation.sum(1), np.ones(len(prolongation)), 1e-14)
         prolongation = np.kron(prolongation, np.eye(2))
         last = prolongation.T @ last @ prolongation

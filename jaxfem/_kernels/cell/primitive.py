@@ -11,6 +11,7 @@ import numpy as np
 from jax.interpreters import ad
 from jaxtyping import Array, PyTree
 
+from ..._devices import Devices
 from ..._tracing import Hoisted, is_concrete
 from ..dispatch import Backend, portable_primitive
 from . import gpu, tpu, xla
@@ -79,33 +80,57 @@ def over_cells(
     grid: tuple[int, ...],
     dtype: np.dtype,
     backend: Backend,
+    devices: Devices,
 ) -> list[Array]:
-    """Apply `function` to the operands at every point of every cell, computing in `dtype`."""
+    """Apply `function` to the operands at every point of every cell, computing in `dtype`.
+
+    Each device runs the kernel on its own part, which its tables index.
+    """
     slots, structure = jax.tree.flatten(operands)
     tables = {id(slot.table): slot.table for slot in (*slots, *results) if slot.table is not None}
 
     def kind(slot: Slot) -> Kind:
-        if isinstance(slot.kind, Nodal) and slot.table is not None:
-            return dataclasses.replace(slot.kind, table=list(tables).index(id(slot.table)))
-        return slot.kind
+        if not isinstance(slot.kind, Nodal):
+            return slot.kind
+        table = None if slot.table is None else list(tables).index(id(slot.table))
+        return dataclasses.replace(slot.kind, size=slot.kind.size // devices.count, table=table)
 
-    cast = lambda x: x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x
-    at_point = lambda kind, x: jax.ShapeDtypeStruct(point_shape(kind, x.shape), x.dtype)
-    kinds, arrays = list(map(kind, slots)), [cast(slot.array) for slot in slots]
-    hoisted = Hoisted(
-        lambda *flat: [result.astype(dtype) for result in function(*structure.unflatten(flat))],
-        *map(at_point, kinds, arrays),
-    )
-    # What the function closed over is folded in if it is concrete, and an operand if not.
+    def flat_function(*flat: Array) -> list[Array]:
+        return [result.astype(dtype) for result in function(*structure.unflatten(flat))]
+
+    def in_part(arrays: list[Array], tables: list[Array]) -> list[Array]:
+        jaxpr, extras = _traced(flat_function, list(map(_at_point, kinds, arrays)), dtype)
+        read, written = (*kinds, *[Per.MESH] * len(extras)), tuple(map(kind, results))
+        form = Form(jaxpr, read, written, cells // devices.count, grid, dtype)
+        return _cells_p.bind(*arrays, *extras, *tables, form=form, backend=backend)
+
+    kinds, arrays = list(map(kind, slots)), [_cast(slot.array, dtype) for slot in slots]
+    axes = [
+        x.ndim - 1 if k is Per.POINT_CELLS_LAST else 0 for k, x in zip(kinds, arrays, strict=True)
+    ]
+    return devices.map(in_part, arrays, list(tables.values()), axes=(axes, 0))
+
+
+def _cast(x: Array, dtype: np.dtype) -> Array:
+    return x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x
+
+
+def _at_point(kind: Kind, x: Array) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(point_shape(kind, x.shape), x.dtype)
+
+
+def _traced(
+    function: Callable[..., Any], examples: list[Any], dtype: np.dtype
+) -> tuple[Any, list[Array]]:
+    """What it closed over is folded in if concrete, and an extra operand if not."""
+    hoisted = Hoisted(function, *examples)
     traced = {i: const for i, const in enumerate(hoisted.consts) if not is_concrete(const)}
 
     def closed(*flat: Array) -> Any:
-        extras = zip(traced.items(), flat[len(slots) :], strict=True)
-        given = {i: extra.astype(const.dtype) for (i, const), extra in extras}
+        pairs = zip(traced.items(), flat[len(examples) :], strict=True)
+        given = {i: extra.astype(const.dtype) for (i, const), extra in pairs}
         consts = (dict(enumerate(hoisted.consts)) | given).values()
-        return jax.core.eval_jaxpr(hoisted.jaxpr, list(consts), *flat[: len(slots)])
+        return jax.core.eval_jaxpr(hoisted.jaxpr, list(consts), *flat[: len(examples)])
 
-    kinds, arrays = kinds + [Per.MESH] * len(traced), arrays + list(map(cast, traced.values()))
-    jaxpr = jax.make_jaxpr(closed)(*map(at_point, kinds, arrays))
-    form = Form(jaxpr, tuple(kinds), tuple(map(kind, results)), cells, grid, dtype)
-    return _cells_p.bind(*arrays, *tables.values(), form=form, backend=backend)
+    extras = [_cast(const, dtype) for const in traced.values()]
+    return jax.make_jaxpr(closed)(*examples, *(_at_point(Per.MESH, x) for x in extras)), extras

@@ -34,6 +34,7 @@ MOVES: dict[str, Callable[..., Any]] = {
     "reshape": lambda x, new_sizes, dimensions, **_: x.transpose(
         dimensions or range(x.ndim)
     ).reshape(new_sizes),
+    "reshard": lambda x, **_: x,
     "rev": lambda x, dimensions: np.flip(x, dimensions),
     "slice": _slice,
     "split": lambda x, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),

@@ -1,0 +1,120 @@
+"""Where items, such as cells or nodes, lie in arrays that are split between devices."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+from scipy import sparse
+
+from .._devices import Devices
+from .._tracing import is_concrete, on_device
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Layout:
+    """Each part has its items in their own order, then padding up to the longest part's length.
+
+    Without devices an item's row is its number. Hashed by identity.
+    """
+
+    devices: Devices
+    parts: np.ndarray = dataclasses.field(repr=False)  # for each item
+
+    @classmethod
+    def whole(cls, count: int) -> "Layout":
+        return cls(Devices(), np.broadcast_to(0, count))
+
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        if not self.devices:
+            return np.array([len(self.parts)])
+        return np.bincount(self.parts, minlength=self.devices.count)
+
+    @property
+    def width(self) -> int:
+        return int(self.counts.max())
+
+    @property
+    def size(self) -> int:
+        return self.width * self.devices.count
+
+    @property
+    def is_padded(self) -> bool:
+        return self.size > len(self.parts)
+
+    @functools.cached_property
+    def rows(self) -> np.ndarray:
+        """For each item."""
+        rows = np.empty(len(self.parts), np.int32)
+        rows[np.argsort(self.parts, kind="stable")] = np.flatnonzero(self._real(np))
+        return rows
+
+    @functools.cached_property
+    def items(self) -> np.ndarray:
+        """For each row. Padding repeats the item before it, or the first one."""
+        items, first = np.zeros(self.size, np.int32), self.rows.min(initial=self.size)
+        items[self.rows] = np.arange(len(self.rows))
+        return items[np.maximum.accumulate(np.where(self._real(np), np.arange(self.size), first))]
+
+    @property
+    def padding(self) -> np.ndarray:
+        starts = np.arange(self.devices.count) * self.width
+        pairs = zip(starts, self.counts, strict=True)
+        return np.concatenate([start + np.arange(count, self.width) for start, count in pairs])
+
+    def _real(self, numpy: Any) -> Any:
+        return (numpy.arange(self.width)[None] < self.counts[:, None]).ravel()
+
+    def real(self) -> Bool[Array, " size"] | None:
+        """Which rows are no padding; None if all."""
+        return self.devices.split(self._real(jnp)) if self.is_padded else None
+
+    def masked(self, by_row: Array) -> Array:
+        """With zeros for padding."""
+        return zero_unless(self.real(), by_row)
+
+    def filled(self, by_row: Array) -> Array:
+        """With each part's last item repeated as padding."""
+        if not self.is_padded:
+            return by_row
+        repeat = lambda rows, count: rows[jnp.minimum(jnp.arange(len(rows)), count - 1)]
+        return self.devices.map(repeat, by_row, self.counts)
+
+    def arranged(self, by_item: Any) -> Any:
+        """From items to rows, on the host or on the device."""
+        return by_item[self.items] if self.devices else by_item
+
+    def spread(self, by_item: Any) -> Array:
+        return self.devices.split(self.arranged(by_item))
+
+    def collect(self, by_row: Array) -> Array:
+        """All items, in their own order, on every device."""
+        if not self.devices:
+            return by_row
+        if is_concrete(by_row):
+            return on_device(self.devices.on_host(by_row)[self.rows])
+        return self.devices.whole(by_row)[self.rows]
+
+    def matrix(self, by_item: Any, columns: "Layout") -> sparse.csr_array:
+        """A sparse matrix with these rows and those columns, which is empty at padding."""
+        if not self.devices:
+            return sparse.csr_array(by_item)
+        entries = sparse.coo_array(by_item)
+        places = self.rows[entries.row], columns.rows[entries.col]
+        return sparse.csr_array((entries.data, places), (self.size, columns.size))
+
+
+def layout_by(devices: Devices, rows: np.ndarray, size: int) -> Layout:
+    """Each item goes to the part that holds its row of a split array of this size."""
+    return Layout(devices, rows // (size // devices.count)) if devices else Layout.whole(len(rows))
+
+
+def zero_unless(real: Bool[Array, " rows"] | None, by_row: Array) -> Array:
+    if real is None:
+        return by_row
+    return jnp.where(
+        real.reshape(-1, *[1] * (by_row.ndim - 1)), by_row, jnp.zeros((), by_row.dtype)
+    )

@@ -1,0 +1,68 @@
+"""What is static about a mesh: its cells' connections, its boundaries' names, and its devices."""
+
+import dataclasses
+import functools
+from collections.abc import Collection
+
+import numpy as np
+
+from .._devices import Devices
+from .forest import Descent, Forest, side_nodes
+from .layout import Layout
+from .partition import cell_layout
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Topology:
+    """A face is given as cell * sides + side, by the cell's row in `cells`. Hashed by identity."""
+
+    forest: Forest
+    boundaries: dict[str, np.ndarray] = dataclasses.field(repr=False)  # by the cells' own numbers
+    devices: Devices = dataclasses.field(default_factory=Devices)
+    _versions: dict[Devices, "Topology"] = dataclasses.field(default_factory=dict, repr=False)
+
+    def __repr__(self) -> str:
+        return f"Topology({self.forest.num_cells} cells, boundaries={list(self.boundaries)})"
+
+    def on(self, devices: Devices) -> "Topology":
+        """Always the same object, so that compiled programs are found again."""
+        self._versions.setdefault(self.devices, self)
+        return self._versions.setdefault(devices, dataclasses.replace(self, devices=devices))
+
+    @functools.cached_property
+    def cells(self) -> Layout:
+        return cell_layout(self.forest, self.devices)
+
+    def _placed(self, faces: np.ndarray) -> np.ndarray:
+        if not self.devices:
+            return faces
+        cells, sides = np.divmod(faces, 2 * self.forest.dim)
+        return self.cells.rows[cells].astype(int) * 2 * self.forest.dim + sides
+
+    @property
+    def outer_faces(self) -> np.ndarray:
+        return self._placed(np.flatnonzero(self.forest.outer))
+
+    def faces(self, name: str) -> np.ndarray:
+        if name not in self.boundaries:
+            known = ", ".join(map(repr, self.boundaries)) or "none; see mesh.name_boundary"
+            raise ValueError(f"Unknown boundary {name!r}. The mesh's boundaries are: {known}.")
+        return self._placed(self.boundaries[name])
+
+    def ordered(self, names: Collection[str]) -> list[str]:
+        """These names, which must exist, in the mesh's own order."""
+        for name in names:
+            self.faces(name)
+        return [name for name in self.boundaries if name in names]
+
+    def refine(self, marked: np.ndarray) -> tuple["Topology", Descent]:
+        forest, descent = self.forest.refine(marked)
+        touches = side_nodes(forest.dim, 1).T[descent.child] | (descent.child < 0)[:, None]
+
+        def inherited(faces: np.ndarray) -> np.ndarray:
+            mask = np.zeros(self.forest.outer.shape, bool)
+            mask.flat[faces] = True
+            return np.flatnonzero(mask[descent.source] & touches)
+
+        boundaries = {name: inherited(faces) for name, faces in self.boundaries.items()}
+        return Topology(forest, boundaries), descent
