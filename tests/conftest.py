@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
@@ -45,6 +46,15 @@ def devices():
     return first
 
 
+@pytest.fixture
+def local_processes():
+    """The environment for processes that join each other on this machine's CPU."""
+    paths = [str(Path(__file__).with_name("loopback")), *sys.path]
+    direct = {name: os.environ[name] for name in os.environ if not name.lower().endswith("_proxy")}
+    quickly = {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    return direct | quickly | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _forget_compiled_programs():
     yield
@@ -60,8 +70,9 @@ def backend(request):
 
 @pytest.fixture(autouse=True)
 def _compile_quickly(request):
-    """On a CPU, quick tests spend their time in the optimiser. Slow ones keep it."""
-    quick = jax.default_backend() == "cpu" and not request.node.get_closest_marker("slow")
+    """On a CPU, quick tests spend their time in the optimiser. Slow ones keep it, unless marked."""
+    marked = request.node.get_closest_marker
+    quick = jax.default_backend() == "cpu" and bool(marked("unoptimised") or not marked("slow"))
     before = jax.config.read("jax_disable_most_optimizations")
     jax.config.update("jax_disable_most_optimizations", quick or before)
     yield

@@ -1,6 +1,7 @@
 """Update a density from the amounts that move along the links between cells."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -8,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from .._devices import Devices
 from .._kernels.dispatch import Backend, checked_backend
-from .._kernels.stencil import Link, reduce_links, reverse
+from .._kernels.stencil import Link, Slabs, reduce_links, reverse
 from .._tracing import float_array
+from ._placement import adopt_field, split_fields
 
 # fmt: off
 LINKS = (
@@ -30,21 +33,24 @@ def continuity(
     *,
     ghost_layers: int = 0,
     backend: Backend = "auto",
+    devices: Sequence[Any] | None = None,
 ) -> Float[Array, "nx ny nz"]:
     """The density after `flux[k][x]` has moved from each cell x to x + `LINKS[k]`.
 
     Only `rho[region]` changes; by default that is every cell inside the ghost layers. Without
     ghost layers the block is periodic. With them nothing wraps: both arrays include the layers,
-    which the caller fills, and `region` may reach into all but the outermost.
+    which the caller fills, and `region` may reach into all but the outermost. Each of
+    `devices` updates one slab of the block.
     """
     rho, flux = float_array(rho), float_array(flux)
     if rho.ndim != 3:
         raise ValueError(f"rho must have shape (nx, ny, nz), not {rho.shape}.")
     if flux.shape != (expected := (len(LINKS), *rho.shape)):
         raise ValueError(f"flux must have shape {expected} to match rho, not {flux.shape}.")
-    return _update(
-        rho, flux, _chosen_cells(rho.shape, region, ghost_layers), checked_backend(backend)
-    )
+    slabs = Slabs.of(Devices.of(devices), rho.shape)
+    rho, flux = adopt_field(slabs, rho), adopt_field(slabs, flux)
+    cells = _chosen_cells(rho.shape, region, ghost_layers)
+    return _update(rho, flux, cells, checked_backend(backend), slabs)
 
 
 def _chosen_cells(shape: tuple[int, ...], region: Any, ghosts: int) -> Cells:
@@ -65,13 +71,15 @@ def _chosen_cells(shape: tuple[int, ...], region: Any, ghosts: int) -> Cells:
 
 
 @eqx.filter_jit
-def _update(rho: Array, flux: Array, cells: Cells, backend: Backend) -> Array:
+def _update(rho: Array, flux: Array, cells: Cells, backend: Backend, slabs: Slabs | None) -> Array:
     dtype = jnp.result_type(rho, flux)
-    rho, flux = rho.astype(dtype), flux.astype(dtype)
+    rho, flux = split_fields(slabs, (rho.astype(dtype), flux.astype(dtype)))
     if not all(cells):
         return rho
     masks = [np.isin(range(count), chosen) for count, chosen in zip(rho.shape, cells, strict=True)]
     window = tuple(map(_reach, masks))
+    if slabs:  # fewer planes would have to be shared out anew
+        window = tuple(slice(None) if a == slabs.axis else window[a] for a in range(-3, 0))
     if 3 * math.prod(rho[window].shape) > rho.size:  # cutting it out would cost more than it saves
         window = (slice(None),) * 3
     switches = [
@@ -80,7 +88,8 @@ def _update(rho: Array, flux: Array, cells: Cells, backend: Backend) -> Array:
         if not mask.all()
     ]
     operands = rho[window], flux[:, *window], switches
-    return rho.at[window].set(reduce_links(_gain, operands, 3, backend))
+    updated = rho.at[window].set(reduce_links(_gain, operands, 3, backend, slabs))
+    return split_fields(slabs, updated)
 
 
 def _reach(mask: np.ndarray) -> slice:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from .._kernels.stencil import Slabs
 from .._tracing import float_array, is_concrete
 
 
@@ -70,21 +71,32 @@ class Grid(eqx.Module):
         return values.sum() * self.spacing.astype(values.dtype) ** self.dim
 
 
-def scalar_on(grid: Grid, value: Any, name: str) -> Float[Array, " *#cells"]:
+def scalar_on(
+    grid: Grid, value: Any, name: str, slabs: Slabs | None = None
+) -> Float[Array, " *#cells"]:
     """A value on the grid. A constant keeps axes of length 1, so kernels need not load it."""
-    return _values_on(grid, value, name, ())
+    return _values_on(grid, value, name, (), slabs)
 
 
-def vector_on(grid: Grid, value: Any, name: str) -> Float[Array, "dim *#cells"]:
-    return jnp.moveaxis(_values_on(grid, value, name, (grid.dim,)), -1, 0)
+def vector_on(
+    grid: Grid, value: Any, name: str, slabs: Slabs | None = None
+) -> Float[Array, "dim *#cells"]:
+    return jnp.moveaxis(_values_on(grid, value, name, (grid.dim,), slabs), -1, 0)
 
 
-def _values_on(grid: Grid, value: Any, name: str, each: tuple[int, ...]) -> Array:
+def _values_on(
+    grid: Grid, value: Any, name: str, each: tuple[int, ...], slabs: Slabs | None
+) -> Array:
     by_cell, by_row = (*grid.cells, *each), (math.prod(grid.cells), *each)
     if callable(value):
-        array = jax.vmap(lambda x: float_array(value(x)))(grid.centres)
-        if array.shape != by_row:
-            raise ValueError(f"{name} must return shape {each} at a point, not {array.shape[1:]}.")
+        # Rows do not in general split as cells do, so XLA would gather them.
+        points = _centres_by_cell(grid) if slabs else grid.centres
+        at = lambda x: float_array(value(x))
+        for _ in points.shape[:-1]:
+            at = jax.vmap(at)
+        array = at(points)
+        if (shape := array.shape[points.ndim - 1 :]) != each:
+            raise ValueError(f"{name} must return shape {each} at a point, not {shape}.")
     else:
         array = float_array(value)
     if array.shape == each:
@@ -93,3 +105,8 @@ def _values_on(grid: Grid, value: Any, name: str, each: tuple[int, ...]) -> Arra
         shapes = " or ".join(map(str, dict.fromkeys([each, by_cell, by_row])))
         raise ValueError(f"{name} must have shape {shapes} on this grid, not {array.shape}.")
     return array.reshape(by_cell)
+
+
+def _centres_by_cell(grid: Grid) -> Float[Array, "*cells dim"]:
+    indices = jnp.moveaxis(jnp.indices(grid.cells, grid.spacing.dtype), 0, -1)
+    return jnp.broadcast_to(grid.lower, indices.shape) + (indices + 0.5) * grid.spacing

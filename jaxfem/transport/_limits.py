@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from .._devices import Devices
 from .._tracing import is_concrete, run_opaque
 from ._links import total_weight
 
@@ -76,15 +77,27 @@ def _refuse(dt: Any, largest: Any, peclet: Any) -> Any:
     )
 
 
+def _refuse_on(devices: Devices, dt: Array, largest: Array, peclet: Array) -> Array:
+    """`_refuse` under `jit`, on every device. `error_if` cannot put a number in its message."""
+
+    def on_each(dt: Array, largest: Array, peclet: Array) -> Array:
+        if devices:  # they meet first, so that none waits in an exchange for one that has quit
+            dt = devices.total(jnp.where(devices.part() == 0, dt, 0))
+        return jax.pure_callback(_refuse, jax.ShapeDtypeStruct((), dt.dtype), dt, largest, peclet)
+
+    return devices.map(on_each, dt, largest, peclet, axes=None, out_axes=None)
+
+
 class Guard(eqx.Module):
     """Lets a time step through while it is allowed, also under `jit`."""
 
     tested: Array
     staying: Array  # costly to find, and the same in all steps
     throw: bool = eqx.field(static=True)
+    devices: Devices = eqx.field(static=True)
 
-    def __init__(self, rates: Rates, dt: Array, throw: bool):
-        self.throw = throw
+    def __init__(self, rates: Rates, dt: Array, throw: bool, devices: Devices):
+        self.throw, self.devices = throw, devices
         # A step at the very limit must pass whichever way round-off falls.
         self.tested = jax.lax.stop_gradient(dt) * (1 - 16 * float(jnp.finfo(dt.dtype).eps))
         self.staying = _staying(rates.advection, self.tested)
@@ -98,9 +111,7 @@ class Guard(eqx.Module):
             return dt if allowed else _refuse(dt, largest_step(rates), rates.peclet)
 
         def one_or_error(allowed: Array, dt: Array, rates: Rates) -> Array:
-            # `error_if` cannot put a traced number in its message.
-            like = jax.ShapeDtypeStruct((), dt.dtype)
-            fail = lambda: jax.pure_callback(_refuse, like, dt, largest_step(rates), rates.peclet)
+            fail = lambda: _refuse_on(self.devices, dt, largest_step(rates), rates.peclet)
             return jax.lax.cond(allowed, lambda: jnp.ones_like(dt), fail)
 
         return dt * run_opaque(one_or_error, allowed, dt, rates)

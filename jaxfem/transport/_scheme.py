@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from .._kernels.dispatch import Backend
-from .._kernels.stencil import reduce_links
+from .._kernels.stencil import Slabs, reduce_links
 from ._limits import Rates
 from ._links import Cell, gain, open_drop
 from ._poisson import solve_poisson
@@ -37,6 +37,7 @@ class Scheme(eqx.Module):
     fixed_charge: Array | None
     coupling: Array | None  # the negative Laplacian of the potential, per charge
     backend: Backend = eqx.field(static=True)
+    slabs: Slabs | None = eqx.field(static=True)
 
     def potential(self, densities: list[Array]) -> Array | None:
         if self.coupling is None:
@@ -47,7 +48,7 @@ class Scheme(eqx.Module):
         for solute, density in zip(self.solutes, densities, strict=True):
             if solute.valency is not None:
                 charge += solute.valency * density
-        induced = solve_poisson(self.coupling * charge)
+        induced = solve_poisson(self.coupling * charge, self.slabs)
         return induced if self.applied_potential is None else induced + self.applied_potential
 
     def step(self, densities: list[Array], potential: Array | None, dt: Array) -> list[Array]:
@@ -64,7 +65,7 @@ class Scheme(eqx.Module):
             )
         if solute.flux:
             cell = cell._replace(blocked=solute.flux.where, fixed_flux=solute.flux.value)
-        moved = reduce_links(gain, cell, density.ndim, self.backend)
+        moved = reduce_links(gain, cell, density.ndim, self.backend, self.slabs)
         if solute.density is None or solute.density.value is None:
             return moved
         return jnp.where(solute.density.where > 0, solute.density.value, moved)
@@ -89,7 +90,7 @@ class Scheme(eqx.Module):
         if not charged or (potential is None and self.electric_field is None):
             return jnp.zeros((), like.dtype)
         cell = Cell(potential=potential, electric_field=self.electric_field, blocked=self.walls)
-        return reduce_links(open_drop, cell, like.ndim, self.backend, combine="max").max()
+        return reduce_links(open_drop, cell, like.ndim, self.backend, self.slabs, "max").max()
 
     def _outside_walls(self, field: Array) -> Array:
         return field if self.walls is None else jnp.where(self.walls > 0, 0, field)

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 from scipy import constants
 
+from .._kernels.stencil import Slabs
 from ._grid import Grid, scalar_on, vector_on
+from ._placement import split_fields
 from ._scheme import Prescribed, Scheme, Solute
 from ._species import FixedFlux, Species
 
@@ -28,15 +30,17 @@ def is_species(node: Any) -> bool:
 
 def build_scheme(problem: "Transport", dtype: Any) -> Scheme:
     """Also checks every shape."""
-    grid, volt = problem.grid, thermal_voltage(problem.temperature)
+    grid, slabs, volt = problem.grid, problem.slabs, thermal_voltage(problem.temperature)
 
     def scaled(name: str, on_grid: Any, unit: Any) -> Array | None:
         value = getattr(problem, name)
-        return None if value is None else on_grid(grid, value, name) / unit
+        return None if value is None else on_grid(grid, value, name, slabs) / unit
 
-    walls = None if problem.walls is None else scalar_on(grid, problem.walls, "walls") != 0
+    walls = None if problem.walls is None else scalar_on(grid, problem.walls, "walls", slabs) != 0
     named = jax.tree.leaves_with_path(problem.species, is_leaf=is_species)
-    solutes = [_solute(grid, one, walls, f"species{jax.tree_util.keystr(p)}") for p, one in named]
+    solutes = [
+        _solute(grid, slabs, one, walls, f"species{jax.tree_util.keystr(p)}") for p, one in named
+    ]
     closed = [solute.flux.where for solute in solutes if solute.flux]
     walls = functools.reduce(jnp.logical_and, closed) if len(closed) == len(solutes) else None
     electric_field = scaled("electric_field", vector_on, volt / grid.spacing)
@@ -45,14 +49,15 @@ def build_scheme(problem: "Transport", dtype: Any) -> Scheme:
     scheme = Scheme(
         solutes,
         walls,
-        None if problem.velocity is None else _velocity(grid, problem.velocity, walls),
+        None if problem.velocity is None else _velocity(grid, slabs, problem.velocity, walls),
         electric_field,
         scaled("potential", scalar_on, volt),
         scaled("fixed_charge", scalar_on, FARADAY),
         _coupling(problem),
         problem.backend,
+        slabs,
     )
-    return jax.tree.map(lambda array: array.astype(dtype), scheme)
+    return split_fields(slabs, jax.tree.map(lambda array: array.astype(dtype), scheme))
 
 
 def _coupling(problem: "Transport") -> Array | None:
@@ -63,23 +68,26 @@ def _coupling(problem: "Transport") -> Array | None:
     return FARADAY / volt * spacing / problem.permittivity * spacing
 
 
-def _velocity(grid: Grid, value: Any, walls: Array | None) -> Array:
-    velocity = vector_on(grid, value, "velocity")
+def _velocity(grid: Grid, slabs: Slabs | None, value: Any, walls: Array | None) -> Array:
+    velocity = vector_on(grid, value, "velocity", slabs)
     if walls is not None and velocity[0].size > 1:
         velocity = jnp.where(walls[None], 0, velocity)  # outside a mesh it is NaN
     return velocity / grid.spacing
 
 
-def _solute(grid: Grid, species: Species, walls: Array | None, name: str) -> Solute:
+def _solute(
+    grid: Grid, slabs: Slabs | None, species: Species, walls: Array | None, name: str
+) -> Solute:
     flux, density = None if walls is None else Prescribed(walls, None), None
     for number, boundary in enumerate(species.boundaries):
         label = f"{name}.boundaries[{number}]"
-        where = scalar_on(grid, boundary.where, f"{label}.where") != 0
+        where = scalar_on(grid, boundary.where, f"{label}.where", slabs) != 0
         if isinstance(boundary, FixedFlux):
-            value = vector_on(grid, boundary.value, f"{label}.value") / grid.spacing
+            value = vector_on(grid, boundary.value, f"{label}.value", slabs) / grid.spacing
             flux = _overlaid(flux, where, value)
         else:
-            density = _overlaid(density, where, scalar_on(grid, boundary.value, f"{label}.value"))
+            value = scalar_on(grid, boundary.value, f"{label}.value", slabs)
+            density = _overlaid(density, where, value)
     return Solute(species.diffusivity / grid.spacing / grid.spacing, species.valency, flux, density)
 
 

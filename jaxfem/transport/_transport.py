@@ -1,6 +1,6 @@
 """Several species on one grid, stepped in time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -9,11 +9,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
+from .._devices import Devices
 from .._kernels.dispatch import Backend, checked_backend
+from .._kernels.stencil import Slabs
 from .._loops import checkpointed_scan
 from .._tracing import Coefficient, Function, as_coefficient
 from ._grid import Grid, checked_number, scalar_on
 from ._limits import Guard, Rates, largest_step
+from ._placement import adopt_field, split_fields, split_given
 from ._setup import build_scheme, is_species, thermal_voltage
 from ._species import Species
 
@@ -28,7 +31,7 @@ class Transport(eqx.Module):
     then the same pytree of values on the grid, and its precision is that of the whole scheme.
     Nothing passes through cells where `walls` is true. `velocity` is u, `electric_field` is the
     constant E, and φ is `potential` plus, if a `permittivity` in F/m is given, the potential of
-    the ions and of `fixed_charge` in C/m³.
+    the ions and of `fixed_charge` in C/m³. Each of `devices` holds and steps one slab of the grid.
     """
 
     grid: Grid
@@ -41,6 +44,7 @@ class Transport(eqx.Module):
     permittivity: Float[Array, ""] | None
     temperature: Float[Array, ""]
     backend: Backend = eqx.field(static=True)
+    slabs: Slabs | None = eqx.field(static=True)
 
     def __init__(
         self,
@@ -55,15 +59,18 @@ class Transport(eqx.Module):
         permittivity: ArrayLike | None = None,
         temperature: ArrayLike = 298.15,
         backend: Backend = "auto",
+        devices: Sequence[Any] | None = None,
     ):
         members = jax.tree.leaves(species, is_leaf=is_species)
         if not members or not all(map(is_species, members)):
             raise TypeError("species must be a Species, or a list or dict of them.")
         if fixed_charge is not None and permittivity is None:
             raise ValueError("fixed_charge has no effect without a permittivity.")
-        self.grid, self.species, self.backend = grid, species, checked_backend(backend)
+        self.grid, self.backend = grid, checked_backend(backend)
+        self.slabs = Slabs.of(Devices.of(devices), grid.cells)
+        self.species = split_given(self.slabs, species, grid.cells)
         self.walls, self.velocity, self.electric_field, self.potential, self.fixed_charge = (
-            None if value is None else as_coefficient(value)
+            None if value is None else split_given(self.slabs, as_coefficient(value), grid.cells)
             for value in (walls, velocity, electric_field, potential, fixed_charge)
         )
         self.permittivity = (
@@ -114,6 +121,13 @@ class Transport(eqx.Module):
     def _structure(self) -> Any:
         return jax.tree.structure(self.species, is_leaf=is_species)
 
+    @property
+    def _devices(self) -> Devices:
+        return self.slabs.devices if self.slabs else Devices()
+
+    def _split(self, fields: PyTree) -> PyTree:
+        return split_fields(self.slabs, fields)
+
     def _densities(self, density: PyTree) -> list[Array]:
         named = jax.tree.leaves_with_path(self.species, is_leaf=is_species)
         names = [f"density{jax.tree_util.keystr(path)}" for path, _ in named]
@@ -122,7 +136,9 @@ class Transport(eqx.Module):
         except ValueError:
             parts = ", ".join(names)
             raise ValueError(f"density must be laid out like species: {parts}.") from None
-        arrays = [scalar_on(self.grid, *pair) for pair in zip(values, names, strict=True)]
+        pairs = zip(values, names, strict=True)
+        arrays = [scalar_on(self.grid, value, name, self.slabs) for value, name in pairs]
+        arrays = [adopt_field(self.slabs, array) for array in arrays]
         # As in arithmetic, a Python number takes the precision of the arrays beside it.
         typed = [a for a, v in zip(arrays, values, strict=True) if not isinstance(v, int | float)]
         dtype = jnp.result_type(*(typed or arrays))
@@ -144,7 +160,7 @@ def _nothing(_: PyTree) -> None:
 
 @jax.jit
 def _rates(problem: Transport, densities: list[Array]) -> Rates:
-    scheme = build_scheme(problem, densities[0].dtype)
+    scheme, densities = build_scheme(problem, densities[0].dtype), problem._split(densities)
     rates = scheme.rates(densities, scheme.potential(densities))
     # Constructors cannot check traced values, so those that are not positive allow no step.
     positive = jax.tree.leaves([problem.grid.spacing, problem.temperature, problem.permittivity])
@@ -155,15 +171,15 @@ def _rates(problem: Transport, densities: list[Array]) -> Rates:
 @eqx.filter_jit
 def _start(problem: Transport, densities: list[Array], dt: Array, throw: bool) -> Any:
     rates = _rates(problem, densities)
-    return Guard(rates, dt, throw), rates
+    return Guard(rates, dt, throw, problem._devices), rates
 
 
 @jax.jit
 def _electric_potential(problem: Transport, densities: list[Array]) -> Array:
     like = densities[0]
-    potential = build_scheme(problem, like.dtype).potential(densities)
+    potential = build_scheme(problem, like.dtype).potential(problem._split(densities))
     volt = thermal_voltage(problem.temperature).astype(like.dtype)
-    return jnp.full_like(like, 0 if potential is None else potential * volt)
+    return problem._split(jnp.full_like(like, 0 if potential is None else potential * volt))
 
 
 @eqx.filter_jit
@@ -178,12 +194,13 @@ def _evolve(
 ) -> tuple[PyTree, PyTree]:
     scheme, structure = build_scheme(problem, dt.dtype), problem._structure
     self_consistent = scheme.coupling is not None  # only then do the limits change with time
-    unroll = 2 if densities[0].size >= _CELLS_WORTH_UNROLLING and not self_consistent else 1
+    densities, cells_each = problem._split(densities), densities[0].size // problem._devices.count
+    unroll = 2 if cells_each >= _CELLS_WORTH_UNROLLING and not self_consistent else 1
 
     def step(densities: list[Array]) -> tuple[list[Array], None]:
         potential = scheme.potential(densities)
         allowed = guard(dt, scheme.rates(densities, potential)) if self_consistent else dt
-        return scheme.step(densities, potential, allowed), None
+        return problem._split(scheme.step(densities, potential, allowed)), None
 
     advance = step if every == 1 else lambda state: checkpointed_scan(step, state, every, unroll)
 

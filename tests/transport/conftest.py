@@ -7,6 +7,7 @@ from emulator import pallas_anywhere
 
 from jaxfem._kernels import dispatch
 from jaxfem._kernels.stencil import gpu, tpu
+from jaxfem._kernels.stencil.halo import on_slabs
 
 
 @pytest.fixture
@@ -20,7 +21,8 @@ def gpu_kernel():
 @pytest.fixture
 def tpu_kernel():
     """`backend="pallas"` runs the TPU kernel in interpret mode."""
-    real, interpreted = dispatch.run_on, {"tpu": functools.partial(tpu.run, interpret=True)}
+    real = dispatch.run_on
+    interpreted = {"tpu": on_slabs(functools.partial(tpu.run, interpret=True))}
 
     def run_on(_, xla, __, *arguments, **parameters):
         return real("tpu", xla, interpreted, *arguments, **parameters)

@@ -61,11 +61,11 @@ class _Transposed(_Derived):
 def tangent(stencil: Stencil, varied: tuple[bool, ...]) -> Stencil:
     """From all operands and the tangents of the `varied` ones to the results' tangents."""
     inputs = stencil.inputs + _chosen(stencil.inputs, varied)
-    return Stencil(_Tangent(stencil, varied), stencil.dim, inputs, stencil.outputs)
+    return Stencil(_Tangent(stencil, varied), stencil.dim, inputs, stencil.outputs, stencil.slabs)
 
 
 def transposed(stencil: Stencil, linear: tuple[bool, ...]) -> Stencil:
     """From the other operands and the results' cotangents to those of the `linear` operands."""
     inputs = _chosen(stencil.inputs, linear, False) + stencil.outputs
     outputs = _chosen(stencil.inputs, linear)
-    return Stencil(_Transposed(stencil, linear), stencil.dim, inputs, outputs)
+    return Stencil(_Transposed(stencil, linear), stencil.dim, inputs, outputs, stencil.slabs)

@@ -13,13 +13,15 @@ from jaxtyping import Array, PyTree
 
 from ..dispatch import Backend, checked_backend, portable_primitive
 from . import derivatives, gpu, tpu, xla
+from .halo import on_slabs
+from .slabs import Slabs
 from .stencil import Link, Stencil
 
 _primitive = portable_primitive(
     "stencil",
     lambda *operands, stencil: stencil.results(operands),
-    xla.run,
-    {"cuda": gpu.run, "tpu": tpu.run},
+    on_slabs(xla.run),
+    {"cuda": on_slabs(gpu.run), "tpu": on_slabs(tpu.run)},
 )
 
 
@@ -28,6 +30,7 @@ def reduce_links(
     fields: PyTree,
     dim: int,
     backend: Backend,
+    slabs: Slabs | None,
     combine: Literal["add", "max"] = "add",
 ) -> Array:
     """In each cell of a periodic grid, the sum of `term(link, here, there)` over all `links(dim)`.
@@ -35,7 +38,8 @@ def reduce_links(
     The leaves of `fields` are float arrays of one type. Their last `dim` axes broadcast to the
     grid, and one more before those holds a vector's components. `here` and `there` are `fields` at
     the two ends of the link, with a number for each scalar and a list for each vector. With
-    `combine="max"` the result is the largest term instead, and has no derivative.
+    `combine="max"` the result is the largest term instead, and has no derivative. With `slabs`,
+    each device works on its own.
     """
     leaves, structure = jax.tree.flatten(fields)
     if combine != "add":
@@ -43,9 +47,11 @@ def reduce_links(
     grids = [(1,) * (3 - dim) + (leaf.shape[-dim:] or (1,) * dim) for leaf in leaves]
     shapes = tuple(leaf.shape[:-dim] for leaf in leaves)
     counts = tuple(map(math.prod, shapes))
-    stencil = Stencil(_Structured(term, structure, shapes), dim, counts, (1,), combine)
+    stencil = Stencil(_Structured(term, structure, shapes), dim, counts, (1,), slabs, combine)
     operands = [leaf.reshape(-1, *grid) for leaf, grid in zip(leaves, grids, strict=True)]
     (result,) = _primitive.bind(*operands, stencil=stencil, backend=checked_backend(backend))
+    if slabs:  # `jit` looks for a program's devices before the primitive is lowered
+        result = slabs.split(result)
     return result.reshape(result.shape[-dim:])
 
 

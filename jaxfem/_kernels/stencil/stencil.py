@@ -13,6 +13,7 @@ from jaxtyping import Array
 
 from ..program import Program
 from ..unroll.jaxpr import unroll
+from .slabs import Slabs
 
 Link = tuple[int, ...]
 Offset = tuple[int, ...]  # always along three axes
@@ -46,6 +47,7 @@ class Stencil:
     dim: int
     inputs: tuple[int, ...]  # the number of components of each operand
     outputs: tuple[int, ...]
+    slabs: Slabs | None
     combine: str = "add"
 
     def results(self, operands: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
