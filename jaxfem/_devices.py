@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import equinox as eqx
 import jax
@@ -21,6 +21,15 @@ AXIS = "parts"
 def split_along(axis: int | None) -> PartitionSpec:
     """With None, every device has all of the array."""
     return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, AXIS)
+
+
+def on_host(array: Any) -> np.ndarray:
+    """All of a concrete array. If it is split between processes, every one must call this."""
+    if isinstance(array, jax.Array) and not array.is_fully_addressable:
+        everywhere = cast(NamedSharding, array.sharding).update(spec=split_along(None))
+        with jax.ensure_compile_time_eval():
+            array = jax.lax.with_sharding_constraint(array, everywhere)
+    return np.asanyarray(array)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,18 +136,11 @@ class Devices:
         part, within = np.divmod(rows - starts[which], np.array(sizes)[which] // self.count)
         return (part * starts[-1] + starts[which]) // self.count + within
 
-    def on_host(self, array: Array) -> np.ndarray:
-        """All of a concrete array. Every process must call this."""
-        if self.grid is not None and not array.is_fully_addressable:
-            with jax.ensure_compile_time_eval():
-                array = self.split(array, None)
-        return np.asarray(array)
-
     def whole(self, array: Array) -> Array:
         """All of an array, on no device in particular. Every process must call this."""
         if self.grid is None:
             return array
-        return on_device(self.on_host(array)) if is_concrete(array) else self.split(array, None)
+        return on_device(on_host(array)) if is_concrete(array) else self.split(array, None)
 
     @property
     def leads(self) -> bool:

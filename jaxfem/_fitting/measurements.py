@@ -7,6 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from .._devices import on_host
+
 
 def _children(node: Any) -> dict[str, Any]:
     pairs = jax.tree.leaves_with_path(node, is_leaf=lambda child: child is not node)
@@ -32,7 +34,7 @@ def _pairs(shapes: PyTree, given: PyTree, name: str) -> Iterator[tuple[tuple[int
 
 def _numbers(given: Any, name: str) -> np.ndarray:
     try:
-        return np.ma.filled(np.ma.asarray(given, float), np.nan)
+        return np.ma.filled(np.ma.asarray(on_host(given), float), np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name} must be an array of numbers, as the prediction is: {error}"

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from .._devices import on_host
 from .._tracing import Hoisted
 from .failures import unless_failed
 from .measurements import flatten
@@ -97,7 +98,7 @@ class Problem:
     def evaluate(self, values: np.ndarray) -> Point:
         rounded = values.astype(self.unknowns.dtype)
         results = linearise(self.residuals, jnp.asarray(rounded))
-        return Point(*(np.asarray(array, float) for array in (rounded, *results)))
+        return Point(*(on_host(array).astype(float) for array in (rounded, *results)))
 
     def attempt(self, values: np.ndarray) -> Point | None:
         """Like `evaluate`, but None where the prediction fails."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._devices import on_host
 from .._mesh.mesh import Mesh
 from .._tracing import is_concrete
 from .surface import on_faces
@@ -19,7 +20,7 @@ def crosses_axis(cell_nodes: Any) -> Any:
 
 
 def faces_on_axis(mesh: Mesh, faces: np.ndarray) -> np.ndarray:
-    cell_nodes = mesh.devices.on_host(mesh.nodes)
+    cell_nodes = on_host(mesh.nodes)
     radii = on_faces(cell_nodes[..., 1], faces, 2, mesh.degree)
     return (radii <= negligible_radius(cell_nodes)).all(1)
 

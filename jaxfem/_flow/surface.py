@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from .._basis.contraction import contract_all, tables
 from .._basis.polynomials import gauss, nodes
+from .._devices import on_host
 from .._mesh.forest import side_nodes
 from .._mesh.geometry import Geometry, outward_normal
 from .._mesh.mesh import Mesh
@@ -31,7 +32,7 @@ def on_faces(by_node: Any, faces: np.ndarray, dim: int, degree: int) -> Any:
 def face_nodes(mesh: Mesh, faces: np.ndarray) -> Any:
     """The geometry's nodes (faces, nodes of a face, dim); on the host if the mesh is concrete."""
     if is_concrete(mesh):
-        return on_faces(mesh.devices.on_host(mesh.nodes), faces, mesh.dim, mesh.degree)
+        return on_faces(on_host(mesh.nodes), faces, mesh.dim, mesh.degree)
     cells, sides = np.divmod(faces, 2 * mesh.dim)
     renumbered = np.arange(len(faces)) * 2 * mesh.dim + sides
     return on_faces(mesh.devices.pick(mesh.nodes, cells), renumbered, mesh.dim, mesh.degree)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 from scipy import sparse
 
-from .._devices import Devices
+from .._devices import Devices, on_host
 from .._tracing import is_concrete, on_device
 
 
@@ -95,7 +95,7 @@ class Layout:
         if not self.devices:
             return by_row
         if is_concrete(by_row):
-            return on_device(self.devices.on_host(by_row)[self.rows])
+            return on_device(on_host(by_row)[self.rows])
         return self.devices.whole(by_row)[self.rows]
 
     def matrix(self, by_item: Any, columns: "Layout") -> sparse.csr_array:
