@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from support import DATA, assert_close, scrambled, with_hanging_nodes
@@ -102,3 +103,12 @@ def test_mistakes_are_named(devices):
         jf.Operator((whole, split), lambda u, du, x, _: (u, du))
     with pytest.raises(ValueError, match="same devices"):
         jf.Helmholtz(split, jf.Field(whole, np.ones(whole.shape)))(None)
+
+
+def test_a_split_field_is_drawn_as_the_whole_one(devices):
+    def colours(devices):
+        space = jf.Space(jf.box((5, 2)), 2, devices=devices)
+        field = jf.Field(space, space.interpolate(lambda x: x[0] - x[1] ** 2))
+        return jf.plot.field(field, ax=Figure().subplots()).collections[0].get_array().data
+
+    assert_close(colours(devices(3)), colours(None), 1e-14)

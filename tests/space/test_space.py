@@ -83,3 +83,8 @@ def test_mistakes_say_what_was_expected():
         jf.Space(mesh, 1, 2).interpolate(lambda x: jnp.ones(3))
     with pytest.raises(ValueError, match=r"shape \(9,\), not \(8,\)"):
         jf.Space(mesh, 1).gather(np.ones(8))
+
+
+def test_too_many_nodes_are_refused_before_they_are_numbered():
+    with pytest.raises(ValueError, match="524,288 cells with 4096 nodes each are too many"):
+        jf.Space(jf.box((128, 64, 64)), 15)
