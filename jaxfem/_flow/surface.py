@@ -51,6 +51,7 @@ def is_bent(mesh: Mesh, faces: np.ndarray) -> Any:
 
 def revolved(geometry: Geometry, offset: Any = 0) -> Geometry:
     """With the weights of whole rings around the line y = −offset."""
+    geometry = geometry.tabulated()
     weights = 2 * math.pi * (geometry.x[:, 1] + offset) * geometry.weights
     stored = jnp.moveaxis(weights, 0, -1 if geometry.cells_last else 0)
     return eqx.tree_at(lambda each: each.stored[2], geometry, stored)

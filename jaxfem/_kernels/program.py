@@ -1,7 +1,8 @@
 """A straight-line program on single numbers, which any back end can run on its own lanes."""
 
+import collections
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +13,8 @@ from scipy import special
 from .dispatch import Unsupported
 
 MAX_STEPS = 10_000  # beyond this, unrolling costs more to compile than it saves
+# The fewest operations worth storing, before a broadcast and before several users.
+_SPREAD, _SHARED = 4, 12
 
 COMPARISONS = {
     "eq": "equal",
@@ -112,7 +115,36 @@ class Program:
         """The entries of a result that are not always zero."""
         return [i for i, n in enumerate(self.results[result].flat) if self.constants.get(n) != 0]
 
-    def run(self, read: Callable[[int, int], Any], apply: Callable[..., Any]) -> Iterator[list]:
+    def worth_storing(self, shapes: Sequence[tuple[int, ...]]) -> set[int]:
+        """Steps that cost more to repeat than to store, given the shape of each operand's entries.
+
+        A step is repeated for each of its users, and along each axis that only a user has.
+        """
+        shape, users = {}, collections.defaultdict(list)
+        for number in self._needed:
+            name, *operands = self.steps[number]
+            if name in OPERATIONS:
+                shape[number] = np.broadcast_shapes(*(shape.get(each, ()) for each in operands))
+                for each in set(operands):
+                    users[each].append(shape[number])
+            elif name == "input":
+                shape[number] = shapes[operands[0]]
+        stored, since_stored = set(), {}
+        for number in (n for n in self._needed if self.steps[n][0] in OPERATIONS):
+            steps = {number}.union(*(since_stored.get(n, ()) for n in self.steps[number][1:]))
+            spread = any(each != shape[number] for each in users[number])
+            if len(steps) >= (_SPREAD if spread else _SHARED if users[number][1:] else MAX_STEPS):
+                stored.add(number)
+            else:
+                since_stored[number] = steps
+        return stored
+
+    def run(
+        self,
+        read: Callable[[int, int], Any],
+        apply: Callable[..., Any],
+        keep: Callable[[int, Any], Any] = lambda _, value: value,
+    ) -> Iterator[list]:
         """Each result's flattened entries, constant ones as Python floats."""
         values: dict[int, Any] = dict(self.constants)
         for number in self._needed:
@@ -120,5 +152,5 @@ class Program:
             if name == "input":
                 values[number] = read(*operands)
             elif name != "constant":
-                values[number] = apply(name, *(values[operand] for operand in operands))
+                values[number] = keep(number, apply(name, *(values[each] for each in operands)))
         return ([values[number] for number in result.flat] for result in self.results)

@@ -1,5 +1,6 @@
 """The map from the reference cell, tabulated at the quadrature points of cells or faces."""
 
+import abc
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -106,14 +107,25 @@ def inverse_jacobian(cell_nodes: Array, degree: int, points: Points) -> tuple[Ar
 class Geometry(eqx.Module):
     """What an integral needs at its quadrature points. Weights are NaN in a tangled cell."""
 
-    stored: tuple[Array, ...]  # x, inverse and weights, in the order that the device reads fastest
     faces: Faces | None
     points: Points = eqx.field(static=True)
     rule: Rule = eqx.field(static=True)
-    cells_last: bool = eqx.field(static=True)
+
+    @property
+    @abc.abstractmethod
+    def count(self) -> int:
+        """The number of cells or faces."""
+
+    @property
+    @abc.abstractmethod
+    def dtype(self) -> np.dtype: ...
+
+    @abc.abstractmethod
+    def tabulated(self) -> "Tabulated": ...
 
     def _cells_first(self, which: int) -> Array:
-        return jnp.moveaxis(self.stored[which], -1 if self.cells_last else 0, 0)
+        table = self.tabulated()
+        return jnp.moveaxis(table.stored[which], -1 if table.cells_last else 0, 0)
 
     @property
     def x(self) -> Float[Array, "cells dim points"]:
@@ -128,14 +140,21 @@ class Geometry(eqx.Module):
     def weights(self) -> Float[Array, "cells points"]:
         return self._cells_first(2)
 
+
+class Tabulated(Geometry):
+    stored: tuple[Array, ...]  # x, inverse and weights, in the order that the device reads fastest
+    cells_last: bool = eqx.field(static=True)
+
     @property
     def count(self) -> int:
-        """The number of cells or faces."""
         return self.stored[2].shape[self.cells_last]
 
     @property
     def dtype(self) -> np.dtype:
         return self.stored[2].dtype
+
+    def tabulated(self) -> "Tabulated":
+        return self
 
 
 def outward_normal(inverse: Float[Array, "dim dim"]) -> Float[Array, " dim"]:
@@ -151,7 +170,7 @@ def tabulate(
     faces: Faces | None,
     real: Array | None,
     devices: Devices,
-) -> Geometry:
+) -> Tabulated:
     rules, cells_last = [rule] * cell_nodes.shape[-1], jax.default_backend() != "gpu"
     if faces is not None:
         cell_nodes = faces.turned(faces.shapes_behind(cell_nodes), degree)
@@ -172,4 +191,4 @@ def tabulate(
         return tuple(jnp.moveaxis(array, 0, -1 if cells_last else 0) for array in arrays)
 
     stored = devices.map(in_part, cell_nodes, real, out_axes=(2, 3, 1) if cells_last else 0)
-    return Geometry(stored, faces, points, rule, cells_last)
+    return Tabulated(faces, points, rule, stored, cells_last)

@@ -15,6 +15,7 @@ from .._devices import Devices
 from .._tracing import is_concrete, on_device
 from .forest import Descent, Forest
 from .geometry import Faces, Geometry, interpolate, tabulate
+from .multilinear import multilinear, worth_computing
 from .numbering import child_tables, number_nodes
 from .probes import Probes, locate
 from .topology import Topology
@@ -99,6 +100,13 @@ class Mesh(eqx.Module):
         chosen = None if faces is None else Faces.of(faces, self.dim, self.topology.cells)
         real = self.topology.cells.real() if chosen is None else chosen.real
         return tabulate(self.nodes, self.degree, rule, chosen, real, self.devices)
+
+    def kernel_geometry(self, rule: Rule) -> Geometry:
+        """That of all cells, in the form that the cell kernel runs fastest on."""
+        points = self.num_cells * len(rule.points) ** self.dim
+        if self.degree == 1 and worth_computing(self.dim, points):
+            return multilinear(self.nodes, rule, self.topology.cells.real(), self.devices)
+        return self.geometry(rule)
 
     def volume(self) -> Float[Array, ""]:
         return self.geometry(gauss((self.dim * self.degree + 1) // 2)).weights.sum()

@@ -140,7 +140,8 @@ def cell_geometry(space: Any, quadrature: Quadrature) -> Geometry:
         raise TypeError("space must be a Space, or a tuple of them.")
     for each in spaces:
         check_alike(each.mesh, spaces[0].mesh, "All spaces of an operator")
-    return spaces[0].mesh.geometry(select_rule(quadrature, max(each.degree for each in spaces)))
+    rule = select_rule(quadrature, max(each.degree for each in spaces))
+    return spaces[0].mesh.kernel_geometry(rule)
 
 
 class Operator(AbstractOperator):

@@ -13,14 +13,30 @@ from jaxtyping import Array
 
 from .._basis.contraction import tables
 from .._basis.polynomials import lagrange_slopes, nodes
-from .._kernels.cell.form import Nodal, Per
+from .._kernels.cell.form import Along, Nodal, Per
 from .._kernels.cell.primitive import Slot
 from .._mesh.geometry import Geometry
 from .._mesh.mesh import Mesh
+from .._mesh.multilinear import Multilinear, multilinear_at
 from .._space.lookup import Lookup
 from .._space.modes import cell_frames, modal_value
 from .._space.space import Space
+from .._tracing import on_device
 from .coefficients import Field, FieldValue, PerCell, PerRow, Varying
+
+
+def geometry_slots(geometry: Geometry) -> list[Slot]:
+    if isinstance(geometry, Multilinear):
+        places = on_device(np.c_[geometry.rule.points, geometry.rule.weights])
+        along = [Slot(Along(direction), places) for direction in range(len(geometry.points))]
+        return [Slot(Per.CELL, geometry.terms), Slot(Per.CELL, geometry.signs), *along]
+    table = geometry.tabulated()
+    return [Slot(Per.POINT_CELLS_LAST if table.cells_last else Per.POINT, x) for x in table.stored]
+
+
+def geometry_at(geometry: Geometry, read: list[Array]) -> Sequence[Array]:
+    """x, ∂ξ/∂x and the weight at one point, from what the kernel reads of `geometry_slots`."""
+    return multilinear_at(*read) if isinstance(geometry, Multilinear) else read
 
 
 def _of_cells(array: Array, geometry: Geometry) -> Slot:

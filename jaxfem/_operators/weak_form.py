@@ -10,14 +10,13 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from .._basis.contraction import working_dtype
-from .._kernels.cell.form import Per
-from .._kernels.cell.primitive import Slot, over_cells
+from .._kernels.cell.primitive import over_cells
 from .._kernels.dispatch import Backend
 from .._mesh.geometry import Geometry, outward_normal
 from .._space.space import Space
 from .._tracing import Function, real
 from .coefficients import Field, FieldValue, is_varying
-from .sampling import Sampler, coefficient_at, coefficient_slots
+from .sampling import Sampler, coefficient_at, coefficient_slots, geometry_at, geometry_slots
 
 Fields = tuple[Array, ...]  # one for each space
 Values = tuple[FieldValue, ...]
@@ -91,16 +90,15 @@ class WeakForm(eqx.Module):
         leaves = [real(x).astype(fields[0].dtype) if eqx.is_inexact_array(x) else x for x in leaves]
         varying: dict[int, Any] = {i: leaf for i, leaf in enumerate(leaves) if is_varying(leaf)}
         slots = list(map(Sampler.slot, samplers, fields))
-        order = Per.POINT_CELLS_LAST if geometry.cells_last else Per.POINT
         operands = (
             slots,
             [sampler.frame() for sampler in samplers],
             {i: coefficient_slots(c, self.spaces, geometry) for i, c in varying.items()},
-            [Slot(order, array) for array in geometry.stored],
+            geometry_slots(geometry),
         )
 
         def at_point(raws: list[Array], frames: Any, reads: Any, place: list[Array]) -> Any:
-            x, inverse, weight = place
+            x, inverse, weight = geometry_at(geometry, place)
             sampled = {i: coefficient_at(varying[i], reads[i], geometry, x, inverse) for i in reads}
             integrand = structure.unflatten((dict(enumerate(leaves)) | sampled).values())
 

@@ -132,6 +132,13 @@ def pointwise(function, backend, *arrays):
     return over_cells(lambda *a: [function(*a)], slots, slots[:1], devices=Devices(), **options)[0]
 
 
+def test_geometry_computed_in_the_kernel(monkeypatch):
+    monkeypatch.setattr("jaxfem._mesh.mesh.worth_computing", lambda *_: True)
+    space = jf.Space(jf.box((3, 2, 2)).transform(lambda x: x + 0.1 * x * x[::-1]), 1)
+    helmholtz = lambda backend, u: jf.Helmholtz(space, 1, lambda x: x[1], backend=backend)(u)
+    assert_like_xla(helmholtz, random(space.size))
+
+
 def test_cells_last_and_results_that_are_constant():
     def results(backend, array):
         functions = lambda a: a[::-1] * a[0], jnp.ones_like, jnp.zeros_like

@@ -44,6 +44,13 @@ class Nodal:
         return self.chains[0][0].shape[1]
 
 
+@dataclasses.dataclass(frozen=True)
+class Along:
+    """A constant array (points along one direction, *entry), the same in every cell."""
+
+    direction: int
+
+
 class Per(enum.Enum):
     """The other kinds. The point function sees `entry`; results are summed over the points."""
 
@@ -53,12 +60,19 @@ class Per(enum.Enum):
     MESH = "entry"  # for operands only
 
 
-Kind = Nodal | Per
+Kind = Nodal | Along | Per
+
+
+def is_uniform(kind: Kind) -> bool:
+    """Whether all cells read the same array."""
+    return kind is Per.MESH or isinstance(kind, Along)
 
 
 def point_shape(kind: Kind, shape: tuple[int, ...]) -> tuple[int, ...]:
     if isinstance(kind, Nodal):
         return (*shape[1:], kind.channels)
+    if isinstance(kind, Along):
+        return shape[1:]
     if kind is Per.POINT_CELLS_LAST:
         return shape[:-2]
     return {Per.POINT: shape[1:-1], Per.CELL: shape[1:], Per.MESH: shape}[kind]
@@ -79,6 +93,12 @@ class Form:
     @property
     def points(self) -> int:
         return math.prod(self.grid)
+
+    def extent(self, kind: Kind) -> tuple[int, ...]:
+        """The shape of an entry at a cell's points: x last, and 1 where it is constant."""
+        if isinstance(kind, Along):
+            return tuple(n if a == kind.direction else 1 for a, n in enumerate(self.grid))[::-1]
+        return (1,) * len(self.grid) if kind in (Per.CELL, Per.MESH) else self.grid[::-1]
 
     @functools.cached_property
     def program(self) -> Program:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 
 from ..machine import Lane
-from .form import Nodal, Per
+from .form import Along, Nodal, Per
 from .gpu_lane import CellLane, Line, contract, total
 from .gpu_plan import Scalar
 
@@ -59,6 +59,11 @@ def at_points(lane: CellLane, lines: list[Line], line: Lane) -> list[Line]:
         kind, entries = form.operands[operand], form.jaxpr.in_avals[operand].size
         if isinstance(kind, Nodal):
             return readers[operand, entry](k)
+        if isinstance(kind, Along):
+            if kind.direction == lane.last:
+                return lane.inputs[operand].load(0, k * entries + entry)
+            across = lane.layout.across(lane.block.lane)
+            return lane.inputs[operand].load(across[kind.direction] * entries, entry)
         if kind is Per.POINT:
             return lane.inputs[operand].load(*_address(lane, line, k, entry, entries))
         return lane.inputs[operand].load(lane.cell * entries if kind is Per.CELL else 0, entry)

@@ -15,7 +15,7 @@ from ..._devices import Devices
 from ..._tracing import Hoisted, is_concrete
 from ..dispatch import Backend, portable_primitive
 from . import gpu, tpu, xla
-from .form import Form, Kind, Nodal, Per, point_shape
+from .form import Form, Kind, Nodal, Per, is_uniform, point_shape
 
 
 def _adapted(run: Callable[..., Any]) -> Callable[..., Any]:
@@ -105,10 +105,12 @@ def over_cells(
         return _cells_p.bind(*arrays, *extras, *tables, form=form, backend=backend)
 
     kinds, arrays = list(map(kind, slots)), [_cast(slot.array, dtype) for slot in slots]
-    axes = [
-        x.ndim - 1 if k is Per.POINT_CELLS_LAST else 0 for k, x in zip(kinds, arrays, strict=True)
-    ]
+    axes = list(map(_cells_axis, kinds, arrays))
     return devices.map(in_part, arrays, list(tables.values()), axes=(axes, 0))
+
+
+def _cells_axis(kind: Kind, x: Array) -> int | None:
+    return None if is_uniform(kind) else x.ndim - 1 if kind is Per.POINT_CELLS_LAST else 0
 
 
 def _cast(x: Array, dtype: np.dtype) -> Array:

@@ -20,7 +20,7 @@ from ..._basis.contraction import is_identity
 from ..dispatch import Unsupported
 from ..program import calculate
 from ..tpu_limits import LANES, MEMORY_BYTES, SUBLANES
-from .form import Form, Kind, Nodal, Per
+from .form import Along, Form, Kind, Nodal, Per, is_uniform
 
 _MISSING = {"acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "cosh", "expm1", "sinh"}
 
@@ -46,7 +46,7 @@ def run(
             kernel,
             list(outputs.values()),
             grid=(pl.cdiv(form.cells, LANES),),
-            in_specs=[_block(x.shape, form.operands[i] is Per.MESH) for i, x in inputs.items()],
+            in_specs=[_block(x.shape, is_uniform(form.operands[i])) for i, x in inputs.items()],
             out_specs=[_block(x.shape) for x in outputs.values()],
             interpret=interpret,
         )
@@ -63,7 +63,7 @@ def _extent(form: Form, kind: Kind) -> tuple[int, ...]:
     """A cell's share of one entry, x last."""
     if isinstance(kind, Nodal):
         return tuple(matrix.shape[1] for matrix in reversed(kind.chains[0]))
-    return (1,) * len(form.grid) if kind in (Per.CELL, Per.MESH) else form.grid[::-1]
+    return form.extent(kind)
 
 
 def _output(form: Form, result: int) -> jax.ShapeDtypeStruct:
@@ -98,7 +98,8 @@ def _to_lanes(form: Form, operand: int, array: Array, tables: Sequence[Array]) -
     if isinstance(kind, Nodal):
         by_cell = array if kind.table is None else array[tables[kind.table]]
         return by_cell.reshape(form.cells, math.prod(extent), -1).T.reshape(-1, *extent, form.cells)
-    if kind is Per.MESH:
+    if is_uniform(kind):
+        array = jnp.moveaxis(array, 0, -1) if isinstance(kind, Along) else array
         array = jnp.broadcast_to(array[..., None], (*array.shape, LANES))
     elif kind is not Per.POINT_CELLS_LAST:
         array = jnp.moveaxis(array, 0, -1)

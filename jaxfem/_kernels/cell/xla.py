@@ -20,13 +20,14 @@ from jaxtyping import Array
 from ..._basis.contraction import contract_all
 from ..dispatch import Unsupported
 from ..program import calculate
-from .form import Form, Kind, Nodal, Per
+from .form import Along, Form, Kind, Nodal, Per, is_uniform
 
 _POINTS_IN_CACHE = 1 << 14
 _POINTS_ON_ACCELERATOR = 1 << 22
+_VECTOR = 8  # cells
 _IN_BOUNDS: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
-Entries = list[Array | float]  # flattened; each has a shape that broadcasts to (points, cells)
+Entries = list[Array | float]  # flattened; each has a shape that broadcasts to (z, y, x, cells)
 
 
 def _derivative(kind: Nodal, direction: int) -> list[np.ndarray]:
@@ -61,26 +62,42 @@ class _Chunk:
     start: Array | int
     fresh: Array | int
     width: int
+    fenced: bool
+
+    def fence(self, array: Array) -> Array:
+        """Keeps XLA from fusing across. On a CPU it repeats a fused step for each of its users, and
+        does not vectorise a loop that holds a dynamic slice or a reshape."""
+        return lax.optimization_barrier(array) if self.fenced else array
+
+    def shape(self, kind: Kind) -> tuple[int, ...]:
+        return *self.form.extent(kind), 1 if is_uniform(kind) else self.width
 
     def rows(self, array: Array) -> Array:
         by_cell = array.reshape(self.form.cells, -1)
         return lax.dynamic_slice_in_dim(by_cell, self.start, self.width)
 
+    @functools.cached_property
+    def nodes(self) -> list[Array]:
+        """Each table, flattened with the cells last. Gather and scatter share its transposition."""
+        return [self.fence(self.rows(table).T.ravel()) for table in self.tables]
+
     def read(self, kind: Kind, array: Array) -> list[Array]:
-        """The operand's channels, each (entries, points or 1, cells or 1)."""
-        if kind is Per.MESH:
-            return [array.reshape(-1, 1, 1)]
-        if kind is Per.POINT_CELLS_LAST:
-            by_entry = array.reshape(-1, self.form.points, self.form.cells)
-            return [lax.dynamic_slice_in_dim(by_entry, self.start, self.width, 2)]
-        if not isinstance(kind, Nodal):
-            points = self.form.points if kind is Per.POINT else 1
-            return [self.rows(array).T.reshape(-1, points, self.width)]
-        flat = array.reshape(kind.size, -1)
-        if kind.table is None:
-            return _evaluate(kind, self.rows(flat).reshape(self.width, -1, flat.shape[1]).T)
-        gathered = flat.at[self.rows(self.tables[kind.table]).T].get(**_IN_BOUNDS)
-        return _evaluate(kind, jnp.moveaxis(gathered, 2, 0))
+        """The operand's channels, each (entries, z, y, x, cells), with 1 where it is constant."""
+        if isinstance(kind, Nodal):
+            flat = array.reshape(kind.size, -1)
+            if kind.table is None:
+                by_node = self.rows(flat).reshape(self.width, -1, flat.shape[1]).T
+            else:
+                gathered = flat.at[self.nodes[kind.table]].get(**_IN_BOUNDS)
+                by_node = gathered.T.reshape(flat.shape[1], -1, self.width)
+            channels = _evaluate(kind, by_node)
+        elif kind is Per.POINT_CELLS_LAST:
+            channels = [lax.dynamic_slice_in_dim(array, self.start, self.width, -1)]
+        elif isinstance(kind, Along):
+            channels = [jnp.moveaxis(array, 0, -1)]
+        else:
+            channels = [array if kind is Per.MESH else self.rows(array).T]
+        return [self.fence(channel.reshape(-1, *self.shape(kind))) for channel in channels]
 
     def at_points(self, operands: list[list[Array]]) -> list[Entries]:
         form = self.form
@@ -93,25 +110,29 @@ class _Chunk:
             row, channel = divmod(entry, len(operands[operand]))
             return operands[operand][channel][row].astype(form.dtype)
 
-        return list(program.run(read, functools.partial(calculate, jnp, form.dtype)))
+        stored = program.worth_storing(list(map(self.shape, form.operands))) if self.fenced else ()
+        keep = lambda number, value: self.fence(value) if number in stored else value
+        return list(program.run(read, functools.partial(calculate, jnp, form.dtype), keep))
 
     def at_points_whole(self, operands: list[list[Array]]) -> list[Entries]:
         """For a point function that cannot be unrolled."""
-        shape, uniform = (self.form.points, self.width), [k is Per.MESH for k in self.form.operands]
+        shape, uniform = self.shape(Per.POINT), [k is Per.MESH for k in self.form.operands]
 
         def argument(channels: list[Array], aval: Any, whole: bool) -> Array:
-            array = jnp.moveaxis(jnp.stack(channels, -1), 0, 2)
+            array = jnp.moveaxis(jnp.stack(channels, -1), 0, -2)
             if whole:
                 return array.reshape(aval.shape)
-            return jnp.broadcast_to(array, shape + array.shape[2:]).reshape(-1, *aval.shape)
+            return jnp.broadcast_to(array, shape + array.shape[-2:]).reshape(-1, *aval.shape)
 
         function = jax.vmap(jaxpr_as_fun(self.form.jaxpr), [None if u else 0 for u in uniform])
         results = function(*map(argument, operands, self.form.jaxpr.in_avals, uniform))
-        return [list(jnp.unstack(result.reshape(*shape, -1), axis=2)) for result in results]
+        return [list(jnp.unstack(result.reshape(*shape, -1), axis=-1)) for result in results]
 
     def stack(self, entries: Entries) -> Array:
-        full = lambda e: jnp.broadcast_to(e, (self.form.points, self.width)).astype(self.form.dtype)
-        return jnp.stack([full(entry) for entry in entries])
+        """(entries, points, cells)."""
+        full = lambda e: jnp.broadcast_to(e, self.shape(Per.POINT)).astype(self.form.dtype)
+        stacked = jnp.stack([self.fence(full(entry)) for entry in entries])
+        return stacked.reshape(len(entries), -1, self.width)
 
     def write(self, kind: Kind, entries: Entries, target: Array) -> Array:
         if isinstance(kind, Nodal):
@@ -120,9 +141,10 @@ class _Chunk:
             live = {c: self.stack(part) for c, part in channels.items() if not is_zero(part)}
             if not live:
                 return target
-            by_cell = _integrate(kind, live).T
+            by_node = _integrate(kind, live)
             if kind.table is not None:
-                return self.scatter(by_cell, self.tables[kind.table], target)
+                return self.scatter(by_node, self.nodes[kind.table], target)
+            by_cell = by_node.T
         elif kind is Per.POINT_CELLS_LAST:
             update = self.stack(entries).reshape(*target.shape[:-1], self.width)
             return lax.dynamic_update_slice_in_dim(target, update, self.start, -1)
@@ -132,25 +154,29 @@ class _Chunk:
         rows, update = target.reshape(self.form.cells, -1), by_cell.reshape(self.width, -1)
         return lax.dynamic_update_slice_in_dim(rows, update, self.start, 0).reshape(target.shape)
 
-    def scatter(self, by_cell: Array, table: Array, target: Array) -> Array:
+    def scatter(self, by_node: Array, nodes: Array, target: Array) -> Array:
         """A segment sum that accumulates in place."""
         if self.form.cells % self.width:
             is_fresh = self.start + jnp.arange(self.width) >= self.fresh
-            by_cell = jnp.where(is_fresh[:, None, None], by_cell, 0)
-        update = by_cell.reshape(-1, *target.shape[1:])
-        return target.at[self.rows(table).ravel()].add(update, **_IN_BOUNDS)
+            by_node = jnp.where(is_fresh[None, None], by_node, 0)
+        update = by_node.reshape(len(by_node), -1).T.reshape(-1, *target.shape[1:])
+        return target.at[nodes].add(update, **_IN_BOUNDS)
 
 
 def run(
     form: Form, operands: Sequence[Array], tables: Sequence[Array], platform: str
 ) -> list[Array]:
     budget = _POINTS_IN_CACHE if platform == "cpu" else _POINTS_ON_ACCELERATOR
-    count = math.ceil(form.cells / max(budget // form.points, 8))
-    width = math.ceil(form.cells / count)
+    even = form.cells / math.ceil(form.cells / max(budget // form.points, _VECTOR))
+    width = min(_VECTOR * math.ceil(even / _VECTOR), form.cells)
+    count = math.ceil(form.cells / width)
+    fenced = (
+        platform == "cpu" and count > 1
+    )  # for one chunk, compiling would cost more than it saves
 
     def advance(index: Any, targets: list[Array]) -> list[Array]:
         start = jnp.minimum(index * width, form.cells - width)
-        chunk = _Chunk(form, tables, start, index * width, width)
+        chunk = _Chunk(form, tables, start, index * width, width, fenced)
         results = chunk.at_points(list(map(chunk.read, form.operands, operands)))
         return list(map(chunk.write, form.results, results, targets))
 

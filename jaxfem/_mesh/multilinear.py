@@ -1,0 +1,78 @@
+"""The geometry of cells with straight edges, which a kernel computes rather than reads."""
+
+import functools
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._basis.contraction import contract_all
+from .._basis.polynomials import Rule
+from .._devices import Devices
+from .geometry import Geometry, Tabulated, adjugate, tabulate
+
+_MEAN_AND_SLOPE = np.array([[0.5, 0.5], [-0.5, 0.5]])
+
+
+class Multilinear(Geometry):
+    """Holds 25 numbers for a hexahedron, where a table holds 13 for each of its points."""
+
+    terms: Float[Array, "cells corners dim"]  # x = terms · (1, ξ, η, ξη, …)
+    signs: Float[Array, " cells"]  # of the determinant; 0 for padding, and NaN if tangled
+    vertices: Float[Array, "cells corners dim"]
+    devices: Devices = eqx.field(static=True)
+
+    @property
+    def count(self) -> int:
+        return len(self.terms)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.terms.dtype
+
+    def tabulated(self) -> Tabulated:
+        return tabulate(self.vertices, 1, self.rule, None, self.signs != 0, self.devices)
+
+
+def worth_computing(dim: int, points: int) -> bool:
+    """It takes longer to compile, gains nothing in 2D, and is unmeasured on accelerators."""
+    keeps_barriers = jax.__version_info__ >= (0, 11)  # without them XLA repeats it for each flux
+    return dim == 3 and points >= 2**20 and jax.default_backend() == "cpu" and keeps_barriers
+
+
+def multilinear_at(
+    terms: Float[Array, "corners dim"], sign: Array, *places: Float[Array, " 2"]
+) -> tuple[Array, Array, Array]:
+    """x, ∂ξ/∂x and the weight at a point, from its coordinate and weight along each direction."""
+    xi, weights = zip(*places, strict=True)
+    position = functools.partial(_position, terms)
+    columns = jax.jacfwd(position)(xi)
+    rows, determinant = adjugate([[c[i] for c in columns] for i in range(len(xi))])
+    weight = functools.reduce(jnp.multiply, weights, sign) * determinant
+    return position(xi), jnp.array(rows) * (1 / determinant), weight
+
+
+def _position(terms: Array, xi: Sequence[Array]) -> Array:
+    """By Horner's rule, so that most steps are the same along the last direction."""
+    for coordinate in xi:
+        pairs = terms.reshape(-1, 2, len(xi))
+        terms = pairs[:, 0] + coordinate * pairs[:, 1]
+    return terms[0]
+
+
+@functools.partial(jax.jit, static_argnames=("rule", "devices"))
+def multilinear(vertices: Array, rule: Rule, real: Array | None, devices: Devices) -> Multilinear:
+    dim = vertices.shape[2]
+
+    def in_part(vertices: Array, volumes: Array) -> tuple[Array, Array]:
+        local = vertices - vertices[:, :1]  # keeps digits when the mesh is far from the origin
+        terms = contract_all([_MEAN_AND_SLOPE] * dim, local.swapaxes(1, 2), -1).swapaxes(1, 2)
+        _, middle = adjugate([[terms[:, 2**axis, i] for axis in range(dim)] for i in range(dim)])
+        return terms.at[:, 0].add(vertices[:, 0]), jnp.sign(middle) * jnp.sign(volumes)
+
+    volumes = tabulate(vertices, 1, rule, None, real, devices).weights.sum(1)
+    terms, signs = devices.map(in_part, vertices, volumes)
+    return Multilinear(None, (rule.points,) * dim, rule, terms, signs, vertices, devices)
