@@ -16,6 +16,7 @@ import cupy
 import jax
 import jax.numpy as jnp
 import numpy as np
+from problems import deformed_cube, random_field
 from timing import copy_bandwidth, cupy_seconds, seconds
 
 import jaxfem as jf
@@ -25,12 +26,10 @@ POINTS = 10_000_000
 
 
 def problem(degree):
-    cells = int(np.ceil(POINTS ** (1 / 3) / (degree + 1)))
-    mesh = jf.box([cells] * 3).transform(lambda x: x + 0.05 * jnp.sin(3 * jnp.roll(x, 1)))
-    space = jf.Space(mesh, degree, components=3)
+    space = jf.Space(deformed_cube(POINTS, degree + 1), degree, components=3)
     viscosity = 1 + jax.random.uniform(jax.random.key(0), space.local_shape[:2])
     op = jf.StressHelmholtz(space, h1=jf.PerPoint(viscosity), backend="pallas")
-    return op, jax.random.normal(jax.random.key(1), space.shape)
+    return op, random_field(space, 1)
 
 
 def neko(header, op, local):

@@ -44,3 +44,25 @@ def peak_memory():
     """In GB: on an accelerator its own, otherwise the process's."""
     on_host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", on_host) / 1e9
+
+
+def fastest_in_turn(*runs, rounds=10):
+    """The least warm time of each. They alternate, so that a busy machine slows all alike."""
+    times = [[timed(run)[1] for run in runs] for _ in range(1 + rounds)]
+    return np.min(times[1:], 0)
+
+
+def require_agreement(actual, expected, tolerance):
+    error = np.abs(np.asarray(actual) - expected).max() / np.abs(expected).max()
+    if not error < tolerance:
+        raise SystemExit(f"The results differ by {error:.1e}.")
+
+
+def print_header(*titles):
+    print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}\n")
+    print_row(*titles)
+    print("|---" * len(titles) + "|")
+
+
+def print_row(*entries):
+    print("| " + " | ".join(map(str, entries)) + " |", flush=True)

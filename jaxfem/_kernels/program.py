@@ -7,8 +7,8 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import scipy
 from jax import lax
-from scipy import special
 
 from .dispatch import Unsupported
 
@@ -44,7 +44,7 @@ OPERATIONS = {
 def calculate(xp: ModuleType, dtype: Any, name: str, *arguments: Any) -> Any:
     """One operation, with `numpy` or `jax.numpy`."""
     if name == "erf":
-        return (special if xp is np else lax).erf(*arguments)
+        return (scipy.special if xp is np else lax).erf(*arguments)
     result = getattr(xp, OPERATIONS[name])(*arguments)
     return result.astype(dtype) if name in COMPARISONS or name == "select" else result
 

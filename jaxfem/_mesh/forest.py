@@ -11,7 +11,6 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from .._basis.polynomials import lattice
 
@@ -92,7 +91,8 @@ class Level:
             slots = slots + (place[links.corners[..., 2**axis, None]] - origin) * steps
         ends = slots[:, 0].ravel(), slots[:, 1].ravel()
         graph = sparse.csr_array((np.ones(len(ends[0]), bool), ends), shape=(total, total))
-        return connected_components(graph, directed=False)[1].reshape(self.size, per_cell)
+        _, numbers = sparse.csgraph.connected_components(graph, directed=False)
+        return numbers.reshape(self.size, per_cell)
 
     def children(self, split: np.ndarray) -> "Level":
         """The next level: the children of the cells that `split` marks, in their order."""

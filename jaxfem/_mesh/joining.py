@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from .._basis.polynomials import is_count, tensor_values
 from .forest import Forest, Links, corner_nodes, join_links, root_level, side_corners
@@ -77,7 +77,7 @@ def _coincident(mesh: Mesh) -> Links:
     faces = mesh.topology.outer_faces
     x, slack = _face_corners(mesh, faces)
     own, centres = np.arange(len(faces)), x.mean(1)
-    gaps, nearest = map(np.asarray, KDTree(centres).query(centres, 2))
+    gaps, nearest = map(np.asarray, scipy.spatial.KDTree(centres).query(centres, 2))
     other = np.where(nearest[:, 0] == own, nearest[:, 1], nearest[:, 0])
     close = (gaps[:, 1] <= slack) & (own < other) & (other[other] == own)
     links, meet = _match(mesh, np.c_[faces, faces[other]][close], np.zeros(mesh.dim))
@@ -91,7 +91,7 @@ def _hanging_nodes(mesh: Mesh) -> np.ndarray:
     to_centres = tensor_values(mesh.degree, np.kron(np.eye(mesh.dim), [[-1], [1]]))
     centres = np.einsum("fn,fnd->fd", to_centres[sides], np.asarray(mesh.nodes)[cells])
     x, slack = _face_corners(mesh, faces)
-    corners = KDTree(x.reshape(-1, mesh.dim), balanced_tree=False)
+    corners = scipy.spatial.KDTree(x.reshape(-1, mesh.dim), balanced_tree=False)
     return centres[corners.query(centres, distance_upper_bound=slack.max(initial=0))[0] <= slack]
 
 
@@ -113,7 +113,7 @@ def _shifted(mesh: Mesh, pair: int | tuple[str, str]) -> Links:
     if len(first) == len(second) > 0:
         source, target = (_face_corners(mesh, faces)[0].mean(1) for faces in (first, second))
         shift = target.mean(0) - source.mean(0)
-        nearest = KDTree(target).query(source + shift)[1]
+        nearest = scipy.spatial.KDTree(target).query(source + shift)[1]
         links, meet = _match(mesh, np.c_[first, second[nearest]], shift)
         if meet.all() and shift.any():
             return links

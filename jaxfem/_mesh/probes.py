@@ -5,9 +5,9 @@ from typing import Literal
 import equinox as eqx
 import jax
 import numpy as np
+import scipy
 from jax import numpy as jnp
 from jaxtyping import Array, Float, Int
-from scipy.spatial import KDTree
 
 from .._basis.polynomials import nodes, tensor_values
 from .._tracing import on_device
@@ -80,7 +80,7 @@ def locate(
     low, high = cell_nodes.min(1), cell_nodes.max(1)
     centres, sizes = (low + high) / 2, np.linalg.norm(high - low, axis=1)
     # Curved cells bulge beyond their nodes.
-    near = KDTree(x).query_ball_point(centres, 0.65 * sizes)
+    near = scipy.spatial.KDTree(x).query_ball_point(centres, 0.65 * sizes)
     cells = np.repeat(np.arange(len(near)), [len(found) for found in near])
     points = np.fromiter((point for found in near for point in found), int, len(cells))
     margin = 0.65 * (high - low) + _REACH * sizes[:, None]

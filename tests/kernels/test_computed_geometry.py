@@ -74,10 +74,8 @@ def test_it_lowers_for_a_gpu(computed):
 
 def test_a_flow_around_an_axis(computed):
     computed()
-    conditions = {"ymin": jf.Slip(), "ymax": jf.NoSlip()}
-    conditions |= dict.fromkeys(
-        ["xmin", "xmax"], jf.Velocity(lambda x: (1 - x[1] ** 2) * np.eye(2)[0])
-    )
+    parabola = jf.Velocity(lambda x: jnp.array([1 - x[1] ** 2, 0]))
+    conditions = {"xmin": parabola, "xmax": parabola, "ymin": jf.Slip(), "ymax": jf.NoSlip()}
     mesh = jf.box((2, 2))
     solution = jf.Flow(mesh, conditions, 0, axisymmetric=True).solve(jf.Newtonian(1.0))
     assert_close(solution.pressure(mesh.locate([[0, 0.3], [1, 0.6]])), [2, -2], 1e-9)

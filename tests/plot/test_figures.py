@@ -44,8 +44,9 @@ def painted(ax):
 
 
 @pytest.mark.slow
-def test_importing_jaxfem_leaves_matplotlib_alone():
-    check = "import sys, jaxfem; jaxfem.plot.field; assert 'matplotlib' not in sys.modules"
+def test_importing_jaxfem_leaves_slow_modules_alone():
+    slow = {"matplotlib", "meshio", "optax", "scipy.optimize", "scipy.spatial", "scipy.special"}
+    check = f"import sys, jaxfem; jaxfem.plot.field; assert not {slow} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 

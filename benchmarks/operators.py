@@ -1,0 +1,101 @@
+"""Flow operators, conjugate gradients and assembly, in float64 on a deformed mesh.
+
+    python benchmarks/operators.py [POINTS]
+
+The default, 10 million points, is for a GPU. Assembly takes a tenth of them, to fit in memory.
+"""
+
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from problems import deformed_cube, random_field
+from timing import copy_bandwidth, print_header, print_row, require_agreement, seconds
+
+import jaxfem as jf
+
+jax.config.update("jax_enable_x64", True)
+
+CARREAU, ITERATIONS = jf.Carreau(1.0, 0.1, 2.0, 0.5), 50
+
+
+def stokes(u, grad_u, x, law):
+    (_, p), (grad_v, _) = u, grad_u
+    strain = grad_v + grad_v.T
+    stress = law.viscosity(jnp.sum(strain**2) / 2) * strain - p * jnp.eye(3)
+    return (0, -jnp.trace(grad_v)), (stress, 0)
+
+
+def size_in_bytes(*trees):
+    return sum(leaf.nbytes for leaf in jax.tree.leaves(trees))
+
+
+def read_by(op):
+    """At most: a point function may not need the positions."""
+    return op.geometry, op.spaces[0].cell_nodes
+
+
+@jax.jit
+def jacobian_action(op, law, at, u):
+    return jax.jvp(lambda at: op(at, law), (at,), (u,))[1]
+
+
+def flow_operators(points):
+    mesh = deformed_cube(points, 3)
+    spaces = jf.Space(mesh, 2, 3), jf.Space(mesh, 1, discontinuous=True)
+    op, plain = (jf.Operator(spaces, stokes, backend=each) for each in ("auto", "xla"))
+    at, u = (tuple(random_field(space, seed) for space in spaces) for seed in (0, 1))
+    for name, law, fields in ("Q2 Stokes", jf.Newtonian(1.0), 2), ("Carreau Jacobian", CARREAU, 3):
+        run = lambda op=op, law=law: jacobian_action(op, law, at, u)
+        require_agreement(run()[0], jacobian_action(plain, law, at, u)[0], 1e-12)
+        unknowns = sum(space.size for space in spaces)
+        yield name, unknowns, size_in_bytes(read_by(op), [u] * fields), seconds(run, repeats=5)
+
+
+@jax.jit
+def conjugate_gradients(op, free, b):
+    def iterate(_, state):
+        x, r, p, before = state
+        image = free * op(p)
+        step = before / (p @ image)
+        x, r = x + step * p, r - step * image
+        return x, r, r + (r @ r) / before * p, r @ r
+
+    return jax.lax.fori_loop(0, ITERATIONS, iterate, (0 * b, b, b, b @ b))[:2]
+
+
+def bp5(points):
+    space = jf.Space(deformed_cube(points, 8), 7)
+    op, free = jf.Helmholtz(space, quadrature="lobatto"), np.ones(space.size)
+    for name in space.mesh.boundary_names:
+        free[space.boundary_nodes(name)] = 0
+    free, b = jnp.asarray(free), free * random_field(space)
+    x, r = conjugate_gradients(op, free, b)
+    require_agreement(free * op(x) + r, b, 1e-10)
+    time = seconds(lambda: conjugate_gradients(op, free, b), repeats=1, samples=3) / ITERATIONS
+    return "An iteration of BP5", space.size, size_in_bytes(read_by(op), [b] * 11), time
+
+
+def assembly(points):
+    space = jf.Space(deformed_cube(points, 3), 2, 3)
+    burgers = jf.Burgers(space, CARREAU, beta=1, theta=1, frechet_beta=1, frechet_material=1)
+    v, u = random_field(space, 0), random_field(space, 1)
+    matrix = burgers.matrix(v)
+    require_agreement(matrix @ u, burgers.apply(v, u), 1e-12)
+    assemble = jax.jit(lambda burgers, v, matrix: burgers.matrix(v, into=matrix).values)
+    time = seconds(lambda: assemble(burgers, v, matrix), repeats=1, samples=3)
+    return "Burgers Q2 assembly", space.size, 2 * matrix.values.nbytes, time
+
+
+def main(points=10_000_000):
+    bandwidth = copy_bandwidth()
+    print(f"A copy moves {bandwidth / 1e9:.0f} GB/s.")
+    print_header("Work", "Unknowns", "Million unknowns/s", "Of copy bandwidth")
+    for name, unknowns, moved, time in *flow_operators(points), bp5(points), assembly(points // 10):
+        share = moved / time / bandwidth
+        print_row(name, f"{unknowns:,}", f"{unknowns / time / 1e6:.3g}", f"{share:.1%}")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
