@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array
-from scipy import sparse
 
 from .._basis.polynomials import lagrange, lattice, nodes
 from .._mesh.forest import corner_nodes
@@ -55,11 +55,11 @@ def _from_vertices(space: Space) -> SparseMap:
             lattice(*[space.degree + 1] * dim),
         )
         line = lagrange(nodes(1), nodes(space.degree))
-    table = sparse.csr_array(line[index[:, None], lattice(*[2] * dim)].prod(2))
+    table = scipy.sparse.csr_array(line[index[:, None], lattice(*[2] * dim)].prod(2))
     cells, within = np.divmod(owners, len(index))
-    entries = sparse.coo_array(table[within])
+    entries = scipy.sparse.coo_array(table[within])
     places = entries.row, coarse.cell_nodes[cells[entries.row], entries.col]
-    matrix = sparse.csr_array((entries.data, places), (len(owners), len(coarse.owners)))
+    matrix = scipy.sparse.csr_array((entries.data, places), (len(owners), len(coarse.owners)))
     return SparseMap.of(matrix @ coarse.extension, space.devices)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from .._basis.polynomials import lattice
 
@@ -90,8 +90,8 @@ class Level:
         for axis, steps in enumerate(lattice(*[degree + 1] * (self.dim - 1)).T.astype(np.int32)):
             slots = slots + (place[links.corners[..., 2**axis, None]] - origin) * steps
         ends = slots[:, 0].ravel(), slots[:, 1].ravel()
-        graph = sparse.csr_array((np.ones(len(ends[0]), bool), ends), shape=(total, total))
-        _, numbers = sparse.csgraph.connected_components(graph, directed=False)
+        graph = scipy.sparse.csr_array((np.ones(len(ends[0]), bool), ends), shape=(total, total))
+        _, numbers = scipy.sparse.csgraph.connected_components(graph, directed=False)
         return numbers.reshape(self.size, per_cell)
 
     def children(self, split: np.ndarray) -> "Level":

@@ -1,13 +1,15 @@
 """Where items, such as cells or nodes, lie in arrays that are split between devices."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Bool
-from scipy import sparse
 
 from .._devices import Devices, on_host
 from .._tracing import is_concrete, on_device
@@ -98,13 +100,13 @@ class Layout:
             return on_device(on_host(by_row)[self.rows])
         return self.devices.whole(by_row)[self.rows]
 
-    def matrix(self, by_item: Any, columns: "Layout") -> sparse.csr_array:
+    def matrix(self, by_item: Any, columns: "Layout") -> scipy.sparse.csr_array:
         """A sparse matrix with these rows and those columns, which is empty at padding."""
         if not self.devices:
-            return sparse.csr_array(by_item)
-        entries = sparse.coo_array(by_item)
+            return scipy.sparse.csr_array(by_item)
+        entries = scipy.sparse.coo_array(by_item)
         places = self.rows[entries.row], columns.rows[entries.col]
-        return sparse.csr_array((entries.data, places), (self.size, columns.size))
+        return scipy.sparse.csr_array((entries.data, places), (self.size, columns.size))
 
 
 def layout_by(devices: Devices, rows: np.ndarray, size: int) -> Layout:

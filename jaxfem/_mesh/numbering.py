@@ -1,10 +1,12 @@
 """Number the Gauss–Lobatto nodes of a forest, and tie hanging nodes to the others."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from .._basis.polynomials import lagrange, lattice, nodes
 from .forest import Forest, side_nodes
@@ -16,13 +18,15 @@ class Numbering:
 
     cell_nodes: np.ndarray  # (cells, nodes of a cell)
     count: int
-    hanging: sparse.csr_array  # (hanging nodes, count): their values, from the other nodes'
+    hanging: scipy.sparse.csr_array  # (hanging nodes, count): their values, from the other nodes'
     given_owners: np.ndarray | None = None
 
     @functools.cached_property
-    def extension(self) -> sparse.csr_array:
+    def extension(self) -> scipy.sparse.csr_array:
         """From the unknowns to all nodes, hanging ones included."""
-        return sparse.csr_array(sparse.vstack([sparse.eye_array(self.count), self.hanging]))
+        return scipy.sparse.csr_array(
+            scipy.sparse.vstack([scipy.sparse.eye_array(self.count), self.hanging])
+        )
 
     @functools.cached_property
     def owners(self) -> np.ndarray:
@@ -52,7 +56,7 @@ def child_tables(degree: int) -> np.ndarray:
 
 def inherit(
     parent_nodes: np.ndarray, child: np.ndarray, node: np.ndarray, dim: int, degree: int, size: int
-) -> sparse.csr_array:
+) -> scipy.sparse.csr_array:
     """Row i interpolates `node[i]` of child `child[i]` (-1: the parent itself) from its parent."""
     position, weights = lattice(*[degree + 1] * dim)[node], np.ones((len(node), 1))
     for axis in range(dim):
@@ -60,7 +64,7 @@ def inherit(
         weights = (factor[:, :, None] * weights[:, None]).reshape(-1, (degree + 1) ** (axis + 1))
     rows, columns = np.nonzero(weights)
     entries = weights[rows, columns], (rows, parent_nodes[rows, columns])
-    return sparse.csr_array(entries, shape=(len(node), size))
+    return scipy.sparse.csr_array(entries, shape=(len(node), size))
 
 
 def number_nodes(forest: Forest, degree: int, periodic: bool = True) -> Numbering:
@@ -76,11 +80,13 @@ def _number_nodes(forest: Forest, degree: int, periodic: bool) -> Numbering:
     numbers = [level.number(degree, periodic) for level in levels]
     if len(levels) == 1:
         count = int(numbers[0].max()) + 1
-        return Numbering(numbers[0], count, sparse.csr_array((0, count)))
+        return Numbering(numbers[0], count, scipy.sparse.csr_array((0, count)))
     starts = np.cumsum([0] + [number.max() + 1 for number in numbers])
     numbers = [number + start for number, start in zip(numbers, starts, strict=False)]
     total, hangs = starts[-1], np.zeros(starts[-1], bool)
-    values = sparse.eye_array(total, format="csr")  # each node in terms of those that do not hang
+    values = scipy.sparse.eye_array(
+        total, format="csr"
+    )  # each node in terms of those that do not hang
     for depth in range(1, len(levels)):
         level = levels[depth]
         inner = level.inner if periodic else level.inner & ~level.seams
@@ -90,9 +96,9 @@ def _number_nodes(forest: Forest, degree: int, periodic: bool) -> Numbering:
         parents = numbers[depth - 1][splits[depth - 1]][family]
         inherited = inherit(parents, child, node[first], dim, degree, total) @ values
         hangs[rows] = True
-        identity = sparse.csr_array(sparse.eye_array(total))
+        identity = scipy.sparse.csr_array(scipy.sparse.eye_array(total))
         values = values + identity[rows].T @ (inherited - identity[rows])
-    values = sparse.csr_array(values)
+    values = scipy.sparse.csr_array(values)
     values.eliminate_zeros()
     cell_nodes = np.concatenate([n[~split] for n, split in zip(numbers, splits, strict=True)])
     # A node that coincides with a coarser one is that node.

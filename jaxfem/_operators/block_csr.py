@@ -1,5 +1,7 @@
 """Assembled matrices, with a dense block for each pair of nodes."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from typing import Any
@@ -8,8 +10,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, ArrayLike, Float, Int
-from scipy import sparse
 
 from .._basis.contraction import working_dtype
 from .._space.space import Space
@@ -42,10 +44,12 @@ class BlockCSR(eqx.Module):
         products = (self.values * u.reshape(nodes, 1, -1)[self.indices]).sum(2)
         return jax.ops.segment_sum(products, self._rows(), nodes, True).reshape(u.shape)
 
-    def to_scipy(self) -> sparse.bsr_array:
+    def to_scipy(self) -> scipy.sparse.bsr_array:
         """A copy on the host that acts on `u.ravel()`. Half precision becomes float32."""
         values = np.array(self.values, working_dtype(self.values.dtype))
-        return sparse.bsr_array((values, np.array(self.indices), np.array(self.indptr)), self.shape)
+        return scipy.sparse.bsr_array(
+            (values, np.array(self.indices), np.array(self.indptr)), self.shape
+        )
 
     def to_jax(self) -> Any:
         """A `jax.experimental.sparse.BCOO` that acts on `u.ravel()`."""

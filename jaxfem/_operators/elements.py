@@ -1,5 +1,7 @@
 """Element matrices, and the exact diagonal, by applying a form to one unknown of every cell."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float
-from scipy import sparse
 
 from .._mesh.numbering import Numbering
 from .._space.lookup import Lookup
@@ -25,7 +27,7 @@ class Support(NamedTuple):
     """
 
     nodes: np.ndarray  # (cells, width)
-    spread: sparse.csr_array | None
+    spread: scipy.sparse.csr_array | None
 
 
 def cell_support(space: Space) -> Support:
@@ -42,7 +44,7 @@ def numbering_support(numbering: Numbering) -> Support:
     table, count = numbering.cell_nodes, numbering.count
     if not numbering.hanging.nnz and np.diff(np.sort(table), axis=1).all():
         return Support(table, None)
-    entries = sparse.coo_array(numbering.extension[table.ravel()])
+    entries = scipy.sparse.coo_array(numbering.extension[table.ravel()])
     keys = entries.row.astype(np.int64) // table.shape[1] * count + entries.col
     keys, which = np.unique(keys, return_inverse=True)
     cell, node = np.divmod(keys, count)
@@ -51,7 +53,7 @@ def numbering_support(numbering: Numbering) -> Support:
     nodes = np.repeat(node[starts, None], rank.max() + 1, 1)
     nodes[cell, rank] = node
     places = entries.row, (cell * nodes.shape[1] + rank)[which]
-    return Support(nodes, sparse.csr_array((entries.data, places), (table.size, nodes.size)))
+    return Support(nodes, scipy.sparse.csr_array((entries.data, places), (table.size, nodes.size)))
 
 
 def element_unknowns(spaces: tuple[Space, ...]) -> np.ndarray:
@@ -113,11 +115,13 @@ def diagonal(form: WeakForm, fields: Fields) -> Fields:
     return unflatten(form.spaces, unknowns_lookup(form.spaces).add(entries))
 
 
-def assemble_on_host(blocks: np.ndarray, unknowns: np.ndarray, size: int) -> sparse.csr_array:
+def assemble_on_host(blocks: np.ndarray, unknowns: np.ndarray, size: int) -> scipy.sparse.csr_array:
     """Sum element matrices in float64, as a product that needs no sorting."""
     rows, width = unknowns.size, unknowns.shape[1]
     index = unknowns.astype(np.int32 if blocks.size < 2**31 else np.int64)
     starts = np.arange(rows + 1, dtype=index.dtype)
-    scatter = sparse.csr_array((np.ones(rows), index.ravel(), starts), (rows, size)).T
+    scatter = scipy.sparse.csr_array((np.ones(rows), index.ravel(), starts), (rows, size)).T
     entries = blocks.ravel().astype(float, copy=False), np.repeat(index, width, 0).ravel()
-    return sparse.csr_array(scatter) @ sparse.csr_array((*entries, starts * width), (rows, size))
+    return scipy.sparse.csr_array(scatter) @ scipy.sparse.csr_array(
+        (*entries, starts * width), (rows, size)
+    )

@@ -3,11 +3,13 @@
 They depend on the topology alone, so that every level's arrays have static shapes.
 """
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
-from scipy import sparse
+import scipy
 
 from .._mesh.forest import Forest
 from .._mesh.layout import Layout
@@ -21,7 +23,7 @@ from .nodal import Coarsening
 _SMOOTHING = 4 / 3
 
 
-def _from_coarser_mesh(forest: Forest) -> tuple[Forest, sparse.csr_array]:
+def _from_coarser_mesh(forest: Forest) -> tuple[Forest, scipy.sparse.csr_array]:
     coarse_forest, descent = forest.coarsen()
     fine, coarse = number_nodes(forest, 1), number_nodes(coarse_forest, 1)
     cell, node = np.divmod(fine.owners[: fine.count], 2**forest.dim)
@@ -30,7 +32,7 @@ def _from_coarser_mesh(forest: Forest) -> tuple[Forest, sparse.csr_array]:
     return coarse_forest, inherited @ coarse.extension
 
 
-def _aggregates(graph: Any) -> sparse.csr_array:
+def _aggregates(graph: Any) -> scipy.sparse.csr_array:
     """Greedily group nodes with all their neighbours; those left over join a neighbour's group."""
     starts, neighbours = graph.indptr.tolist(), graph.indices
     group, count = np.full(graph.shape[0], -1), 0
@@ -41,7 +43,7 @@ def _aggregates(graph: Any) -> sparse.csr_array:
         ):
             group[around], count = count, count + 1
     group = np.where(group < 0, np.maximum.reduceat(group[neighbours], graph.indptr[:-1]), group)
-    return sparse.csr_array((np.ones(len(group)), (np.arange(len(group)), group)))
+    return scipy.sparse.csr_array((np.ones(len(group)), (np.arange(len(group)), group)))
 
 
 class _Rows(NamedTuple):
@@ -66,7 +68,7 @@ def _columns(graph: Any, layout: Layout) -> Lookup:
 
 def _coarse_layout(prolongation: Any, fine: Layout) -> Layout:
     """A coarse node goes with a fine one that copies it."""
-    entries, parts = sparse.coo_array(prolongation), np.zeros(prolongation.shape[1], np.int32)
+    entries, parts = scipy.sparse.coo_array(prolongation), np.zeros(prolongation.shape[1], np.int32)
     copies = entries.data > 0.99
     np.maximum.at(parts, entries.col[copies], fine.parts[entries.row[copies]])
     return Layout(fine.devices, parts)
@@ -92,14 +94,14 @@ def patterns(space: Space, coarsest: int) -> Patterns:
     while graph.shape[0] > max(coarsest, 1):
         if len(forest.levels) == 1:
             tentative = _aggregates(graph)
-            reach = sparse.diags_array(1 / graph.sum(1)) @ (graph @ tentative)
+            reach = scipy.sparse.diags_array(1 / graph.sum(1)) @ (graph @ tentative)
         else:
             forest, tentative = _from_coarser_mesh(forest)
             reach = tentative
         coarse, halfway = _coarse_layout(tentative, layout), graph @ reach
         groups = None if reach is tentative else layout.arranged(coarse.rows[tentative.indices])
         parents, weights = _Rows.of(tentative + _SMOOTHING * (reach - tentative), layout, coarse)
-        graph = sparse.csr_array(reach.T) @ halfway
+        graph = scipy.sparse.csr_array(reach.T) @ halfway
         arrays: Any = weights, groups, _Rows.of(halfway, layout, coarse).columns
         parents = Lookup.of(parents, coarse.size, devices)
         coarsenings.append(Coarsening(parents, *arrays, coarse=_columns(graph, coarse)))

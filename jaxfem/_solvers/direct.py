@@ -8,9 +8,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import lax
 from jaxtyping import Array
-from scipy import sparse
 
 from .._devices import Devices
 from .._operators.elements import element_matrices, flat_unknowns
@@ -40,7 +40,9 @@ def _solve_on_host(
     with np.errstate(all="ignore"):
         if blocks is not None:
             _, rows, columns, weights = label
-            fixed = sparse.csr_array((weights.astype(float), (rows, columns)), (pattern.size,) * 2)
+            fixed = scipy.sparse.csr_array(
+                (weights.astype(float), (rows, columns)), (pattern.size,) * 2
+            )
             _latest[0] = None, None  # free the old factors first
             _latest[0] = key, factorise(pattern, blocks.astype(float, copy=False), fixed)
         known, factors = _latest[0]

@@ -6,7 +6,6 @@ from typing import Any, Literal, NamedTuple
 import jax.numpy as jnp
 from jax import lax
 from jax.numpy.linalg import norm
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array
 
 Map = Callable[[Array], Array]
@@ -62,7 +61,8 @@ def _fgmres(
     start = jnp.int32(0), r / size, store, store, eye[1:, 1:], eye
     end = lax.while_loop(lambda s: (s[0] < restart) & (expected(s) > target), arnoldi, start)
     count, _, _, directions, triangle, rotations = end
-    y = solve_triangular(triangle, jnp.where(jnp.arange(restart) < count, rotations[:-1, 0], 0))
+    rotated = jnp.where(jnp.arange(restart) < count, rotations[:-1, 0], 0)
+    y = lax.linalg.triangular_solve(triangle, rotated, left_side=True)
     x = lax.fori_loop(0, count, lambda i, x: x + size * y[i] * directions[i], jnp.zeros_like(r))
     return x, count, expected(end)
 

@@ -1,11 +1,13 @@
 """Factorise a sum of element matrices on the host: each cell's interior densely, then the rest."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from .._operators.elements import assemble_on_host
 
@@ -30,11 +32,13 @@ class Pattern:
         """Minimum degree, among the groups of unknowns that share the same cells."""
         cells = np.repeat(np.arange(len(self.unknowns)), self.unknowns.shape[1])
         entries = np.ones(len(cells)), (self.unknowns.ravel(), cells)
-        incidence = sparse.csr_array(entries, (self.size, len(self.unknowns)))
+        incidence = scipy.sparse.csr_array(entries, (self.size, len(self.unknowns)))
         marks = incidence @ np.random.default_rng(0).random(len(self.unknowns))
         _, first, group = np.unique(marks, return_index=True, return_inverse=True)
-        graph = incidence[first] @ incidence[first].T + sparse.eye_array(len(first))
-        factors = sparse.linalg.splu(sparse.csc_array(graph), "MMD_AT_PLUS_A", **_WITHOUT_PIVOTING)
+        graph = incidence[first] @ incidence[first].T + scipy.sparse.eye_array(len(first))
+        factors = scipy.sparse.linalg.splu(
+            scipy.sparse.csc_array(graph), "MMD_AT_PLUS_A", **_WITHOUT_PIVOTING
+        )
         return np.argsort(factors.perm_c[group], kind="stable")
 
 
@@ -54,7 +58,9 @@ def _pivots(pattern: Pattern, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarra
 class Factors:
     """Of the matrix on the free unknowns. `fixed` projects onto the others, which stay zero."""
 
-    def __init__(self, pattern: Pattern, blocks: np.ndarray, fixed: sparse.csr_array, pivot: bool):
+    def __init__(
+        self, pattern: Pattern, blocks: np.ndarray, fixed: scipy.sparse.csr_array, pivot: bool
+    ):
         sizes, shift = _pivots(pattern, blocks)
         # Pivoting must be free to look beyond a cell.
         private = (pattern.counts == 1) & (fixed.diagonal() == 0) & (not pivot)
@@ -76,11 +82,11 @@ class Factors:
         # Transposed, since SuperLU takes columns.
         matrix = assemble_on_host(schur.mT, self.outer.unknowns, self.outer.size)
         fixed = fixed[self.kept][:, self.kept]
-        self.free = sparse.eye_array(len(self.kept), format="csr") - fixed
-        matrix += sparse.diags_array(shift[self.kept])
+        self.free = scipy.sparse.eye_array(len(self.kept), format="csr") - fixed
+        matrix += scipy.sparse.diags_array(shift[self.kept])
         matrix = self.free @ matrix @ self.free + np.median(sizes) * fixed
         options = {} if pivot else {"permc_spec": "NATURAL", **_WITHOUT_PIVOTING}
-        self.lu = sparse.linalg.splu(matrix.T, **options)
+        self.lu = scipy.sparse.linalg.splu(matrix.T, **options)
 
     def solve(self, b: np.ndarray, transpose: bool = False) -> np.ndarray:
         inverse, inward, outward = self.inverse, self.inward, self.outward
@@ -93,7 +99,9 @@ class Factors:
         return x
 
 
-def factorise(pattern: Pattern, blocks: np.ndarray, fixed: sparse.csr_array) -> Factors | None:
+def factorise(
+    pattern: Pattern, blocks: np.ndarray, fixed: scipy.sparse.csr_array
+) -> Factors | None:
     """None if there are no factors. Raising would abort the whole program."""
     if not np.isfinite(blocks).all():
         return None

@@ -4,8 +4,8 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
+import scipy
 from jaxtyping import Array, Float
-from scipy import sparse
 
 from .._devices import Devices
 from .._mesh.layout import layout_by
@@ -21,7 +21,7 @@ class SparseMap(eqx.Module):
 
     @classmethod
     def of(cls, matrix: Any, devices: Devices) -> "SparseMap":
-        entries = sparse.coo_array(matrix)
+        entries = scipy.sparse.coo_array(matrix)
         weights = entries.data.astype(np.float64)
         return cls.of_entries(entries.row, entries.col, weights, entries.shape, devices)
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
-from scipy import constants
 
 from .._kernels.stencil import Slabs
 from ._grid import Grid, scalar_on, vector_on
@@ -17,11 +16,12 @@ from ._species import FixedFlux, Species
 if TYPE_CHECKING:
     from ._transport import Transport
 
-FARADAY = constants.e * constants.N_A
+_CHARGE, _AVOGADRO, _BOLTZMANN = 1.602176634e-19, 6.02214076e23, 1.380649e-23  # exact in SI
+FARADAY = _CHARGE * _AVOGADRO
 
 
 def thermal_voltage(temperature: Array) -> Array:
-    return temperature * (constants.k / constants.e)
+    return temperature * (_BOLTZMANN / _CHARGE)
 
 
 def is_species(node: Any) -> bool:

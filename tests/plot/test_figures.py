@@ -45,7 +45,7 @@ def painted(ax):
 
 @pytest.mark.slow
 def test_importing_jaxfem_leaves_slow_modules_alone():
-    slow = {"matplotlib", "meshio", "optax", "scipy.optimize", "scipy.spatial", "scipy.special"}
+    slow = {"matplotlib", "meshio", "optax", "scipy.linalg", "scipy.sparse", "scipy.special"}
     check = f"import sys, jaxfem; jaxfem.plot.field; assert not {slow} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
