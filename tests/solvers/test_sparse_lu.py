@@ -59,3 +59,9 @@ def test_no_factors(entry):
     pattern = chain(2, 1)
     with np.errstate(all="ignore"):
         assert not factorise(pattern, np.full((2, 5, 5), entry, float), sparse.csr_array((8, 8)))
+
+
+def test_cells_that_share_nothing():
+    pattern = Pattern(np.arange(6).reshape(2, 3), 6)
+    blocks = np.random.default_rng(0).normal(size=(2, 3, 3)) + 9 * np.eye(3)
+    assert assert_solves(pattern, blocks, np.zeros((6, 6)), 1e-11).inner.size
