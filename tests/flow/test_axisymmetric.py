@@ -7,6 +7,8 @@ from support import assert_close
 
 import jaxfem as jf
 
+pytestmark = pytest.mark.unoptimised
+
 LAW = jf.Carreau(1.0, 0.05, 2.0, 0.5)
 RATE, PEAK = 0.7687870584, 1.703580244  # for radius 0.5 and pressure gradient 10, by quadrature
 PIPE = {"xmin": jf.Pressure(10), "xmax": jf.Pressure(0), "ymin": jf.Slip(), "ymax": jf.NoSlip()}
@@ -16,7 +18,11 @@ def viscosity(rate):
     return 0.05 + 0.95 * (1 + 4 * rate**2) ** -0.25
 
 
-@pytest.mark.parametrize("inlet", [jf.Pressure(10), jf.FlowRate(RATE)], ids=["pressure", "rate"])
+@pytest.mark.parametrize(
+    "inlet",
+    [jf.Pressure(10), pytest.param(jf.FlowRate(RATE), marks=pytest.mark.slow)],
+    ids=["pressure", "rate"],
+)
 def test_carreau_flow_in_a_pipe_and_all_its_results(inlet):
     mesh = jf.box((1, 10)).transform(lambda x: x.at[1].set(0.5 * x[1] ** 1.5))
     flow = jf.Flow(mesh, PIPE | {"xmin": inlet}, 1, 4, None, True, "direct")
@@ -51,6 +57,7 @@ def past_a_bubble(x):
     return jnp.array([1.0, 0]) * (1 - 0.5 / r) - 0.5 * x[0] * x / r**3
 
 
+@pytest.mark.slow
 def test_a_sphere_that_slips_has_two_thirds_of_stokes_drag():
     def shell(x):
         return 3 ** x[1] * jnp.array([jnp.cos(np.pi * x[0]), jnp.sin(np.pi * x[0])])

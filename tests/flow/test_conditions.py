@@ -12,6 +12,8 @@ from jaxfem._flow.equations import Fluid
 from jaxfem._flow.prescribed import prescribed_velocity
 from jaxfem._tracing import Function
 
+pytestmark = pytest.mark.unoptimised
+
 LAW = jf.Carreau(1.0, 0.05, 2.0, 0.5)
 TURN = np.array([[0.8, -0.6], [0.6, 0.8]])
 

@@ -7,6 +7,8 @@ from support import assert_close, central_differences, everywhere, flat, l2_erro
 
 import jaxfem as jf
 
+pytestmark = pytest.mark.unoptimised
+
 LAW = jf.Carreau(1.0, 0.05, 2.0, 0.5)
 
 

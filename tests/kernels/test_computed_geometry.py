@@ -72,6 +72,8 @@ def test_it_lowers_for_a_gpu(computed):
     assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimised
 def test_a_flow_around_an_axis(computed):
     computed()
     parabola = jf.Velocity(lambda x: jnp.array([1 - x[1] ** 2, 0]))

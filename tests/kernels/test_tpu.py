@@ -18,6 +18,8 @@ from jaxfem._kernels.cell.primitive import Slot, over_cells
 from jaxfem._kernels.program import OPERATIONS, calculate
 from jaxfem._tracing import Function
 
+pytestmark = pytest.mark.unoptimised
+
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 

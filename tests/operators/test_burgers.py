@@ -22,7 +22,12 @@ LAW = jf.CarreauYasuda(1.0, 0.05, 2.0, 0.5, 1.5)
 ALL_TERMS = {"beta": 1.5, "theta": 2, "frechet_beta": 0.75, "frechet_material": 1, "sd_delta": 0.3}
 
 
-@pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
+def golden(case):
+    marks = [pytest.mark.slow, pytest.mark.unoptimised] if len(case["cells"]) == 3 else []
+    return pytest.param(case, id=case["name"], marks=marks)
+
+
+@pytest.mark.parametrize("case", list(map(golden, CASES)))
 def test_golden_values_of_every_term(case, backend):
     space = jf.Space(jf.box(case["cells"]), case["degree"], len(case["cells"]))
     v, u, z = (space.interpolate(formula(case[name])) for name in "vuz")

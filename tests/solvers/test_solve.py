@@ -14,6 +14,8 @@ from support import (
 
 import jaxfem as jf
 
+pytestmark = pytest.mark.unoptimised
+
 
 def laplacian(f):
     return lambda x: jnp.trace(jax.hessian(f)(x), axis1=-2, axis2=-1)

@@ -11,6 +11,8 @@ from scipy import constants
 
 from jaxfem.transport import LINKS, FixedDensity, FixedFlux, Grid, Species, Transport
 
+pytestmark = pytest.mark.unoptimised
+
 H, DT, TEMPERATURE, PERMITTIVITY = 2e-9, 1e-10, 310.0, 7e-10
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 FARADAY, RT = constants.e * constants.N_A, constants.R * TEMPERATURE
