@@ -73,5 +73,5 @@ if __name__ == "__main__":
     ng.SetNumThreads(len(os.sched_getaffinity(0)))
     ours = "Unknowns", "Degree", "Error", "Compiling, s", "Warm, s"
     print_header(*ours, "× NGSolve at that degree", "× NGSolve at its best degree")
-    for level, degree in (1, 2), (0, 4), (2, 3):
+    for level, degree in (1, 2), (0, 4), (0, 5), (2, 3):
         compare(level, degree)
