@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from communication import bytes_moved, collectives, memory_per_device
+from jax._src import dispatch
 from support import DATA, assert_close, everywhere, scrambled, with_hanging_nodes
 
 import jaxfem as jf
@@ -178,6 +179,7 @@ def test_a_failure_raises_and_the_devices_go_on(devices):
     peak = lambda k: float(jf.solve(op, k, {"xmin": 0, "xmax": 0}).value.max())
     with pytest.raises(Exception, match="The solve failed"):
         peak(100.0)
+    dispatch.runtime_tokens.clear()  # JAX 0.10 would raise the error again at exit
     assert peak(1.0) == pytest.approx(0.140539, abs=1e-5)  # Bratu's closed form
 
 
