@@ -136,12 +136,6 @@ class Devices:
         part, within = np.divmod(rows - starts[which], np.array(sizes)[which] // self.count)
         return (part * starts[-1] + starts[which]) // self.count + within
 
-    def whole(self, array: Array) -> Array:
-        """All of an array, on no device in particular. Every process must call this."""
-        if self.grid is None:
-            return array
-        return on_device(on_host(array)) if is_concrete(array) else self.split(array, None)
-
     @property
     def leads(self) -> bool:
         """Whether this process does what only one should."""

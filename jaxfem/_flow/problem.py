@@ -62,11 +62,9 @@ def sampled_force(flow: "Flow", force: Coefficient | None) -> Array | PerPoint |
     at = lambda force, x: values_at(force, x, (flow.mesh.dim,), "body_force")
     if force is None:
         return None
-    return (
-        PerPoint(at(force, x))
-        if isinstance(force, Function)
-        else at(force, jnp.zeros(x.shape[2], x.dtype))
-    )
+    if isinstance(force, Function):
+        return PerPoint(at(force, x))
+    return at(force, jnp.zeros(x.shape[2], x.dtype))
 
 
 def bulk_fluid(flow: "Flow", law: Function, force: Coefficient | None) -> Fluid:

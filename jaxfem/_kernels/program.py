@@ -133,7 +133,8 @@ class Program:
         for number in (n for n in self._needed if self.steps[n][0] in OPERATIONS):
             steps = {number}.union(*(since_stored.get(n, ()) for n in self.steps[number][1:]))
             spread = any(each != shape[number] for each in users[number])
-            if len(steps) >= (_SPREAD if spread else _SHARED if users[number][1:] else MAX_STEPS):
+            shared = len(users[number]) > 1
+            if (spread and len(steps) >= _SPREAD) or (shared and len(steps) >= _SHARED):
                 stored.add(number)
             else:
                 since_stored[number] = steps

@@ -98,7 +98,7 @@ class Layout:
             return by_row
         if is_concrete(by_row):
             return on_device(on_host(by_row)[self.rows])
-        return self.devices.whole(by_row)[self.rows]
+        return self.devices.split(by_row, None)[self.rows]
 
     def matrix(self, by_item: Any, columns: "Layout") -> scipy.sparse.csr_array:
         """A sparse matrix with these rows and those columns, which is empty at padding."""

@@ -170,9 +170,8 @@ def run(
     even = form.cells / math.ceil(form.cells / max(budget // form.points, _VECTOR))
     width = min(_VECTOR * math.ceil(even / _VECTOR), form.cells)
     count = math.ceil(form.cells / width)
-    fenced = (
-        platform == "cpu" and count > 1
-    )  # for one chunk, compiling would cost more than it saves
+    # For one chunk, compiling the fences would cost more than they save.
+    fenced = platform == "cpu" and count > 1
 
     def advance(index: Any, targets: list[Array]) -> list[Array]:
         start = jnp.minimum(index * width, form.cells - width)
