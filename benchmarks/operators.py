@@ -33,7 +33,7 @@ def size_in_bytes(*trees):
 
 def read_by(op):
     """At most: a point function may not need the positions."""
-    return op.geometry, op.spaces[0].cell_nodes
+    return op._geometry, op._spaces[0]._cell_nodes
 
 
 @jax.jit

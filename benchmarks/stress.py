@@ -37,8 +37,8 @@ def neko(header, op, local):
     basis = jf.TensorBasis(3, op.space.degree, "lobatto")
     n = len(basis.points)
     weights = functools.reduce(np.kron, [basis.weights] * 3)
-    determinant = op.geometry.weights / weights[None]
-    cofactors = jnp.moveaxis(op.geometry.inverse, 0, 2) * determinant[None, None]
+    determinant = op._geometry.weights / weights[None]
+    cofactors = jnp.moveaxis(op._geometry.inverse, 0, 2) * determinant[None, None]
     slopes = jf.TensorBasis(1, op.space.degree, "lobatto").gradients(np.eye(n))
     arrays = jnp.moveaxis(local, 2, 0), slopes, op.h1.array, cofactors, 1 / determinant
     u, d, h1, cofactors, jacinv = map(cupy.from_dlpack, jax.block_until_ready(arrays))
@@ -53,7 +53,14 @@ def neko(header, op, local):
 
 def least_bytes(op, u):
     """Geometry, viscosity and node numbers read once; the field read once and written once."""
-    arrays = op.geometry.inverse, op.geometry.weights, op.h1.array, op.space.cell_nodes.table, u, u
+    arrays = (
+        op._geometry.inverse,
+        op._geometry.weights,
+        op.h1.array,
+        op.space._cell_nodes.table,
+        u,
+        u,
+    )
     return sum(array.nbytes for array in arrays)
 
 

@@ -82,13 +82,13 @@ class TensorBasis(eqx.Module):
 
     dim: int = eqx.field(static=True)
     degree: int = eqx.field(static=True)
-    rule: Rule = eqx.field(static=True)
+    _rule: Rule = eqx.field(static=True)
 
     def __init__(self, dim: int, degree: int, quadrature: Quadrature = "gauss"):
         if not is_count(dim, 1, 3):
             raise ValueError(f"dim must be 1, 2 or 3, not {dim!r}.")
         self.dim, self.degree = dim, checked_degree(degree)
-        self.rule = select_rule(quadrature, degree)
+        self._rule = select_rule(quadrature, degree)
 
     @property
     def nodes(self) -> np.ndarray:
@@ -98,12 +98,12 @@ class TensorBasis(eqx.Module):
     @property
     def points(self) -> np.ndarray:
         """The quadrature points along one direction."""
-        return np.array(self.rule.points)
+        return np.array(self._rule.points)
 
     @property
     def weights(self) -> np.ndarray:
         """The quadrature weights along one direction."""
-        return np.array(self.rule.weights)
+        return np.array(self._rule.weights)
 
     def values(self, u: ArrayLike, transpose: bool = False) -> Array:
         """From values at the nodes to values at the points."""
@@ -115,7 +115,7 @@ class TensorBasis(eqx.Module):
 
     def collocation_gradients(self, u: ArrayLike, transpose: bool = False) -> Array:
         """From values at the points to the gradients, there, of their interpolant."""
-        return self._apply(self.rule.points, u, range(self.dim), transpose)
+        return self._apply(self._rule.points, u, range(self.dim), transpose)
 
     def _apply(
         self, support: Sequence[float], u: ArrayLike, slopes: Sequence[int | None], transpose: bool
@@ -123,12 +123,12 @@ class TensorBasis(eqx.Module):
         u = jnp.asarray(u)
         u = u if eqx.is_inexact_array(u) else u.astype(float)
         directions = () if slopes[0] is None else (self.dim,)
-        at_points = (len(self.rule.points) ** self.dim, *directions)
+        at_points = (len(self._rule.points) ** self.dim, *directions)
         expected = at_points if transpose else (len(support) ** self.dim,)
         if u.shape[-len(expected) :] != expected:
             raise ValueError(f"u must end in the shape {expected}, but has shape {u.shape}.")
         wide = u.astype(working_dtype(u.dtype))
-        chains = [tables(support, [self.rule.points] * self.dim, slope) for slope in slopes]
+        chains = [tables(support, [self._rule.points] * self.dim, slope) for slope in slopes]
         if transpose:
             parts = jnp.unstack(wide, axis=-1) if directions else [wide]
             pairs = zip(chains, parts, strict=True)

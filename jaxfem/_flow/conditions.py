@@ -112,7 +112,7 @@ def check_kinds(boundaries: Mapping[str, Any]) -> None:
 
 def check_cover(mesh: Mesh, names: list[str]) -> None:
     """Every boundary face needs exactly one condition."""
-    topology, owner = mesh.topology, np.full(mesh.topology.forest.outer.size, -1)
+    topology, owner = mesh._topology, np.full(mesh._topology.forest.outer.size, -1)
     for number, name in enumerate(names):
         faces = topology.faces(name)
         if (other := owner[faces].max()) >= 0:
@@ -124,7 +124,7 @@ def check_cover(mesh: Mesh, names: list[str]) -> None:
     bare = topology.outer_faces[owner[topology.outer_faces] < 0]
     if len(bare):
         within = [repr(n) for n, faces in topology.boundaries.items() if np.isin(faces, bare).any()]
-        centre = mesh.face_centres(bare[:1])[0]
+        centre = mesh._face_centres(bare[:1])[0]
         place = f", the first at {np.round(centre, 6).tolist()}" if is_concrete(centre) else ""
         advice = f"Add one for {', '.join(within)}" if within else "Name them by mesh.name_boundary"
         raise ValueError(f"{len(bare)} boundary faces have no condition{place}. {advice}.")
@@ -149,13 +149,13 @@ def check_places(mesh: Mesh, boundaries: Mapping[str, Condition], axisymmetric: 
     if not is_concrete(mesh):
         return
     for name in of_kind(boundaries, FlowRate):
-        if is_bent(mesh, mesh.topology.faces(name)):
+        if is_bent(mesh, mesh._topology.faces(name)):
             raise ValueError(
                 f"A FlowRate needs a boundary that is flat, and {name!r} is not. Give each flat "
                 "part a name and a FlowRate of its own, or use Velocity."
             )
     for name, condition in of_kind(boundaries, NoSlip | FlowRate | Open).items():
-        if axisymmetric and faces_on_axis(mesh, mesh.topology.faces(name)).any():
+        if axisymmetric and faces_on_axis(mesh, mesh._topology.faces(name)).any():
             raise ValueError(
                 f"{name!r} has faces on the axis y = 0, where the condition must be Slip(), not "
                 f"{type(condition).__name__}."

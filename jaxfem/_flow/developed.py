@@ -38,7 +38,11 @@ class Section(NamedTuple):
 
     @classmethod
     def of(cls, space: Space, name: str, fluid: Fluid) -> "Section":
-        mesh, faces, nodes = space.mesh, space.mesh.topology.faces(name), space.boundary_nodes(name)
+        mesh, faces, nodes = (
+            space.mesh,
+            space.mesh._topology.faces(name),
+            space.boundary_nodes(name),
+        )
         rule, axes = gauss(space.degree + 1), range(mesh.dim - 1)
         xi, reference = (np.array(each)[lattice(*[len(each) for _ in axes])] for each in rule)
         table = lambda degree, slope: tensor_values(degree, xi, slope).astype(mesh.nodes.dtype)
@@ -54,12 +58,12 @@ class Section(NamedTuple):
         weights = jnp.sqrt(area_squared) * reference.prod(1).astype(mesh.nodes.dtype)[None]
         weights = jax.vmap(jax.vmap(fluid.measured))(weights, along(None, corners))
         outflows = normal_weights(space, face_geometry(space, faces, fluid.axisymmetric))[0]
-        outflows = space.devices.pick(outflows, nodes)
+        outflows = space._devices.pick(outflows, nodes)
         inward = -outflows.sum(0) / weights.sum()
         # Parts that face opposite ways have no common direction.
         inward *= jnp.where((inward**2).sum() > 0.99, lax.rsqrt((inward**2).sum()), jnp.nan)
-        own = on_faces(space.numbering.cell_nodes, faces, mesh.dim, space.degree)
-        spread = SparseMap.of(space.numbering.extension[own.ravel()][:, nodes], Devices())
+        own = on_faces(space._numbering.cell_nodes, faces, mesh.dim, space.degree)
+        spread = SparseMap.of(space._numbering.extension[own.ravel()][:, nodes], Devices())
         spread = Devices().split(spread)  # a section is small: each device solves all of it
         return cls(inward, -dot(outflows, inward), spread, jnp.asarray(slopes), weights)
 

@@ -45,13 +45,13 @@ class Smoothing(NamedTuple):
 
 def _from_vertices(space: Space) -> SparseMap:
     """From the nodes of degree 1 to the space's own nodes, or modes."""
-    dim, coarse = space.mesh.dim, Space(space.mesh, 1).numbering
+    dim, coarse = space.mesh.dim, Space(space.mesh, 1)._numbering
     if space.discontinuous:
         owners, index = np.arange(space.num_nodes), mode_orders(dim, space.degree)
         line = np.pad([[0.5, 0.5], [-0.5, 0.5]], ((0, space.degree), (0, 0)))
     else:
         owners, index = (
-            space.numbering.owners[: space.num_nodes],
+            space._numbering.owners[: space.num_nodes],
             lattice(*[space.degree + 1] * dim),
         )
         line = lagrange(nodes(1), nodes(space.degree))
@@ -60,15 +60,15 @@ def _from_vertices(space: Space) -> SparseMap:
     entries = scipy.sparse.coo_array(table[within])
     places = entries.row, coarse.cell_nodes[cells[entries.row], entries.col]
     matrix = scipy.sparse.csr_array((entries.data, places), (len(owners), len(coarse.owners)))
-    return SparseMap.of(matrix @ coarse.extension, space.devices)
+    return SparseMap.of(matrix @ coarse.extension, space._devices)
 
 
 def _vertices(space: Space) -> Lookup:
     """The space's number for each node of degree 1."""
-    coarse, corners = Space(space.mesh, 1).numbering, corner_nodes(space.mesh.dim, space.degree)
-    numbers = space.numbering.cell_nodes[:, corners].ravel()[coarse.owners[: coarse.count]]
+    coarse, corners = Space(space.mesh, 1)._numbering, corner_nodes(space.mesh.dim, space.degree)
+    numbers = space._numbering.cell_nodes[:, corners].ravel()[coarse.owners[: coarse.count]]
     # Padding may lie at a hanging node.
-    return Lookup.of(np.minimum(numbers, space.num_nodes), space.num_nodes, space.devices)
+    return Lookup.of(np.minimum(numbers, space.num_nodes), space.num_nodes, space._devices)
 
 
 def _patterns(space: Space) -> Patterns:
@@ -146,10 +146,10 @@ class EqualOrder(eqx.Module):
 
     def __init__(self, spaces: tuple[Space, ...]):
         self.space = Space(spaces[0].mesh, 1, spaces[0].mesh.dim + 1)
-        split = self.space.devices.split
-        self.patterns = split(self.space.cached(_patterns))
-        self.vertices = split(spaces[0].cached(_vertices))
-        self.transfers = split(tuple(space.cached(_from_vertices) for space in spaces))
+        split = self.space._devices.split
+        self.patterns = split(self.space._cached(_patterns))
+        self.vertices = split(spaces[0]._cached(_vertices))
+        self.transfers = split(tuple(space._cached(_from_vertices) for space in spaces))
 
     def prolong(self, x: Array) -> Array:
         return flatten([self.space], [self.transfers[0] @ x[:, :-1], self.transfers[1] @ x[:, -1]])

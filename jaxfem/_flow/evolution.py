@@ -36,12 +36,12 @@ class _State(NamedTuple):
 
 def _first_state(flow: "Flow", start: Start, schedule: Schedule, memory: Memory) -> _State:
     """Only a run that goes on where another stopped may use its history: data may jump."""
-    space, dtype = flow.operator.spaces[0], flow.mesh.nodes.dtype
+    space, dtype = flow._operator._spaces[0], flow.mesh.nodes.dtype
     v, (time, dt, change) = start.velocity, start.last
     if not isinstance(v, Field):
         v = Field(
             space,
-            space.layout.masked(values_at(v, space.positions(), space.value_shape, "initial")),
+            space._layout.masked(values_at(v, space.positions(), space._value_shape, "initial")),
         )
     goes_on = abs(schedule.start - time) <= 1e-2 * schedule.dt
     ratio = jnp.where(goes_on, schedule.dt / dt, 0)
@@ -69,7 +69,7 @@ def evolve(
     throw: bool,
     progress: bool,
 ) -> tuple[FlowSolution, PyTree]:
-    space, steps, dt = flow.operator.spaces[0], schedule.steps, schedule.dt
+    space, steps, dt = flow._operator._spaces[0], schedule.steps, schedule.dt
     boundaries, force, bar = schedule.boundaries, schedule.body_force, Progress(steps)
     time_of = lambda done: schedule.start + done.astype(dt.dtype) * dt
     inertia_of = lambda rate, past: Inertia(rate, Field(space, past))
@@ -102,7 +102,7 @@ def evolve(
         time = time_of(state.done)
         fluid = dataclasses.replace(fluid_at(time), inertia=inertia_of(*state.inertia))
         last = LastStep(time, dt, state.change)
-        return FlowSolution(state.fields, *state.report, flow.operator, fluid, last)
+        return FlowSolution(state.fields, *state.report, flow._operator, fluid, last)
 
     length = even_length(steps)
 

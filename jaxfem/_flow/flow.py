@@ -53,10 +53,10 @@ class Flow(HashedByIdentity):
     With `devices`, the flow is split between them.
     """
 
-    operator: Operator
+    _operator: Operator
     boundaries: dict[str, Condition]
     body_force: Coefficient | None
-    preconditioner: Preconditioner
+    _preconditioner: Preconditioner
     streamline_diffusion: Array | None
     density: Array = parameter(lower=0)
     axisymmetric: bool = eqx.field(static=True, default=False)
@@ -89,7 +89,7 @@ class Flow(HashedByIdentity):
         check_values(mesh, boundaries)
         spaces = velocity, Space(velocity.mesh, degree - 1, discontinuous=True)
         openings = {name: Opening(name) for name in of_kind(boundaries, Open)}
-        self.operator = Operator(spaces, navier_stokes, boundary=openings, backend=backend)
+        self._operator = Operator(spaces, navier_stokes, boundary=openings, backend=backend)
         self.boundaries, self.density = dict(boundaries), float_array(density)
         self.streamline_diffusion = _checked_diffusion(streamline_diffusion)
         self.body_force = (
@@ -97,18 +97,19 @@ class Flow(HashedByIdentity):
         )
         if self.density.shape:
             raise ValueError(f"density must be one number, not of shape {self.density.shape}.")
-        self.preconditioner = choose_preconditioner(preconditioner, mesh, spaces, self.density)
+        self._preconditioner = choose_preconditioner(preconditioner, mesh, spaces, self.density)
         check_ranges(self, "Flow")
         jax.eval_shape(lambda: sampled_force(self, self.body_force))
 
     @property
     def mesh(self) -> Mesh:
-        return self.operator.spaces[0].mesh
+        return self._operator._spaces[0].mesh
 
     @property
     def num_unknowns(self) -> int:
         return sum(
-            len(space.layout.parts) * math.prod(space.value_shape) for space in self.operator.spaces
+            len(space._layout.parts) * math.prod(space._value_shape)
+            for space in self._operator._spaces
         )
 
     def solve(
@@ -132,7 +133,7 @@ class Flow(HashedByIdentity):
             raise TypeError(
                 f"initial must be a solution of this flow, not {type(initial).__name__}."
             )
-        start = None if initial is None else self.operator.pack(initial.fields, "initial")
+        start = None if initial is None else self._operator._pack(initial._fields, "initial")
         settings = self._settings(rtol, max_steps)
         return _solve(self, Function(law), conditions, start, settings, throw)
 
@@ -166,7 +167,7 @@ class Flow(HashedByIdentity):
 
     def _settings(self, rtol: ArrayLike | None, max_steps: int) -> Settings:
         rtol = checked_limits(rtol, max_steps)
-        return Settings(self.preconditioner, rtol, "fgmres", max_steps, _PICARD_STEPS)
+        return Settings(self._preconditioner, rtol, "fgmres", max_steps, _PICARD_STEPS)
 
 
 def _checked_diffusion(factor: ArrayLike | None) -> Array | None:
@@ -190,4 +191,4 @@ def _solve(
     fluid = bulk_fluid(flow, law, flow.body_force)
     root, _ = Problem.pose(flow, fluid, conditions).solve(flow, initial, settings, throw)
     report = root.converged, root.steps, root.iterations
-    return FlowSolution(root.fields, *report, flow.operator, fluid)
+    return FlowSolution(root.fields, *report, flow._operator, fluid)

@@ -13,8 +13,8 @@ from .equations import Fluid
 
 def _by_cell(operator: Operator, fluid: Fluid, v: Array) -> Float[Array, "cells nodes n n"]:
     """Extrapolated from the Gauss points, since it may be 0/0 at a corner and is on the axis."""
-    space, geometry = operator.spaces[0], operator.geometry
-    sampled = jnp.moveaxis(space.sample(fluid.gradient, v, geometry), 1, -1)
+    space, geometry = operator._spaces[0], operator._geometry
+    sampled = jnp.moveaxis(space._sample(fluid.gradient, v, geometry), 1, -1)
     outward = tables(geometry.rule.points, (nodes(space.degree),) * space.mesh.dim)
     return jnp.moveaxis(contract_all(outward, sampled, -1), -1, 1)
 
@@ -23,15 +23,15 @@ def gradient_at(
     operator: Operator, fluid: Fluid, v: Array, probes: Probes | None
 ) -> Float[Array, "count n n"]:
     """At probes, or at the velocity's nodes. Between cells it is the mean of them all."""
-    space, by_cell = operator.spaces[0], _by_cell(operator, fluid, v)
+    space, by_cell = operator._spaces[0], _by_cell(operator, fluid, v)
     if probes is not None:
         check_probes(probes, space.mesh)
-        hit = space.devices.pick(by_cell, space.mesh.rows(probes.cells))
-        return probes.average(probes.interpolate(hit, space.degree))
+        hit = space._devices.pick(by_cell, space.mesh._rows(probes._cells))
+        return probes._average(probes._interpolate(hit, space.degree))
 
     def total(by_cell: Array) -> Array:
-        assert space.cell_nodes is not None
-        return space.apart(space.cell_nodes.add(space.mesh.topology.cells.masked(by_cell)))[0]
+        assert space._cell_nodes is not None
+        return space._apart(space._cell_nodes.add(space.mesh._topology.cells.masked(by_cell)))[0]
 
     return total(by_cell) / jnp.maximum(total(jnp.ones_like(by_cell[..., :1, :1])), 1)
 

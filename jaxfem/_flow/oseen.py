@@ -25,7 +25,7 @@ class Oseen(eqx.Module):
     @classmethod
     def at(cls, form: WeakForm, fields: Fields) -> "Oseen":
         fluid: Fluid = form.terms[0].integrand.unwrap().params
-        frozen = form.spaces[0].sample(fluid.frozen, fields[0], form.terms[0].geometry)
+        frozen = form.spaces[0]._sample(fluid.frozen, fields[0], form.terms[0].geometry)
         frozen = jax.tree.map(lambda each: each.astype(fields[0].dtype), frozen)
         measure = PerPoint(frozen.measure) if fluid.axisymmetric else None
         reaction = fluid.reaction().astype(fields[0].dtype)
@@ -62,6 +62,6 @@ class Oseen(eqx.Module):
 
 def cell_metrics(form: WeakForm) -> Array:
     """∂ξ/∂x at the centre of each cell, with an axis for its points: (cells, 1, dim, dim)."""
-    frames = form.spaces[1].frames
+    frames = form.spaces[1]._frames
     assert frames is not None
     return frames[:, None, 1:]

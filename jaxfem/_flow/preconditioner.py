@@ -36,7 +36,7 @@ def choose_preconditioner(
     name: PreconditionerName, mesh: Mesh, spaces: tuple[Space, ...], density: Array
 ) -> Preconditioner:
     check_choice("preconditioner", name, get_args(PreconditionerName))
-    on_cpu, count = jax.default_backend() == "cpu", spaces[0].devices.count
+    on_cpu, count = jax.default_backend() == "cpu", spaces[0]._devices.count
     small = sum(space.size for space in spaces) <= _LARGEST_DIRECT[on_cpu and count == 1][mesh.dim]
     if name == "direct" or (name == "auto" and small):
         return Direct(spaces)

@@ -75,7 +75,7 @@ def prescribed_velocity(
     space: Space, boundaries: Mapping[str, Condition], fluid: Fluid
 ) -> Prescribed:
     """At a shared node NoSlip wins, then Velocity, FlowRate, Slip and Pressure."""
-    topology, dtype = space.mesh.topology, space.mesh.nodes.dtype
+    topology, dtype = space.mesh._topology, space.mesh.nodes.dtype
     boundaries = {name: boundaries[name] for name in topology.ordered(boundaries)}
     named = functools.partial(of_kind, boundaries)
     faces_of = lambda kind: np.concatenate([topology.faces(name) for name in named(kind)])

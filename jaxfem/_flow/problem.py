@@ -58,7 +58,7 @@ def replaced(flow: "Flow", boundaries: Mapping[str, Condition]) -> dict[str, Con
 
 def sampled_force(flow: "Flow", force: Coefficient | None) -> Array | PerPoint | None:
     """A function is evaluated once, not in every residual."""
-    x = flow.operator.points
+    x = flow._operator.points
     at = lambda force, x: values_at(force, x, (flow.mesh.dim,), "body_force")
     if force is None:
         return None
@@ -69,9 +69,9 @@ def sampled_force(flow: "Flow", force: Coefficient | None) -> Array | PerPoint |
 
 def bulk_fluid(flow: "Flow", law: Function, force: Coefficient | None) -> Fluid:
     """All that the cells need. It keeps no function of position, which might hold a tracer."""
-    (velocity, pressure), factor = flow.operator.spaces, flow.streamline_diffusion
-    assert pressure.frames is not None
-    metric = pressure.frames[:, 1:] * velocity.degree
+    (velocity, pressure), factor = flow._operator._spaces, flow.streamline_diffusion
+    assert pressure._frames is not None
+    metric = pressure._frames[:, 1:] * velocity.degree
     upwinding = None if factor is None else Upwinding(factor, PerRow(metric))
     body = sampled_force(flow, force)
     return Fluid(law, flow.density, body, {}, upwinding=upwinding, axisymmetric=flow.axisymmetric)
@@ -81,7 +81,7 @@ def _datum(flow: "Flow", openings: Mapping[str, Open]) -> Array:
     """A typical given pressure. Solving for the rest keeps an atmosphere from swamping it."""
 
     def sample(name: str) -> Array:
-        geometry, pick = flow.operator.boundary[name][0], flow.mesh.devices.pick
+        geometry, pick = flow._operator._boundary[name][0], flow.mesh._devices.pick
         x, inverse = (pick(each[..., 0], 0) for each in (geometry.x, geometry.inverse))
         normal = outward_normal(inverse)
         return -jnp.sum(openings[name].traction(name, x, normal) * normal)
@@ -103,7 +103,7 @@ def _means(
     chosen = drifting if fluid.openings else [(1, 0), *drifting]
     if not chosen:
         return None
-    form = flow.operator.bind(fluid)
+    form = flow._operator._bind(fluid)
     if flow.axisymmetric:
         form = eqx.tree_at(lambda form: form.terms[0].geometry, form, replace_fn=revolved)
     means = zero_means(form, chosen, constraints.lift.dtype)
@@ -124,16 +124,16 @@ class Problem(NamedTuple):
     def pose(
         cls, flow: "Flow", fluid: Fluid, conditions: Mapping[str, Condition], in_time: bool = False
     ) -> "Problem":
-        mesh, (velocity, pressure) = flow.mesh, flow.operator.spaces
+        mesh, (velocity, pressure) = flow.mesh, flow._operator._spaces
         openings, inlets = of_kind(conditions, Open), of_kind(conditions, FlowRate)
         fluid = dataclasses.replace(fluid, openings=openings, datum=_datum(flow, openings))
         parts = (
             prescribed_velocity(velocity, conditions, fluid),
             prescribe(pressure, [], mesh.nodes.dtype),
         )
-        constraints = Constraints.of(flow.operator.spaces, parts)
+        constraints = Constraints.of(flow._operator._spaces, parts)
         means = _means(flow, fluid, conditions, constraints, in_time)
-        faults = [is_bent(mesh, mesh.topology.faces(name)) for name in inlets]
+        faults = [is_bent(mesh, mesh._topology.faces(name)) for name in inlets]
         faults += [crosses_axis(mesh.nodes)] if flow.axisymmetric else []
         in_range = within_ranges(fluid.law.unwrap()) & (flow.density >= 0)
         in_range &= ~jnp.array(faults, bool).any()
@@ -148,7 +148,7 @@ class Problem(NamedTuple):
         # Between walls at rest the lift is constant, and XLA would take seconds to fold it.
         lift = jax.lax.optimization_barrier(jax.lax.stop_gradient(self.constraints.lift))
         scale = _pressure_scale(flow, self.fluid, abs(lift).max())
-        return System(flow.operator.bind(self.fluid), self.constraints, scales=(1, scale))
+        return System(flow._operator._bind(self.fluid), self.constraints, scales=(1, scale))
 
     def solve(
         self,
@@ -161,7 +161,7 @@ class Problem(NamedTuple):
         system, datum = self.system(flow), self.fluid.datum
 
         def build(stage: Stage | None) -> System:
-            form = flow.operator.bind(dataclasses.replace(self.fluid, stage=stage))
+            form = flow._operator._bind(dataclasses.replace(self.fluid, stage=stage))
             return dataclasses.replace(system, form=form)
 
         start = initial and _raised(flow, initial, -datum)
@@ -173,7 +173,7 @@ class Problem(NamedTuple):
 
 def _pressure_scale(flow: "Flow", fluid: Fluid, speed: Array) -> Array:
     """Roughly the pressure change over a cell for unit velocity, so that units do not matter."""
-    size = (flow.operator.geometry.weights.sum() / flow.mesh.num_cells) ** (1 / flow.mesh.dim)
+    size = (flow._operator._geometry.weights.sum() / flow.mesh.num_cells) ** (1 / flow.mesh.dim)
     inertia = fluid.density * speed + fluid.reaction() * size
     return jax.lax.stop_gradient(fluid.law(speed / size) / size + inertia)
 
@@ -181,4 +181,4 @@ def _pressure_scale(flow: "Flow", fluid: Fluid, speed: Array) -> Array:
 def _raised(flow: "Flow", fields: Fields, by: Array | float) -> Fields:
     """Add a constant to the pressure."""
     v, p = fields
-    return v, p + jnp.asarray(by, p.dtype) * flow.operator.spaces[1].ones(p.dtype)
+    return v, p + jnp.asarray(by, p.dtype) * flow._operator._spaces[1]._ones(p.dtype)

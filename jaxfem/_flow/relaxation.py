@@ -134,7 +134,7 @@ def _patch_inverse(velocity: Array, element: Array, free: Array, shares: Array) 
 
 def _patches(space: Space) -> tuple[Lookup, Lookup]:
     """Each cell's nodes, and the sum that each pair of them adds to."""
-    (_, starts, slots), devices = block_pattern(space), space.devices
+    (_, starts, slots), devices = block_pattern(space), space._devices
     pairs = layout_by(devices, np.arange(space.num_nodes).repeat(np.diff(starts)), space.num_nodes)
     nodes = Lookup.of(cell_support(space).nodes, space.num_nodes, devices)
     return nodes, Lookup.of(pairs.rows[slots], pairs.size, devices)
@@ -158,11 +158,11 @@ class Vanka(Relaxation):
     def __init__(self, spaces: tuple[Space, ...]):
         self.smoother, self.below = Smoother((1.0,), 3), Smoothing(2)
         self.unknowns = unknowns_lookup(spaces)
-        self.nodes, self.slots = spaces[0].devices.split(spaces[0].cached(_patches))
+        self.nodes, self.slots = spaces[0]._devices.split(spaces[0]._cached(_patches))
 
     def prepare(self, jacobian: WeakForm, oseen: Oseen, constraints: Constraints) -> _Patches:
         space, nodes = jacobian.spaces[0], self.nodes.table
-        (cells, count), masked = nodes.shape, space.mesh.topology.cells.masked
+        (cells, count), masked = nodes.shape, space.mesh._topology.cells.masked
         dim, elements = space.mesh.dim, element_matrices(jacobian, zeros(jacobian, constraints))
         pairs = elements[:, : count * dim, : count * dim].reshape(cells, count, dim, count, dim)
         sums = self.slots.halo.extend(self.slots.add(pairs.swapaxes(2, 3)))
@@ -180,7 +180,9 @@ class Vanka(Relaxation):
             )
 
         shares = self.unknowns.take(overlap) ** -0.5
-        inverses = masked(space.devices.map(invert, sums, self.slots.table, elements, free, shares))
+        inverses = masked(
+            space._devices.map(invert, sums, self.slots.table, elements, free, shares)
+        )
         undamped = _Patches(inverses, jnp.ones((), inverses.dtype))
         relaxed = lambda v: self.relax(undamped, constraints, act(jacobian, v))
         return _Patches(inverses, jnp.minimum(1.7 / eigenvalue_bound(relaxed, overlap), 0.8))

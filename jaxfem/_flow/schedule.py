@@ -78,12 +78,12 @@ class Start(NamedTuple):
 
     @classmethod
     def of(cls, flow: "Flow", initial: Any) -> "Start":
-        zeros, space = flow.operator.pack(None), flow.operator.spaces[0]
+        zeros, space = flow._operator._pack(None), flow._operator._spaces[0]
         never = jnp.full((), jnp.inf, zeros[0].dtype)
         last = LastStep(never, never, zeros)
         if isinstance(initial, FlowSolution):
-            v, p = flow.operator.pack(initial.fields, "initial")
-            return cls(Field(space, v), p, initial.last_step or last)
+            v, p = flow._operator._pack(initial._fields, "initial")
+            return cls(Field(space, v), p, initial._last_step or last)
         if initial is None:
             return cls(Field(space, zeros[0]), zeros[1], last)
         return cls(vector_coefficient(initial, "initial"), zeros[1], last)

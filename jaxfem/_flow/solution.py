@@ -30,26 +30,26 @@ class LastStep(NamedTuple):
 class FlowSolution(eqx.Module):
     """`fields` holds the arrays of the velocity and the pressure."""
 
-    fields: tuple[Array, ...]
+    _fields: tuple[Array, ...]
     converged: Array
     steps: Array  # of Picard's and Newton's methods
     iterations: Array  # of the Krylov method, summed over the steps
-    operator: Operator = eqx.field(repr=False)
-    fluid: Fluid = eqx.field(repr=False)
-    last_step: LastStep | None = eqx.field(repr=False, default=None)
+    _operator: Operator = eqx.field(repr=False)
+    _fluid: Fluid = eqx.field(repr=False)
+    _last_step: LastStep | None = eqx.field(repr=False, default=None)
 
     @property
     def time(self) -> Array | None:
         """None for a steady flow."""
-        return None if self.last_step is None else self.last_step.end
+        return None if self._last_step is None else self._last_step.end
 
     @property
     def velocity_field(self) -> Field:
-        return Field(self.operator.spaces[0], self.fields[0])
+        return Field(self._operator._spaces[0], self._fields[0])
 
     @property
     def pressure_field(self) -> Field:
-        return Field(self.operator.spaces[1], self.fields[1])
+        return Field(self._operator._spaces[1], self._fields[1])
 
     @property
     def shear_rate_field(self) -> Field:
@@ -64,10 +64,10 @@ class FlowSolution(eqx.Module):
         return self._field(self._derived(vorticity))
 
     def velocity(self, probes: Probes) -> Float[Array, "count dim"]:
-        return self.operator.spaces[0].evaluate(self.fields[0], probes)
+        return self._operator._spaces[0].evaluate(self._fields[0], probes)
 
     def pressure(self, probes: Probes) -> Float[Array, " count"]:
-        return self.operator.spaces[1].evaluate(self.fields[1], probes)
+        return self._operator._spaces[1].evaluate(self._fields[1], probes)
 
     def shear_rate(self, probes: Probes) -> Float[Array, " count"]:
         """√(2 D:D)."""
@@ -83,12 +83,12 @@ class FlowSolution(eqx.Module):
     @eqx.filter_jit
     def wall_shear_stress_field(self, name: str) -> Field:
         """The tangential force per area of the fluid on a boundary; 0 at the nodes off it."""
-        space, v = self.operator.spaces[0], self.fields[0]
-        nodes, faces = space.boundary_nodes(name), space.mesh.topology.faces(name)
-        gradients = space.devices.pick(gradient_at(self.operator, self.fluid, v, None), nodes)
+        space, v = self._operator._spaces[0], self._fields[0]
+        nodes, faces = space.boundary_nodes(name), space.mesh._topology.faces(name)
+        gradients = space._devices.pick(gradient_at(self._operator, self._fluid, v, None), nodes)
         normals = mean_normals(space, face_geometry(space, faces), nodes)
-        stresses = jax.vmap(wall_shear, (None, 0, 0))(self.fluid, gradients, normals)
-        return Field(space, space.devices.put(stresses.astype(v.dtype), nodes, len(v)))
+        stresses = jax.vmap(wall_shear, (None, 0, 0))(self._fluid, gradients, normals)
+        return Field(space, space._devices.put(stresses.astype(v.dtype), nodes, len(v)))
 
     @eqx.filter_jit
     def wall_shear_stress(self, name: str, probes: Probes) -> Float[Array, "count dim"]:
@@ -98,7 +98,7 @@ class FlowSolution(eqx.Module):
         # Only the boundary's nodes count, so a probe may miss a curved wall by a little.
         nodes = space.boundary_nodes(name)
         ones = jnp.ones((len(nodes), space.mesh.dim), stress.dtype)
-        share = space.evaluate(space.devices.put(ones, nodes, len(stress)), probes)
+        share = space.evaluate(space._devices.put(ones, nodes, len(stress)), probes)
         on_it = share > 0.9
         return jnp.where(
             on_it, space.evaluate(stress, probes) / jnp.where(on_it, share, 1), jnp.nan
@@ -111,37 +111,39 @@ class FlowSolution(eqx.Module):
         It comes from the residual at the boundary's nodes, which converges much faster than the
         stress. At the boundary's rim that includes a share of its neighbours, which is taken out.
         """
-        form, space = self.operator.bind(self.fluid), self.operator.spaces[0]
-        faces, terms = space.mesh.topology.faces(name), form.terms[:1]
+        form, space = self._operator._bind(self._fluid), self._operator._spaces[0]
+        faces, terms = space.mesh._topology.faces(name), form.terms[:1]
         nodes = space.boundary_nodes(name)
         if len(rim := _faces_touching(space, nodes, faces)):
             terms += (
-                Term(space.mesh.geometry(self.operator.geometry.rule, rim), Reaction(self.fluid)),
+                Term(
+                    space.mesh._geometry(self._operator._geometry.rule, rim), Reaction(self._fluid)
+                ),
             )
-        residual, _ = WeakForm(form.spaces, terms, form.backend)(self.fields)
-        total = -space.devices.pick(residual, nodes).sum(0)
-        return total.at[1].subtract(total[1]) if self.fluid.axisymmetric else total
+        residual, _ = WeakForm(form.spaces, terms, form.backend)(self._fields)
+        total = -space._devices.pick(residual, nodes).sum(0)
+        return total.at[1].subtract(total[1]) if self._fluid.axisymmetric else total
 
     @eqx.filter_jit
     def flow_rate(self, name: str) -> Float[Array, ""]:
         """The volume that leaves through a boundary in unit time; in plane flow, per unit depth."""
-        space = self.operator.spaces[0]
-        geometry = face_geometry(space, space.mesh.topology.faces(name), self.fluid.axisymmetric)
-        return (normal_weights(space, geometry)[0] * self.fields[0]).sum()
+        space = self._operator._spaces[0]
+        geometry = face_geometry(space, space.mesh._topology.faces(name), self._fluid.axisymmetric)
+        return (normal_weights(space, geometry)[0] * self._fields[0]).sum()
 
     @eqx.filter_jit
     def _derived(self, quantity: Callable, probes: Probes | None = None) -> Array:
-        gradients = gradient_at(self.operator, self.fluid, self.fields[0], probes)
-        return jax.vmap(lambda gradient: quantity(self.fluid, gradient))(gradients)
+        gradients = gradient_at(self._operator, self._fluid, self._fields[0], probes)
+        return jax.vmap(lambda gradient: quantity(self._fluid, gradient))(gradients)
 
     def _field(self, by_node: Array) -> Field:
-        space = self.operator.spaces[0]
+        space = self._operator._spaces[0]
         components = by_node.shape[1] if by_node.ndim > 1 else None
-        return Field(Space(space.mesh, space.degree, components), space.layout.masked(by_node))
+        return Field(Space(space.mesh, space.degree, components), space._layout.masked(by_node))
 
 
 def _faces_touching(space: Space, nodes: np.ndarray, excluded: np.ndarray) -> np.ndarray:
     """The other boundary faces on which the basis functions of `nodes` are not zero."""
-    others, dim = np.setdiff1d(space.mesh.topology.outer_faces, excluded), space.mesh.dim
-    marked = abs(space.numbering.extension) @ np.bincount(nodes, minlength=space.num_nodes) > 0
-    return others[marked[on_faces(space.numbering.cell_nodes, others, dim, space.degree)].any(1)]
+    others, dim = np.setdiff1d(space.mesh._topology.outer_faces, excluded), space.mesh.dim
+    marked = abs(space._numbering.extension) @ np.bincount(nodes, minlength=space.num_nodes) > 0
+    return others[marked[on_faces(space._numbering.cell_nodes, others, dim, space.degree)].any(1)]

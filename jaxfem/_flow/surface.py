@@ -35,7 +35,7 @@ def face_nodes(mesh: Mesh, faces: np.ndarray) -> Any:
         return on_faces(on_host(mesh.nodes), faces, mesh.dim, mesh.degree)
     cells, sides = np.divmod(faces, 2 * mesh.dim)
     renumbered = np.arange(len(faces)) * 2 * mesh.dim + sides
-    return on_faces(mesh.devices.pick(mesh.nodes, cells), renumbered, mesh.dim, mesh.degree)
+    return on_faces(mesh._devices.pick(mesh.nodes, cells), renumbered, mesh.dim, mesh.degree)
 
 
 def is_bent(mesh: Mesh, faces: np.ndarray) -> Any:
@@ -58,7 +58,7 @@ def revolved(geometry: Geometry, offset: Any = 0) -> Geometry:
 
 
 def face_geometry(space: Space, faces: np.ndarray, axisymmetric: bool = False) -> Geometry:
-    geometry = space.mesh.geometry(gauss(space.degree + 1), faces)
+    geometry = space.mesh._geometry(gauss(space.degree + 1), faces)
     return revolved(geometry) if axisymmetric else geometry
 
 
@@ -68,12 +68,12 @@ def _normals(geometry: Geometry) -> Float[Array, "faces dim points"]:
 
 def _sums(space: Space, geometry: Geometry, weights: Array, values: Array) -> tuple[Array, Array]:
     """Over the points, the sums of weights z values and of weights z, for each basis function z."""
-    assert geometry.faces is not None and space.cell_nodes is not None
+    assert geometry.faces is not None and space._cell_nodes is not None
     integrands = jnp.pad(values, ((0, 0), (0, 1), (0, 0)), constant_values=1)
     back = [matrix.T for matrix in tables(nodes(space.degree), geometry.points)]
     by_node = contract_all(back, integrands * weights[:, None], -1).swapaxes(1, 2)
-    table = geometry.faces.select(space.cell_nodes.table, space.degree)
-    sums = space.condense(Lookup(table, space.cell_nodes.halo).add(by_node))
+    table = geometry.faces.select(space._cell_nodes.table, space.degree)
+    sums = space._condense(Lookup(table, space._cell_nodes.halo).add(by_node))
     return sums[:, :-1], sums[:, -1]
 
 
@@ -86,7 +86,7 @@ def normal_weights(
 
 def mean_normals(space: Space, geometry: Geometry, at: np.ndarray) -> Float[Array, "at dim"]:
     """At some nodes of the faces. They are shorter than 1 where faces meet at an angle."""
-    weighted, area = (space.devices.pick(each, at) for each in normal_weights(space, geometry))
+    weighted, area = (space._devices.pick(each, at) for each in normal_weights(space, geometry))
     return weighted / area[:, None]
 
 
@@ -97,6 +97,6 @@ def normal_spread(space: Space, geometry: Geometry, at: np.ndarray) -> Float[Arr
     areas = geometry.weights.sum(1, keepdims=True)
     shares = geometry.weights / jnp.where(areas > 0, areas, 1)
     everywhere = _sums(space, geometry, shares, jnp.concatenate([normals, products], 1))
-    sums, total = (space.devices.pick(each, at) for each in everywhere)
+    sums, total = (space._devices.pick(each, at) for each in everywhere)
     mean, moments = jnp.split(sums / total[:, None], [dim], 1)
     return moments.reshape(-1, dim, dim) - mean[:, None] * mean[..., None]

@@ -48,7 +48,7 @@ def mesh_from_arrays(
     for name, parts in named.items():
         corners = {frozenset(row) for b in parts for row in b.nodes[:, : len(b.element.corners)]}
         expected = sum(map(len, corners)) if split else len(corners)
-        if len(mesh.topology.boundaries.get(name, ())) != expected:
+        if len(mesh._topology.boundaries.get(name, ())) != expected:
             raise ValueError(f"boundaries[{name!r}] has a row that is no face of the boundary.")
     return join(mesh, periodic, weld)
 

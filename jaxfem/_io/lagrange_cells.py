@@ -42,7 +42,7 @@ def lagrange_grid(shown: Contents, degree: int) -> Grid:
         owners = np.arange(mesh.num_cells * (degree + 1) ** mesh.dim)  # each cell has its own
         numbers = owners.reshape(mesh.num_cells, -1)
     else:
-        numbering = number_nodes(mesh.topology.forest, degree, periodic=False)
+        numbering = number_nodes(mesh._topology.forest, degree, periodic=False)
         owners, numbers = numbering.owners, numbering.cell_nodes
 
     def at_points(item: Mesh | Field, dtype: np.dtype) -> np.ndarray:

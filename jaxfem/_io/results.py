@@ -55,9 +55,9 @@ def contents(
                 f"{name!r} must have a row for each of the {mesh.num_cells} cells, not the shape "
                 f"{quantity.array.shape}."
             )
-    named = [item.topology.boundaries for item in items.values() if isinstance(item, Mesh)]
+    named = [item._topology.boundaries for item in items.values() if isinstance(item, Mesh)]
     boundaries = {name: faces for each in named for name, faces in each.items()}
-    return Contents(mesh, quantities, boundaries, all(each.devices.leads for each in meshes))
+    return Contents(mesh, quantities, boundaries, all(each._devices.leads for each in meshes))
 
 
 def _makers(items: dict[str, Showable]) -> dict[str, Callable[[], Quantity]]:
@@ -94,7 +94,7 @@ def _check(name: str, item: Any) -> None:
 
 def _mesh_of(item: Showable | None) -> Mesh | None:
     if isinstance(item, FlowSolution):
-        return item.operator.spaces[0].mesh
+        return item._operator._spaces[0].mesh
     if isinstance(item, Field):
         return item.space.mesh
     return item if isinstance(item, Mesh) else None
@@ -122,10 +122,10 @@ def sample(item: Mesh | Quantity, xi: np.ndarray, cells: Any = slice(None)) -> n
         return np.repeat(rows[cells], len(xi), 1)
     space = item.space
     by_cell = np.atleast_3d(space.gather(item.array))[cells]
-    if space.frames is None:
+    if space._frames is None:
         return tensor_values(space.degree, xi) @ by_cell
     x = sample(space.mesh, xi, cells)
-    return np.asarray(_modal_values(by_cell, np.asarray(space.frames)[cells], x, space.degree))
+    return np.asarray(_modal_values(by_cell, np.asarray(space._frames)[cells], x, space.degree))
 
 
 @partial(jax.jit, static_argnums=3)

@@ -78,7 +78,7 @@ def cylinder_channel(level: int = 0, dim: int = 2, radius: ArrayLike = _RADIUS) 
             np.hypot(x[..., 0] - channel.centre, x[..., 1] - 0.2), _RADIUS
         ),
     )
-    return Mesh(_resize(mesh.nodes, radius, channel.centre), DEGREE, mesh.topology)
+    return Mesh(_resize(mesh.nodes, radius, channel.centre), DEGREE, mesh._topology)
 
 
 @jax.jit

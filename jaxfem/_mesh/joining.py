@@ -74,7 +74,7 @@ def _match(mesh: Mesh, pairs: np.ndarray, shift: np.ndarray) -> tuple[Links, np.
 
 
 def _coincident(mesh: Mesh) -> Links:
-    faces = mesh.topology.outer_faces
+    faces = mesh._topology.outer_faces
     x, slack = _face_corners(mesh, faces)
     own, centres = np.arange(len(faces)), x.mean(1)
     gaps, nearest = map(np.asarray, scipy.spatial.KDTree(centres).query(centres, 2))
@@ -86,7 +86,7 @@ def _coincident(mesh: Mesh) -> Links:
 
 def _hanging_nodes(mesh: Mesh) -> np.ndarray:
     """Where a corner of an unjoined face is the centre of another."""
-    faces = mesh.topology.outer_faces if mesh.dim > 1 else np.zeros(0, int)
+    faces = mesh._topology.outer_faces if mesh.dim > 1 else np.zeros(0, int)
     cells, sides = np.divmod(faces, 2 * mesh.dim)
     to_centres = tensor_values(mesh.degree, np.kron(np.eye(mesh.dim), [[-1], [1]]))
     centres = np.einsum("fn,fnd->fd", to_centres[sides], np.asarray(mesh.nodes)[cells])
@@ -97,13 +97,13 @@ def _hanging_nodes(mesh: Mesh) -> np.ndarray:
 
 def _opposite_faces(mesh: Mesh, pair: Any) -> list[np.ndarray]:
     if is_count(pair, 0, mesh.dim - 1):
-        faces = mesh.topology.outer_faces
+        faces = mesh._topology.outer_faces
         x, slack = _face_corners(mesh, faces)
         along = x[..., pair]
         ends = along.min(initial=np.inf), along.max(initial=-np.inf)
         return [faces[abs(along - end).max(1) <= slack] for end in ends]
     if isinstance(pair, tuple | list) and len(pair) == 2 and pair[0] != pair[1]:
-        return [mesh.topology.faces(name) for name in pair]
+        return [mesh._topology.faces(name) for name in pair]
     raise _bad_periodic(mesh, pair)
 
 
@@ -125,9 +125,9 @@ def _shifted(mesh: Mesh, pair: int | tuple[str, str]) -> Links:
 
 
 def _with_links(mesh: Mesh, links: Links) -> Mesh:
-    (root,), outline = mesh.topology.forest.levels, mesh.topology.forest.outline
+    (root,), outline = mesh._topology.forest.levels, mesh._topology.forest.outline
     joined = root_level(root.dim, root.size, join_links([root.links, links]))
     forest = Forest.from_root(joined, outline)
-    left = {n: faces[forest.outer.flat[faces]] for n, faces in mesh.topology.boundaries.items()}
+    left = {n: faces[forest.outer.flat[faces]] for n, faces in mesh._topology.boundaries.items()}
     boundaries = {name: faces for name, faces in left.items() if len(faces)}
     return Mesh(mesh.nodes, mesh.degree, Topology(forest, boundaries))

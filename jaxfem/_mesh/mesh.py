@@ -34,92 +34,94 @@ class Mesh(eqx.Module):
 
     nodes: Float[Array, "cells nodes dim"]
     degree: int = eqx.field(static=True)
-    topology: Topology = eqx.field(static=True)
-    order: Int[Array, " cells"] | None = None  # if split, each row's cell
+    _topology: Topology = eqx.field(static=True)
+    _order: Int[Array, " cells"] | None = None  # if split, each row's cell
 
     @property
     def dim(self) -> int:
-        return self.topology.forest.dim
+        return self._topology.forest.dim
 
     @property
     def num_cells(self) -> int:
-        return self.topology.forest.num_cells
+        return self._topology.forest.num_cells
 
     @property
     def boundary_names(self) -> tuple[str, ...]:
-        return tuple(self.topology.boundaries)
+        return tuple(self._topology.boundaries)
 
     @property
-    def devices(self) -> Devices:
-        return self.topology.devices
+    def _devices(self) -> Devices:
+        return self._topology.devices
 
     @property
-    def num_rows(self) -> int:
+    def _num_rows(self) -> int:
         """Of arrays by cell, with padding."""
-        return self.topology.cells.size
+        return self._topology.cells.size
 
     def whole(self) -> "Mesh":
         """The same mesh, not split between devices. Every process must call this."""
-        if not self.devices:
+        if not self._devices:
             return self
         return Mesh(
-            self.topology.cells.collect(self.nodes), self.degree, self.topology.on(Devices())
+            self._topology.cells.collect(self.nodes), self.degree, self._topology.on(Devices())
         )
 
-    def on(self, devices: Devices) -> "Mesh":
-        if devices == self.devices:
+    def _on(self, devices: Devices) -> "Mesh":
+        if devices == self._devices:
             return self
-        whole, topology = self.whole(), self.topology.on(devices)
+        whole, topology = self.whole(), self._topology.on(devices)
         if not devices:
             return whole
         cells, x = topology.cells, np.asarray(whole.nodes) if is_concrete(whole) else whole.nodes
         return Mesh(cells.spread(x), self.degree, topology, devices.split(cells.items))
 
-    def arranged(self, by_cell: Array) -> Array:
+    def _arranged(self, by_cell: Array) -> Array:
         """From the order of `centres` to that of `nodes`."""
-        if self.order is None:
+        if self._order is None:
             return by_cell
-        return self.devices.map(
-            lambda rows, order: rows[order], by_cell, self.order, axes=(None, 0)
+        return self._devices.map(
+            lambda rows, order: rows[order], by_cell, self._order, axes=(None, 0)
         )
 
-    def rows(self, cells: Array) -> Array:
+    def _rows(self, cells: Array) -> Array:
         """Where these cells are in `nodes`."""
-        if self.order is None:
+        if self._order is None:
             return cells
 
         def in_part(order: Array, cells: Array) -> Array:
             places = jnp.searchsorted(order, cells)
             found = order.at[places].get(mode="clip") == cells
-            return jnp.where(found, self.devices.part() * len(order) + places, 0)[None]
+            return jnp.where(found, self._devices.part() * len(order) + places, 0)[None]
 
-        return self.devices.map(in_part, self.order, cells, axes=(0, None)).sum(0, dtype=jnp.int32)
+        return self._devices.map(in_part, self._order, cells, axes=(0, None)).sum(
+            0, dtype=jnp.int32
+        )
 
-    def geometry(self, rule: Rule, faces: np.ndarray | None = None) -> Geometry:
+    def _geometry(self, rule: Rule, faces: np.ndarray | None = None) -> Geometry:
         """Positions, Jacobians and weights at the points of all cells, or of some faces."""
-        chosen = None if faces is None else Faces.of(faces, self.dim, self.topology.cells)
-        real = self.topology.cells.real() if chosen is None else chosen.real
-        return tabulate(self.nodes, self.degree, rule, chosen, real, self.devices)
+        chosen = None if faces is None else Faces.of(faces, self.dim, self._topology.cells)
+        real = self._topology.cells.real() if chosen is None else chosen.real
+        return tabulate(self.nodes, self.degree, rule, chosen, real, self._devices)
 
-    def kernel_geometry(self, rule: Rule) -> Geometry:
+    def _kernel_geometry(self, rule: Rule) -> Geometry:
         """That of all cells, in the form that the cell kernel runs fastest on."""
         points = self.num_cells * len(rule.points) ** self.dim
         if self.degree == 1 and worth_computing(self.dim, points):
-            return multilinear(self.nodes, rule, self.topology.cells.real(), self.devices)
-        return self.geometry(rule)
+            return multilinear(self.nodes, rule, self._topology.cells.real(), self._devices)
+        return self._geometry(rule)
 
     def volume(self) -> Float[Array, ""]:
-        return self.geometry(gauss((self.dim * self.degree + 1) // 2)).weights.sum()
+        return self._geometry(gauss((self.dim * self.degree + 1) // 2)).weights.sum()
 
     def area(self, name: str) -> Float[Array, ""]:
         """The measure of a boundary: a length in 2D."""
-        return self.geometry(gauss(2 * self.degree + 2), self.topology.faces(name)).weights.sum()
+        return self._geometry(gauss(2 * self.degree + 2), self._topology.faces(name)).weights.sum()
 
     def centres(self) -> Float[Array, "cells dim"]:
         """The cells' centres, in the order that `PerCell` uses."""
-        return self.topology.cells.collect(self.geometry(gauss(1)).x[..., 0])
+        return self._topology.cells.collect(self._geometry(gauss(1)).x[..., 0])
 
-    def nodes_of_degree(self, degree: int) -> Float[Array, "cells nodes dim"]:
+    def _nodes_of_degree(self, degree: int) -> Float[Array, "cells nodes dim"]:
         return self.nodes if degree == self.degree else _resample(self.nodes, self.degree, degree)
 
     def refine(self, where: Predicate | None = None) -> "Mesh":
@@ -127,54 +129,54 @@ class Mesh(eqx.Module):
 
         More cells are split where needed, so that cells which touch differ by one level at most.
         """
-        if self.devices:
-            return self.whole().refine(where).on(self.devices)
+        if self._devices:
+            return self.whole().refine(where)._on(self._devices)
         if where is None:
             marked = np.ones(self.num_cells, bool)
         else:
             marked = self._select(where, self.centres, "refine(where)")
-        topology, descent = self.topology.refine(marked)
+        topology, descent = self._topology.refine(marked)
         return Mesh(_descend(self.nodes, descent, self.degree), self.degree, topology)
 
     def transform(self, f: Callable[[Array], ArrayLike], degree: int | None = None) -> "Mesh":
         """Move the geometry's nodes, of `degree` (by default the present one), to `f(x)`."""
-        if self.devices:
-            return self.whole().transform(f, degree).on(self.devices)
+        if self._devices:
+            return self.whole().transform(f, degree)._on(self._devices)
         degree = self.degree if degree is None else checked_degree(degree)
-        moved = jax.vmap(jax.vmap(lambda x: jnp.asarray(f(x))))(self.nodes_of_degree(degree))
+        moved = jax.vmap(jax.vmap(lambda x: jnp.asarray(f(x))))(self._nodes_of_degree(degree))
         if moved.shape[2:] != (self.dim,):
             raise ValueError(
                 f"f must return a point of shape ({self.dim},), not {moved.shape[2:]}."
             )
-        moved = _close_gaps(moved, self.topology.forest, degree)
+        moved = _close_gaps(moved, self._topology.forest, degree)
         if not is_concrete(moved):
-            return Mesh(nan_where_tangled(moved, degree), degree, self.topology)
+            return Mesh(nan_where_tangled(moved, degree), degree, self._topology)
         signs = orientations(np.asarray(moved), degree)
         tangled = signs != (1 if signs.sum() >= 0 else -1)
         reject_tangled(tangled, np.asarray(moved), "Move the nodes less, or refine the mesh first.")
-        return Mesh(moved, degree, self.topology)
+        return Mesh(moved, degree, self._topology)
 
     def name_boundary(self, name: str, where: Predicate) -> "Mesh":
         """Give `name` to the boundary faces whose centres satisfy `where(x)`."""
-        if self.devices:
-            return self.whole().name_boundary(name, where).on(self.devices)
+        if self._devices:
+            return self.whole().name_boundary(name, where)._on(self._devices)
         known = ", ".join(map(repr, self.boundary_names)) or "none"
         if name in self.boundary_names:
             raise ValueError(
                 f"The mesh already has a boundary {name!r}. Its boundaries are: {known}."
             )
-        outer = self.topology.outer_faces
-        faces = outer[self._select(where, lambda: self.face_centres(outer), "name_boundary")]
+        outer = self._topology.outer_faces
+        faces = outer[self._select(where, lambda: self._face_centres(outer), "name_boundary")]
         if not len(faces):
             raise ValueError(
                 f"No boundary face has a centre that satisfies `where` for {name!r}. "
                 f"The mesh's boundaries are: {known}."
             )
-        topology = Topology(self.topology.forest, {**self.topology.boundaries, name: faces})
+        topology = Topology(self._topology.forest, {**self._topology.boundaries, name: faces})
         return Mesh(self.nodes, self.degree, topology)
 
-    def face_centres(self, faces: np.ndarray) -> Float[Array, "faces dim"]:
-        return self.geometry(gauss(1), faces).x[..., 0]
+    def _face_centres(self, faces: np.ndarray) -> Float[Array, "faces dim"]:
+        return self._geometry(gauss(1), faces).x[..., 0]
 
     def locate(self, points: ArrayLike, outside: Literal["raise", "nan"] = "raise") -> Probes:
         """Probes at `points` (count, dim). They stay fixed in their cells under `transform`."""
@@ -188,7 +190,9 @@ class Mesh(eqx.Module):
             raise ValueError(
                 f"Point {np.isfinite(x).all(1).argmin()} has a NaN or infinite coordinate."
             )
-        return locate(self.topology.forest, np.asarray(self.whole().nodes), self.degree, x, outside)
+        return locate(
+            self._topology.forest, np.asarray(self.whole().nodes), self.degree, x, outside
+        )
 
     def _select(self, where: Predicate, places: Callable[[], Array], caller: str) -> np.ndarray:
         _need_concrete(self, caller)

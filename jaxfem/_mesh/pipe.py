@@ -36,4 +36,4 @@ def pipe(radius: float, length: float, level: int = 0) -> Mesh:
         walls=lambda x: np.isclose(np.hypot(x[..., 0], x[..., 1]), 1),
     )
     scales = jnp.array([[[radius, radius, length / layers]]], mesh.nodes.dtype)
-    return Mesh(mesh.nodes * scales, DEGREE, mesh.topology)
+    return Mesh(mesh.nodes * scales, DEGREE, mesh._topology)

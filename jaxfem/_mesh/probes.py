@@ -23,21 +23,21 @@ class Probes(eqx.Module):
     A point on a face or vertex has a hit in every cell around it, and takes their mean.
     """
 
-    points: Int[Array, " hits"]
-    cells: Int[Array, " hits"]
-    xi: Float[Array, "hits dim"]
-    shares: Float[Array, " count"]  # 1 / hits, or NaN outside the mesh
-    forest: Forest = eqx.field(static=True)
+    _points: Int[Array, " hits"]
+    _cells: Int[Array, " hits"]
+    _xi: Float[Array, "hits dim"]
+    _shares: Float[Array, " count"]  # 1 / hits, or NaN outside the mesh
+    _forest: Forest = eqx.field(static=True)
 
     def __len__(self) -> int:
-        return len(self.shares)
+        return len(self._shares)
 
-    def interpolate(self, by_node: Array, degree: int) -> Array:
+    def _interpolate(self, by_node: Array, degree: int) -> Array:
         """From the nodal values (hits, nodes, ...) of the cells that were hit, to (hits, ...)."""
         support = np.array(nodes(degree), by_node.dtype)
         same = np.eye(degree + 1, dtype=bool)
         gaps = np.where(same, 1, support[:, None] - support)
-        for xi in self.xi.T.astype(by_node.dtype):
+        for xi in self._xi.T.astype(by_node.dtype):
             factors = (xi[:, None, None] - support[None, None]) / gaps[None]
             table = jnp.where(same[None], 1, factors).prod(-1)
             shape = len(xi), by_node.shape[1] // (degree + 1), degree + 1, *by_node.shape[2:]
@@ -46,9 +46,9 @@ class Probes(eqx.Module):
             )
         return by_node[:, 0]
 
-    def average(self, by_hit: Array) -> Array:
-        total = jax.ops.segment_sum(by_hit, self.points, len(self))
-        return total * self.shares.astype(total.dtype).reshape(-1, *[1] * (total.ndim - 1))
+    def _average(self, by_hit: Array) -> Array:
+        total = jax.ops.segment_sum(by_hit, self._points, len(self))
+        return total * self._shares.astype(total.dtype).reshape(-1, *[1] * (total.ndim - 1))
 
 
 def _invert(cell_nodes: np.ndarray, degree: int, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

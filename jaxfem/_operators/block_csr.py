@@ -26,7 +26,7 @@ class BlockCSR(eqx.Module):
     values: Float[Array, "blocks components components"]
     indices: Int[Array, " blocks"]
     indptr: Int[Array, " nodes+1"]
-    slots: Int[Array, "cells nodes nodes"]  # the block that each pair of a cell's nodes adds to
+    _slots: Int[Array, "cells nodes nodes"]  # the block that each pair of a cell's nodes adds to
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -78,23 +78,23 @@ def assemble(form: WeakForm, fields: Fields, alpha: ArrayLike, into: BlockCSR | 
     if len(form.spaces) != 1:
         raise ValueError("A block matrix needs a single space. For several use element_matrices.")
     space = form.spaces[0]
-    count, (cells, width) = math.prod(space.value_shape), cell_support(space).nodes.shape
+    count, (cells, width) = math.prod(space._value_shape), cell_support(space).nodes.shape
     if into is None:
-        indices, indptr, slots = space.cached(_pattern_on_device)
+        indices, indptr, slots = space._cached(_pattern_on_device)
         into = BlockCSR(
             jnp.zeros((len(indices), count, count), fields[0].dtype), indices, indptr, slots
         )
-    if (into.shape[0], into.slots.shape) != (space.size, (cells, width, width)):
+    if (into.shape[0], into._slots.shape) != (space.size, (cells, width, width)):
         raise ValueError("into must be a matrix that was assembled on the same space.")
     return dataclasses.replace(into, values=_accumulate(form, fields, alpha, into))
 
 
 @jax.jit
 def _accumulate(form: WeakForm, fields: Fields, alpha: Array, into: BlockCSR) -> Array:
-    (cells, width, _), count = into.slots.shape, into.values.shape[-1]
+    (cells, width, _), count = into._slots.shape, into.values.shape[-1]
     wide = tuple(u.astype(working_dtype(u.dtype)) for u in fields)
     blocks = element_matrices(form, wide).reshape(cells, width, count, width, count).swapaxes(2, 3)
     sums = jax.ops.segment_sum(
-        blocks.reshape(-1, count, count), into.slots.ravel(), len(into.values)
+        blocks.reshape(-1, count, count), into._slots.ravel(), len(into.values)
     )
     return (into.values + alpha * sums).astype(into.values.dtype)

@@ -56,9 +56,9 @@ class Burgers(HashedByIdentity):
     Re = |v| h / sd_nu, both at its centre. `sd_v_norm` defaults to the largest nodal speed.
     """
 
-    template: Operator
-    law: Function
-    coefficients: dict[str, Any]
+    _template: Operator
+    _law: Function
+    _coefficients: dict[str, Any]
     sd_delta: Array
     sd_nu: Array
     sd_v_norm: Array | None
@@ -78,10 +78,10 @@ class Burgers(HashedByIdentity):
         quadrature: Quadrature = "gauss",
         backend: Backend = "auto",
     ):
-        self.law = Function(checked_law(law))
-        self.template = Operator(space, _point, quadrature, backend=backend)
+        self._law = Function(checked_law(law))
+        self._template = Operator(space, _point, quadrature, backend=backend)
         need_velocity_space(space, "Burgers")
-        self.coefficients = {
+        self._coefficients = {
             "beta": as_varying(beta, "beta"),
             "theta": as_varying(theta, "theta"),
             "frechet_beta": as_varying(frechet_beta, "frechet_beta"),
@@ -92,13 +92,18 @@ class Burgers(HashedByIdentity):
 
     @property
     def space(self) -> Space:
-        return self.template.spaces[0]
+        return self._template._spaces[0]
 
     def at(self, v: ArrayLike) -> Operator:
         """A(v) as a linear operator, to `solve` with or to apply many times."""
-        field = Field(self.space, self.space.checked(v, "v"))
-        params = self.law, self.coefficients, field, PerRow(_streamline_weights(self, field.array))
-        return eqx.tree_at(lambda op: op.point, self.template, Function(_Frozen(params)))
+        field = Field(self.space, self.space._checked(v, "v"))
+        params = (
+            self._law,
+            self._coefficients,
+            field,
+            PerRow(_streamline_weights(self, field.array)),
+        )
+        return eqx.tree_at(lambda op: op._point, self._template, Function(_Frozen(params)))
 
     def apply(self, v: ArrayLike, u: ArrayLike) -> Array:
         """A(v)u, without a matrix."""
@@ -106,8 +111,8 @@ class Burgers(HashedByIdentity):
 
     def defect(self, v: ArrayLike, u: ArrayLike) -> Array:
         """The viscous, `beta` and `theta` terms of A(v)u."""
-        field = Field(self.space, self.space.checked(v, "v"))
-        return self.template(u, (self.law, self.coefficients, field, None))
+        field = Field(self.space, self.space._checked(v, "v"))
+        return self._template(u, (self._law, self._coefficients, field, None))
 
     def matrix(self, v: ArrayLike, alpha: ArrayLike = 1, into: BlockCSR | None = None) -> BlockCSR:
         """`alpha` A(v), plus the matrix `into` if one is given."""
@@ -117,7 +122,7 @@ class Burgers(HashedByIdentity):
 @jax.jit
 def _streamline_weights(burgers: Burgers, v: Array) -> Array:
     space, v = burgers.space, v.astype(working_dtype(v.dtype))
-    middle, eps = space.mesh.geometry(gauss(1)), jnp.finfo(v.dtype).eps
+    middle, eps = space.mesh._geometry(gauss(1)), jnp.finfo(v.dtype).eps
     centre = interpolate(space.gather(v), space.degree, middle.points)[..., 0]
     largest = (v**2).sum(1).max() if burgers.sd_v_norm is None else burgers.sd_v_norm**2
     moving = ((centre**2).sum(1) > eps) & (largest > eps)

@@ -18,11 +18,11 @@ class Field(eqx.Module):
     array: Array
 
     def __init__(self, space: Space, array: ArrayLike):
-        self.space, self.array = space, space.checked(array, "A Field's array")
+        self.space, self.array = space, space._checked(array, "A Field's array")
 
     def whole(self) -> "Field":
         """The same field, not split between devices. Every process must call this."""
-        return Field(self.space.whole(), self.space.layout.collect(self.array))
+        return Field(self.space.whole(), self.space._layout.collect(self.array))
 
 
 class FieldValue(NamedTuple):

@@ -32,12 +32,12 @@ class Support(NamedTuple):
 
 def cell_support(space: Space) -> Support:
     if space.discontinuous:
-        return Support(np.arange(space.num_nodes).reshape(space.mesh.num_rows, -1), None)
-    return space.cached(_continuous_support)
+        return Support(np.arange(space.num_nodes).reshape(space.mesh._num_rows, -1), None)
+    return space._cached(_continuous_support)
 
 
 def _continuous_support(space: Space) -> Support:
-    return numbering_support(space.numbering)
+    return numbering_support(space._numbering)
 
 
 def numbering_support(numbering: Numbering) -> Support:
@@ -60,7 +60,7 @@ def element_unknowns(spaces: tuple[Space, ...]) -> np.ndarray:
     """For each row of each element matrix, its place among the flattened, concatenated fields."""
     blocks, start = [], 0
     for space in spaces:
-        count, nodes = math.prod(space.value_shape), cell_support(space).nodes
+        count, nodes = math.prod(space._value_shape), cell_support(space).nodes
         blocks.append((start + nodes[..., None] * count + np.arange(count)).reshape(len(nodes), -1))
         start += space.size
     return np.concatenate(blocks, 1)
@@ -68,28 +68,28 @@ def element_unknowns(spaces: tuple[Space, ...]) -> np.ndarray:
 
 def flat_unknowns(spaces: tuple[Space, ...]) -> np.ndarray:
     """As `element_unknowns`, but among the result of `flatten`."""
-    return spaces[0].devices.joined_rows(element_unknowns(spaces), [each.size for each in spaces])
+    return spaces[0]._devices.joined_rows(element_unknowns(spaces), [each.size for each in spaces])
 
 
 def unknowns_lookup(spaces: tuple[Space, ...]) -> Lookup:
-    devices, size = spaces[0].devices, sum(space.size for space in spaces)
+    devices, size = spaces[0]._devices, sum(space.size for space in spaces)
     return devices.split(Lookup.of(flat_unknowns(spaces), size, devices))
 
 
 def _columns(form: WeakForm, fields: Fields, keep: Callable[[Array, Array], Array]) -> Array:
     """Stack `keep(column j of every element matrix, j)`."""
-    jacobian, cells = form.linearized(fields), form.spaces[0].mesh.num_rows
-    supports, devices = [cell_support(space) for space in form.spaces], form.spaces[0].devices
+    jacobian, cells = form.linearized(fields), form.spaces[0].mesh._num_rows
+    supports, devices = [cell_support(space) for space in form.spaces], form.spaces[0]._devices
     spreads = [None if s.spread is None else SparseMap.of(s.spread, devices) for s in supports]
     spreads = devices.split(spreads)
     widths = [
-        s.nodes.shape[1] * math.prod(v.value_shape)
+        s.nodes.shape[1] * math.prod(v._value_shape)
         for s, v in zip(supports, form.spaces, strict=True)
     ]
 
     def through(matrix: Any, space: Space, u: Array) -> Array:
-        u = u if matrix is None else matrix @ u.reshape(-1, *space.value_shape)
-        return u.reshape(cells, -1, *space.value_shape)
+        u = u if matrix is None else matrix @ u.reshape(-1, *space._value_shape)
+        return u.reshape(cells, -1, *space._value_shape)
 
     def column(j: Array) -> Array:
         unit = jnp.tile(jax.nn.one_hot(j, sum(widths), dtype=fields[0].dtype), (cells, 1))

@@ -29,24 +29,24 @@ class _AbstractHelmholtz(AbstractOperator):
     space: Space
     h1: Any
     h2: Any
-    geometry: Geometry
+    _geometry: Geometry
     backend: Backend = eqx.field(static=True)
 
     def _set_up(
         self, space: Space, h1: Any, h2: Any, quadrature: Quadrature, backend: Backend
     ) -> None:
-        self.space, self.geometry = space, cell_geometry((space,), quadrature)
+        self.space, self._geometry = space, cell_geometry((space,), quadrature)
         self.h1, self.h2, self.backend = (
             as_varying(h1, "h1"),
             as_varying(h2, "h2"),
             checked_backend(backend),
         )
 
-    def bind(self, params: PyTree = None) -> WeakForm:
+    def _bind(self, params: PyTree = None) -> WeakForm:
         if params is not None:
             raise ValueError(f"{type(self).__name__} takes no params: it holds h1 and h2 itself.")
         integrand = _Integrand(self.h1, self.h2, isinstance(self, StressHelmholtz))
-        return WeakForm(self.spaces, (Term(self.geometry, integrand),), self.backend)
+        return WeakForm(self._spaces, (Term(self._geometry, integrand),), self.backend)
 
 
 class Helmholtz(_AbstractHelmholtz):

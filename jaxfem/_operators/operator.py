@@ -26,36 +26,36 @@ class AbstractOperator(HashedByIdentity):
     """What every operator offers. With a tuple of spaces, fields and results are tuples too."""
 
     space: eqx.AbstractVar[Any]
-    geometry: eqx.AbstractVar[Geometry]
+    _geometry: eqx.AbstractVar[Geometry]
 
     @abc.abstractmethod
-    def bind(self, params: PyTree = None) -> WeakForm:
+    def _bind(self, params: PyTree = None) -> WeakForm:
         """The form with `params` in place, on which solvers work."""
 
     @property
-    def spaces(self) -> tuple[Space, ...]:
+    def _spaces(self) -> tuple[Space, ...]:
         return self.space if isinstance(self.space, tuple) else (self.space,)
 
     @property
     def points(self) -> Float[Array, "cells points dim"]:
         """The quadrature points, in the order that `PerPoint` uses."""
-        return self.geometry.x.swapaxes(1, 2)
+        return self._geometry.x.swapaxes(1, 2)
 
     def __call__(self, u: Any, params: PyTree = None) -> Any:
         """The integral against every basis function, in the shape and precision of `u`."""
-        return self.unpack(self.bind(params)(self.pack(u)))
+        return self._unpack(self._bind(params)(self._pack(u)))
 
     def local(self, u: Any, params: PyTree = None) -> Any:
         """Each cell's share, with no gather or scatter. `u` is shaped like `space.gather(u)`."""
-        return self.unpack(self.bind(params)(self.pack(u, local=True), local=True))
+        return self._unpack(self._bind(params)(self._pack(u, local=True), local=True))
 
     def diagonal(self, u: Any = None, params: PyTree = None) -> Any:
         """The diagonal of the Jacobian at `u`, by default at zero, shaped like a field."""
-        return self.unpack(elements.diagonal(self.bind(params), self.pack(u)))
+        return self._unpack(elements.diagonal(self._bind(params), self._pack(u)))
 
     def element_matrices(self, u: Any = None, params: PyTree = None) -> Float[Array, "cells n n"]:
         """Each cell's share of the Jacobian at `u`. Rows are test functions."""
-        return elements.element_matrices(self.bind(params), self.pack(u))
+        return elements.element_matrices(self._bind(params), self._pack(u))
 
     def matrix(
         self,
@@ -65,24 +65,24 @@ class AbstractOperator(HashedByIdentity):
         into: BlockCSR | None = None,
     ) -> BlockCSR:
         """`alpha` times the Jacobian at `u`, assembled, plus the matrix `into` if one is given."""
-        return assemble(self.bind(params), self.pack(u), alpha, into)
+        return assemble(self._bind(params), self._pack(u), alpha, into)
 
     def element_unknowns(self) -> np.ndarray:
         """(cells, n): where the rows and columns of element matrices lie in `u.ravel()`.
 
         Several fields are flattened and then concatenated.
         """
-        return elements.element_unknowns(self.spaces)
+        return elements.element_unknowns(self._spaces)
 
-    def pack(self, u: Any, name: str = "u", local: bool = False) -> Fields:
+    def _pack(self, u: Any, name: str = "u", local: bool = False) -> Fields:
         """From a user's field or fields, or None for zero, to a checked tuple."""
         if u is None:
-            shapes = (space.local_shape if local else space.shape for space in self.spaces)
-            return tuple(jnp.zeros(shape, self.geometry.dtype) for shape in shapes)
+            shapes = (space.local_shape if local else space.shape for space in self._spaces)
+            return tuple(jnp.zeros(shape, self._geometry.dtype) for shape in shapes)
         fields = one_for_each(self.space, u, name)
-        return tuple(s.checked(f, name, local) for s, f in zip(self.spaces, fields, strict=True))
+        return tuple(s._checked(f, name, local) for s, f in zip(self._spaces, fields, strict=True))
 
-    def unpack(self, fields: Sequence[Any]) -> Any:
+    def _unpack(self, fields: Sequence[Any]) -> Any:
         return tuple(fields) if isinstance(self.space, tuple) else fields[0]
 
 
@@ -141,7 +141,7 @@ def cell_geometry(space: Any, quadrature: Quadrature) -> Geometry:
     for each in spaces:
         check_alike(each.mesh, spaces[0].mesh, "All spaces of an operator")
     rule = select_rule(quadrature, max(each.degree for each in spaces))
-    return spaces[0].mesh.kernel_geometry(rule)
+    return spaces[0].mesh._kernel_geometry(rule)
 
 
 class Operator(AbstractOperator):
@@ -153,9 +153,9 @@ class Operator(AbstractOperator):
     """
 
     space: Space | tuple[Space, ...]
-    point: Function
-    geometry: Geometry
-    boundary: dict[str, tuple[Geometry, Function]]
+    _point: Function
+    _geometry: Geometry
+    _boundary: dict[str, tuple[Geometry, Function]]
     backend: Backend = eqx.field(static=True)
 
     def __init__(
@@ -168,27 +168,27 @@ class Operator(AbstractOperator):
         backend: Backend = "auto",
     ):
         self.space = tuple(space) if isinstance(space, Sequence) else space
-        self.geometry, self.backend = (
+        self._geometry, self.backend = (
             cell_geometry(self.space, quadrature),
             checked_backend(backend),
         )
-        self.point = Function(_callable(point, "point(u, grad_u, x, params)"))
-        mesh = self.spaces[0].mesh
-        self.boundary = {
+        self._point = Function(_callable(point, "point(u, grad_u, x, params)"))
+        mesh = self._spaces[0].mesh
+        self._boundary = {
             name: (
-                mesh.geometry(self.geometry.rule, mesh.topology.faces(name)),
+                mesh._geometry(self._geometry.rule, mesh._topology.faces(name)),
                 Function(_callable(f, f"boundary[{name!r}](u, x, normal, params)")),
             )
             for name, f in (boundary or {}).items()
         }
 
-    def bind(self, params: PyTree = None) -> WeakForm:
-        regions = [(None, (self.geometry, self.point)), *self.boundary.items()]
+    def _bind(self, params: PyTree = None) -> WeakForm:
+        regions = [(None, (self._geometry, self._point)), *self._boundary.items()]
         terms = [
             Term(geometry, UserIntegrand(f.unwrap(), params, isinstance(self.space, tuple), name))
             for name, (geometry, f) in regions
         ]
-        return WeakForm(self.spaces, tuple(terms), self.backend)
+        return WeakForm(self._spaces, tuple(terms), self.backend)
 
 
 def _callable(function: Any, signature: str) -> Callable[..., Any]:

@@ -80,14 +80,14 @@ class Sampler:
             return _of_cells(space.gather(u.reshape(space.shape)), self.geometry)
         if self.local:
             return _of_nodes(
-                u.reshape(-1, *space.value_shape), None, nodes(space.degree), self.geometry
+                u.reshape(-1, *space._value_shape), None, nodes(space.degree), self.geometry
             )
-        assert space.cell_nodes is not None
-        extended = space.cell_nodes.halo.extend(space.with_hanging(u))
-        return _of_nodes(extended, space.cell_nodes.table, nodes(space.degree), self.geometry)
+        assert space._cell_nodes is not None
+        extended = space._cell_nodes.halo.extend(space._with_hanging(u))
+        return _of_nodes(extended, space._cell_nodes.table, nodes(space.degree), self.geometry)
 
     def frame(self) -> Slot | None:
-        return None if self.space.frames is None else _of_frames(self.space.frames, self.geometry)
+        return None if self.space._frames is None else _of_frames(self.space._frames, self.geometry)
 
     def physical(self, raw: Array, frame: Array | None, x: Array, inverse: Array) -> FieldValue:
         """At one point, from what the kernel reads of `slot` and `frame`."""
@@ -100,10 +100,10 @@ class Sampler:
         """From what the kernel wrote, to the shape of a field: the transpose of `slot`."""
         space, faces = self.space, self.geometry.faces
         if space.discontinuous and faces is not None:
-            result = Lookup.within(faces.cells, space.mesh.num_rows, space.devices).add(result)
-        if space.cell_nodes is None or self.local:
+            result = Lookup.within(faces.cells, space.mesh._num_rows, space._devices).add(result)
+        if space._cell_nodes is None or self.local:
             return result.reshape(space.local_shape if self.local else space.shape)
-        return space.condense(space.cell_nodes.halo.condense(result), squared)
+        return space._condense(space._cell_nodes.halo.condense(result), squared)
 
     def _channel_pairs(self) -> list[tuple[int, int]]:
         return list(itertools.combinations_with_replacement(range(self.space.mesh.dim + 1), 2))
@@ -131,9 +131,9 @@ class Sampler:
 
 
 def check_alike(first: Mesh, second: Mesh, subject: str) -> None:
-    if first.topology.forest is not second.topology.forest:
+    if first._topology.forest is not second._topology.forest:
         raise ValueError(f"{subject} must be on the same mesh.")
-    if first.devices != second.devices:
+    if first._devices != second._devices:
         raise ValueError(
             f"{subject} must be on the same devices. Give each Space the same `devices`."
         )
@@ -148,11 +148,11 @@ def coefficient_slots(leaf: Varying, spaces: Sequence[Space], geometry: Geometry
         if not leaf.space.discontinuous:
             return slot, None
         # The operator's frames, so that the field moves with a transformed mesh.
-        known = [space.frames for space in spaces if space.frames is not None]
+        known = [space._frames for space in spaces if space._frames is not None]
         return slot, _of_frames(known[0] if known else cell_frames(mesh), geometry)
     if isinstance(leaf, PerRow):
         return _of_cells(leaf.array, geometry)
-    by_point = mesh.num_rows, len(rule) ** mesh.dim
+    by_point = mesh._num_rows, len(rule) ** mesh.dim
     leading = (mesh.num_cells,) if isinstance(leaf, PerCell) else by_point
     if leaf.array.shape[: len(leading)] != leading:
         raise ValueError(
@@ -160,7 +160,7 @@ def coefficient_slots(leaf: Varying, spaces: Sequence[Space], geometry: Geometry
             f"{leaf.array.shape}."
         )
     if isinstance(leaf, PerCell):
-        return _of_cells(mesh.arranged(leaf.array), geometry)
+        return _of_cells(mesh._arranged(leaf.array), geometry)
     if geometry.faces is None:
         return Slot(Per.POINT, jnp.moveaxis(leaf.array, 1, -1))
     flat = leaf.array.reshape(-1, *leaf.array.shape[2:]).astype(geometry.dtype)

@@ -27,11 +27,11 @@ Integrand = Callable[[Values, Array, Array], Values]
 
 
 def flatten(spaces: Sequence[Space], fields: Sequence[Array]) -> Array:
-    return spaces[0].devices.joined([field.ravel() for field in fields])
+    return spaces[0]._devices.joined([field.ravel() for field in fields])
 
 
 def unflatten(spaces: Sequence[Space], x: Array) -> Fields:
-    parts = spaces[0].devices.parted(x, [space.size for space in spaces])
+    parts = spaces[0]._devices.parted(x, [space.size for space in spaces])
     return tuple(part.reshape(space.shape) for part, space in zip(parts, spaces, strict=True))
 
 
@@ -122,6 +122,6 @@ class WeakForm(eqx.Module):
             grid=tuple(map(len, geometry.points)),
             dtype=fields[0].dtype,
             backend=self.backend if geometry.faces is None else "xla",
-            devices=self.spaces[0].devices,
+            devices=self.spaces[0]._devices,
         )
         return tuple(s.collect(r, squared=diagonal) for s, r in zip(samplers, results, strict=True))

@@ -24,7 +24,7 @@ _SMOOTHING = 1.6
 
 
 def assembled_patterns(space: Space) -> Patterns:
-    return patterns(space, _LARGEST_DENSE // math.prod(space.value_shape))
+    return patterns(space, _LARGEST_DENSE // math.prod(space._value_shape))
 
 
 def _weights(matrix: NodalMatrix) -> Float[Array, "nodes components"]:

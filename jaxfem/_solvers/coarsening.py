@@ -86,7 +86,7 @@ def patterns(space: Space, coarsest: int) -> Patterns:
 
     The levels are those of the whole mesh, so the number of devices changes no iteration count.
     """
-    forest, devices, layout = space.mesh.topology.forest, space.devices, space.layout
+    forest, devices, layout = space.mesh._topology.forest, space._devices, space._layout
     nodes = numbering_support(number_nodes(forest, 1)).nodes
     ones = np.broadcast_to(1.0, (*nodes.shape, nodes.shape[1]))
     graph: Any = assemble_on_host(ones, nodes, len(layout.parts))

@@ -41,9 +41,9 @@ class Constraints(eqx.Module):
     @classmethod
     def of(cls, spaces: Sequence[Space], parts: Sequence[Prescribed]) -> "Constraints":
         """The padding of fields on several devices is prescribed too, as zero."""
-        devices, rows, columns, weights, values, start = spaces[0].devices, [], [], [], [], 0
+        devices, rows, columns, weights, values, start = spaces[0]._devices, [], [], [], [], 0
         for space, part in zip(spaces, parts, strict=True):
-            count, padding = math.prod(space.value_shape), space.layout.padding
+            count, padding = math.prod(space._value_shape), space._layout.padding
             index = start + np.r_[part.nodes, padding][:, None] * count + np.arange(count)
             rows.append(np.repeat(index, count, 1).ravel())
             columns.append(np.tile(index, (1, count)).ravel())
@@ -68,10 +68,10 @@ class Constraints(eqx.Module):
 
     def free_directions(self, space: Space) -> Float[Array, "nodes components components"]:
         """At each node of the first space, the projector onto what is not prescribed."""
-        count = math.prod(space.value_shape)
+        count = math.prod(space._value_shape)
 
         def in_part(rows: Array, columns: Array, weights: Array) -> Array:
-            entries = jnp.zeros((space.size // space.devices.count, count), weights.dtype)
+            entries = jnp.zeros((space.size // space._devices.count, count), weights.dtype)
             entries = entries.at[rows, columns % count].add(weights, mode="drop")
             return jnp.eye(count, dtype=entries.dtype)[None] - entries.reshape(-1, count, count)
 

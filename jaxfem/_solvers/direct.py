@@ -86,9 +86,9 @@ class Direct(Preconditioner):
     devices: Devices = eqx.field(static=True)
 
     def __init__(self, spaces: tuple[Space, ...]):
-        self.devices = spaces[0].devices
+        self.devices = spaces[0]._devices
         key = "direct", self.devices, *((s.degree, s.components, s.discontinuous) for s in spaces)
-        forest, size = spaces[0].mesh.topology.forest, sum(space.size for space in spaces)
+        forest, size = spaces[0].mesh._topology.forest, sum(space.size for space in spaces)
         self.pattern = forest.cached(key, lambda: Pattern(flat_unknowns(spaces), size))
 
     def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> Any:

@@ -40,31 +40,31 @@ def _parse(space: Space, name: str, value: Any) -> list[Dirichlet]:
 
 def parse_dirichlet(op: AbstractOperator, values: Mapping[str, Any]) -> list[list[Dirichlet]]:
     """The conditions on each space, in the mesh's order of names: `jit` reorders a dict's."""
-    names = op.spaces[0].mesh.topology.ordered(values)
+    names = op._spaces[0].mesh._topology.ordered(values)
     split = {name: one_for_each(op.space, values[name], f"dirichlet[{name!r}]") for name in names}
     return [
         [each for name, parts in split.items() for each in _parse(space, name, parts[i])]
-        for i, space in enumerate(op.spaces)
+        for i, space in enumerate(op._spaces)
     ]
 
 
 def free_components(space: Space, conditions: Sequence[Dirichlet]) -> list[int]:
     named = {condition.component for condition in conditions}
     return (
-        [] if None in named else [c for c in range(math.prod(space.value_shape)) if c not in named]
+        [] if None in named else [c for c in range(math.prod(space._value_shape)) if c not in named]
     )
 
 
 def prescribe(space: Space, conditions: Sequence[Dirichlet], dtype: np.dtype) -> Prescribed:
     """At a node that several conditions share, the last wins."""
     on = [space.boundary_nodes(each.name) for each in conditions]
-    nodes, count = functools.reduce(np.union1d, on, np.zeros(0, int)), math.prod(space.value_shape)
+    nodes, count = functools.reduce(np.union1d, on, np.zeros(0, int)), math.prod(space._value_shape)
     fixed, values = np.zeros((len(nodes), count), dtype), jnp.zeros((len(nodes), count), dtype)
     x = space.positions(nodes) if conditions else values
     for each, own in zip(conditions, on, strict=True):
         rows, first = np.searchsorted(nodes, own), each.component
         columns, shape = (
-            (slice(None), space.value_shape) if first is None else (slice(first, first + 1), ())
+            (slice(None), space._value_shape) if first is None else (slice(first, first + 1), ())
         )
         value = values_at(each.value, x[rows], shape, f"The condition on {each.name!r}")
         values = values.at[rows, columns].set(value.reshape(len(rows), -1).astype(dtype))

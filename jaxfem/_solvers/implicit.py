@@ -108,7 +108,7 @@ def find_next_root(
     The memory of a solve lets the next, of a similar system, go on with its preconditioner.
     """
     system = build(None)
-    devices = system.form.spaces[0].devices
+    devices = system.form.spaces[0]._devices
 
     def iterate() -> Any:
         start = None if initial is None else system.unknowns(initial)

@@ -28,7 +28,7 @@ def zero_means(form: WeakForm, chosen: Sequence[tuple[int, int]], dtype: np.dtyp
 
     def indicator(which: int, component: int, constant: bool) -> Array:
         space = form.spaces[which]
-        values = space.ones(dtype) if constant else 1
+        values = space._ones(dtype) if constant else 1
         field = zeros[which].reshape(space.num_nodes, -1).at[:, component].set(values)
         return flatten(form.spaces, [*zeros[:which], field, *zeros[which + 1 :]])
 

@@ -38,9 +38,9 @@ class _Transfer(eqx.Module):
             cells, within = jnp.divmod(owners, len(by_node))
             return by_node[within, ..., cells]
 
-        fine = space.devices.map(in_part, space.gather(u.reshape(space.shape)), self.owners)
+        fine = space._devices.map(in_part, space.gather(u.reshape(space.shape)), self.owners)
         return (
-            place_nodes(space.mesh.topology.forest, self.degree, space.devices)[1]
+            place_nodes(space.mesh._topology.forest, self.degree, space._devices)[1]
             .masked(fine)
             .ravel()
         )
@@ -61,12 +61,12 @@ class Multigrid(Preconditioner):
     def __init__(self, space: Space):
         transfers = []
         while space.degree > 1:
-            owners = space.devices.split(space.owners())
+            owners = space._devices.split(space._owners())
             coarse = Space(space.mesh, space.degree // 2, space.components)
             transfers.append(_Transfer(coarse, owners, space.degree))
             space = coarse
         self.transfers = tuple(transfers)
-        self.patterns = space.devices.split(space.cached(assembled_patterns))
+        self.patterns = space._devices.split(space._cached(assembled_patterns))
 
     def _forms(self, jacobian: WeakForm) -> list[WeakForm]:
         coarser = [WeakForm((t.coarse,), jacobian.terms, jacobian.backend) for t in self.transfers]

@@ -88,13 +88,13 @@ def solve(
         raise TypeError(f"op must be an operator, not {type(op).__name__}.")
     check_choice("method", method, METHODS)
     rtol = checked_limits(rtol, max_steps)
-    settings = Settings(_preconditioner(preconditioner, op.spaces), rtol, method, max_steps)
+    settings = Settings(_preconditioner(preconditioner, op._spaces), rtol, method, max_steps)
     rhs, initial = (
-        None if u is None else op.pack(u, n) for u, n in [(rhs, "rhs"), (initial, "initial")]
+        None if u is None else op._pack(u, n) for u, n in [(rhs, "rhs"), (initial, "initial")]
     )
     conditions = parse_dirichlet(op, dirichlet or {})
-    fields, *report = _solve(op.bind(params), conditions, rhs, initial, settings, throw)
-    return Solution(op.unpack(fields), *report)
+    fields, *report = _solve(op._bind(params), conditions, rhs, initial, settings, throw)
+    return Solution(op._unpack(fields), *report)
 
 
 @eqx.filter_jit

@@ -20,7 +20,7 @@ def mode_orders(dim: int, degree: int) -> np.ndarray:
 
 def cell_frames(mesh: Mesh) -> Float[Array, "cells dim+1 dim"]:
     """Each cell's centre, then the rows of its inverse Jacobian there."""
-    middle = mesh.geometry(gauss(1))
+    middle = mesh._geometry(gauss(1))
     return jnp.concatenate([middle.x[:, None, :, 0], middle.inverse[..., 0]], 1)
 
 

@@ -44,9 +44,9 @@ class Space(eqx.Module):
     """
 
     mesh: Mesh
-    cell_nodes: Lookup | None  # into a field that is joined with its values at hanging nodes
-    hanging: SparseMap | None
-    frames: Float[Array, "cells dim+1 dim"] | None
+    _cell_nodes: Lookup | None  # into a field that is joined with its values at hanging nodes
+    _hanging: SparseMap | None
+    _frames: Float[Array, "cells dim+1 dim"] | None
     degree: int = eqx.field(static=True)
     components: int | None = eqx.field(static=True)
     discontinuous: bool = eqx.field(static=True)
@@ -64,37 +64,37 @@ class Space(eqx.Module):
         if components is not None and not is_count(components, 1):
             raise ValueError(f"components must be None or a positive integer, not {components!r}.")
         self.degree = checked_degree(degree, 0 if discontinuous else 1)
-        self.mesh = mesh.on(Devices.of(devices) or mesh.devices)
+        self.mesh = mesh._on(Devices.of(devices) or mesh._devices)
         self.components, self.discontinuous = components, bool(discontinuous)
-        self.cell_nodes = self.hanging = self.frames = None
+        self._cell_nodes = self._hanging = self._frames = None
         if discontinuous:
-            self.frames = cell_frames(self.mesh)
+            self._frames = cell_frames(self.mesh)
         else:
-            self.cell_nodes, self.hanging = self.devices.split(self.cached(_connections))
+            self._cell_nodes, self._hanging = self._devices.split(self._cached(_connections))
 
     @property
-    def devices(self) -> Devices:
-        return self.mesh.devices
+    def _devices(self) -> Devices:
+        return self.mesh._devices
 
     @property
-    def numbering(self) -> Numbering:
-        return place_nodes(self.mesh.topology.forest, self.degree, self.devices)[0]
+    def _numbering(self) -> Numbering:
+        return place_nodes(self.mesh._topology.forest, self.degree, self._devices)[0]
 
     @property
-    def layout(self) -> Layout:
+    def _layout(self) -> Layout:
         """Where a field has the nodes of `whole()`."""
         if self.discontinuous:
-            return self.cached(_mode_layout)
-        return place_nodes(self.mesh.topology.forest, self.degree, self.devices)[1]
+            return self._cached(_mode_layout)
+        return place_nodes(self.mesh._topology.forest, self.degree, self._devices)[1]
 
     def whole(self) -> "Space":
         """The same space, not split between devices. Every process must call this."""
-        if not self.devices:
+        if not self._devices:
             return self
         return Space(self.mesh.whole(), self.degree, self.components, self.discontinuous)
 
     @property
-    def nodes_per_cell(self) -> int:
+    def _nodes_per_cell(self) -> int:
         dim = self.mesh.dim
         return (
             len(mode_orders(dim, self.degree)) if self.discontinuous else (self.degree + 1) ** dim
@@ -103,33 +103,33 @@ class Space(eqx.Module):
     @property
     def num_nodes(self) -> int:
         if self.discontinuous:
-            return self.mesh.num_rows * self.nodes_per_cell
-        return self.numbering.count
+            return self.mesh._num_rows * self._nodes_per_cell
+        return self._numbering.count
 
     @property
-    def value_shape(self) -> tuple[int, ...]:
+    def _value_shape(self) -> tuple[int, ...]:
         return () if self.components is None else (self.components,)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of a field."""
-        return self.num_nodes, *self.value_shape
+        return self.num_nodes, *self._value_shape
 
     @property
     def local_shape(self) -> tuple[int, ...]:
         """The shape of a gathered field."""
-        return self.mesh.num_rows, self.nodes_per_cell, *self.value_shape
+        return self.mesh._num_rows, self._nodes_per_cell, *self._value_shape
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def cached(self, derive: Callable[["Space"], T]) -> T:
+    def _cached(self, derive: Callable[["Space"], T]) -> T:
         """`derive(self)`, which may depend on the topology and the kind of space alone."""
-        key = derive, self.degree, self.components, self.discontinuous, self.devices
-        return self.mesh.topology.forest.cached(key, lambda: derive(self))
+        key = derive, self.degree, self.components, self.discontinuous, self._devices
+        return self.mesh._topology.forest.cached(key, lambda: derive(self))
 
-    def checked(self, u: ArrayLike, name: str = "u", local: bool = False) -> Array:
+    def _checked(self, u: ArrayLike, name: str = "u", local: bool = False) -> Array:
         if isinstance(u, eqx.Module):
             raise TypeError(
                 f"{name} must be an array, such as a solution's `.value`, not a {type(u).__name__}."
@@ -139,70 +139,70 @@ class Space(eqx.Module):
             raise ValueError(f"{name} must have the space's shape {expected}, not {u.shape}.")
         return u
 
-    def with_hanging(self, u: Array) -> Array:
-        return u if self.hanging is None else self.devices.joined([u, self.hanging @ u])
+    def _with_hanging(self, u: Array) -> Array:
+        return u if self._hanging is None else self._devices.joined([u, self._hanging @ u])
 
-    def apart(self, joined: Array) -> Sequence[Array]:
+    def _apart(self, joined: Array) -> Sequence[Array]:
         """The rows of the unknowns, then those of hanging nodes if there are any."""
-        hanging = self.hanging
-        return [joined] if hanging is None else self.devices.parted(joined, hanging.shape[::-1])
+        hanging = self._hanging
+        return [joined] if hanging is None else self._devices.parted(joined, hanging.shape[::-1])
 
-    def condense(self, joined: Array, squared: bool = False) -> Array:
+    def _condense(self, joined: Array, squared: bool = False) -> Array:
         """The transpose of `with_hanging`, or of that with its weights squared."""
-        if self.hanging is None:
+        if self._hanging is None:
             return joined
-        free, tied = self.apart(joined)
-        return free + (self.hanging.squared() if squared else self.hanging).T @ tied
+        free, tied = self._apart(joined)
+        return free + (self._hanging.squared() if squared else self._hanging).T @ tied
 
     def gather(self, u: ArrayLike) -> Float[Array, "cells nodes ..."]:
         """Each cell's own copy of its nodal values, x fastest."""
-        return _gather(self, self.checked(u))
+        return _gather(self, self._checked(u))
 
     def scatter(self, by_cell: ArrayLike) -> Array:
         """The transpose of `gather`: sum the cells' contributions to each node."""
-        return _scatter(self, self.checked(by_cell, "by_cell", local=True))
+        return _scatter(self, self._checked(by_cell, "by_cell", local=True))
 
-    def ones(self, dtype: Any) -> Array:
+    def _ones(self, dtype: Any) -> Array:
         """The scalar field that is 1 everywhere."""
-        step = self.nodes_per_cell if self.discontinuous else 1
-        return self.layout.masked((jnp.arange(self.num_nodes) % step == 0).astype(dtype))
+        step = self._nodes_per_cell if self.discontinuous else 1
+        return self._layout.masked((jnp.arange(self.num_nodes) % step == 0).astype(dtype))
 
     def positions(self, indices: np.ndarray | None = None) -> Float[Array, "nodes dim"]:
         """Where the nodes of a continuous space are: all of them, or some."""
         if self.discontinuous:
             raise ValueError("The unknowns of a discontinuous space are modes, with no positions.")
         if indices is None:
-            return _all_positions(self.mesh, self.degree, self.devices.split(self.owners()))
-        cells, within = np.divmod(self.numbering.owners[indices], self.nodes_per_cell)
+            return _all_positions(self.mesh, self.degree, self._devices.split(self._owners()))
+        cells, within = np.divmod(self._numbering.owners[indices], self._nodes_per_cell)
         cells, rank = np.unique(cells, return_inverse=True)
         return _positions(self.mesh, self.degree, *map(on_device, (cells, rank, within)))
 
-    def owners(self) -> np.ndarray:
+    def _owners(self) -> np.ndarray:
         """For each node, a place among those of its own part's cells."""
-        places = self.mesh.topology.cells.width * self.nodes_per_cell
-        return self.numbering.owners[: self.num_nodes] % places
+        places = self.mesh._topology.cells.width * self._nodes_per_cell
+        return self._numbering.owners[: self.num_nodes] % places
 
     def boundary_nodes(self, name: str) -> np.ndarray:
         """The nodes of a continuous space that lie on a boundary."""
         if self.discontinuous:
             raise ValueError("The unknowns of a discontinuous space are modes, on no boundary.")
-        return self.numbering.nodes_on(self.mesh.topology.faces(name), self.mesh.dim, self.degree)
+        return self._numbering.nodes_on(self.mesh._topology.faces(name), self.mesh.dim, self.degree)
 
     def interpolate(self, f: Any) -> Array:
         """The field with the values `f(x)` at the nodes; if discontinuous, the L² projection."""
-        if self.frames is None:
-            values = values_at(as_coefficient(f), self.positions(), self.value_shape, "f")
-            return self.layout.masked(values)
-        geometry = self.mesh.geometry(gauss(self.degree + self.mesh.degree + 1))
+        if self._frames is None:
+            values = values_at(as_coefficient(f), self.positions(), self._value_shape, "f")
+            return self._layout.masked(values)
+        geometry = self.mesh._geometry(gauss(self.degree + self.mesh.degree + 1))
         x = geometry.x.swapaxes(1, 2)
         return _project(
-            self, x, geometry.weights, values_at(as_coefficient(f), x, self.value_shape, "f")
+            self, x, geometry.weights, values_at(as_coefficient(f), x, self._value_shape, "f")
         )
 
     def evaluate(self, u: ArrayLike, probes: Probes) -> Array:
         """The field at probes from `mesh.locate`. Between cells it is the mean of them all."""
         check_probes(probes, self.mesh)
-        return _evaluate(self, self.checked(u), probes)
+        return _evaluate(self, self._checked(u), probes)
 
     def integrate(
         self,
@@ -212,22 +212,22 @@ class Space(eqx.Module):
     ) -> PyTree:
         """∫ integrand(u, grad_u, x), by default with degree + 2 Gauss points a direction."""
         rule = select_rule(self.degree + 2 if quadrature is None else quadrature, self.degree)
-        geometry = self.mesh.geometry(rule)
+        geometry = self.mesh._geometry(rule)
         total = lambda values: jnp.tensordot(
             geometry.weights.astype(values.dtype), values, 2, precision="highest"
         )
-        return jax.tree.map(total, self.sample(integrand, u, geometry))
+        return jax.tree.map(total, self._sample(integrand, u, geometry))
 
-    def sample(
+    def _sample(
         self, function: Callable[[Array, Array, Array], PyTree], u: ArrayLike, geometry: Geometry
     ) -> PyTree:
         """`function(u, grad_u, x)` at the points of `geometry`, as (cells, points, ...)."""
         at_point = lambda *arguments: jax.tree.map(float_array, function(*arguments))
-        return jax.vmap(jax.vmap(at_point))(*_sample(self, self.checked(u), geometry))
+        return jax.vmap(jax.vmap(at_point))(*_sample(self, self._checked(u), geometry))
 
 
 def check_probes(probes: Probes, mesh: Mesh) -> None:
-    if not isinstance(probes, Probes) or probes.forest is not mesh.topology.forest:
+    if not isinstance(probes, Probes) or probes._forest is not mesh._topology.forest:
         raise ValueError(
             "probes must come from `mesh.locate(points)` on this mesh, or on one that it is "
             "a transform of. After `refine`, locate the points again."
@@ -235,85 +235,85 @@ def check_probes(probes: Probes, mesh: Mesh) -> None:
 
 
 def _connections(space: Space) -> tuple[Lookup, SparseMap | None]:
-    numbering, devices = space.numbering, space.devices
+    numbering, devices = space._numbering, space._devices
     sizes = numbering.count, len(numbering.hanging.indptr) - 1
     table = Lookup.of(devices.joined_rows(numbering.cell_nodes, sizes), sum(sizes), devices)
     return table, SparseMap.of(numbering.hanging, devices) if numbering.hanging.nnz else None
 
 
 def _mode_layout(space: Space) -> Layout:
-    if not space.devices:
+    if not space._devices:
         return Layout.whole(space.num_nodes)
-    return Layout(space.devices, space.mesh.topology.cells.parts.repeat(space.nodes_per_cell))
+    return Layout(space._devices, space.mesh._topology.cells.parts.repeat(space._nodes_per_cell))
 
 
 @jax.jit
 def _gather(space: Space, u: Array) -> Array:
-    if space.cell_nodes is None:
-        return space.mesh.topology.cells.filled(u.reshape(space.local_shape))
-    return space.cell_nodes.take(space.with_hanging(u))
+    if space._cell_nodes is None:
+        return space.mesh._topology.cells.filled(u.reshape(space.local_shape))
+    return space._cell_nodes.take(space._with_hanging(u))
 
 
 @jax.jit
 def _scatter(space: Space, by_cell: Array) -> Array:
-    by_cell = space.mesh.topology.cells.masked(by_cell)
-    if space.cell_nodes is None:
+    by_cell = space.mesh._topology.cells.masked(by_cell)
+    if space._cell_nodes is None:
         return by_cell.reshape(space.shape)
-    return space.condense(space.cell_nodes.add(by_cell))
+    return space._condense(space._cell_nodes.add(by_cell))
 
 
 @eqx.filter_jit
 def _positions(mesh: Mesh, degree: int, cells: Array, rank: Array, within: Array) -> Array:
-    x = interpolate(mesh.devices.pick(mesh.nodes, cells), mesh.degree, (nodes(degree),) * mesh.dim)
+    x = interpolate(mesh._devices.pick(mesh.nodes, cells), mesh.degree, (nodes(degree),) * mesh.dim)
     return x[rank, :, within]
 
 
 @eqx.filter_jit
 def _all_positions(mesh: Mesh, degree: int, owners: Array) -> Array:
-    by_node = jax.lax.collapse(mesh.nodes_of_degree(degree), 0, 2)
-    return mesh.devices.map(lambda x, owners: x[owners], by_node, owners)
+    by_node = jax.lax.collapse(mesh._nodes_of_degree(degree), 0, 2)
+    return mesh._devices.map(lambda x, owners: x[owners], by_node, owners)
 
 
 @jax.jit
 def _project(space: Space, x: Array, weights: Array, values: Array) -> Array:
     def in_cell(frame: Array, x: Array, weights: Array, values: Array) -> Array:
-        identity = jnp.eye(space.nodes_per_cell, dtype=x.dtype)
+        identity = jnp.eye(space._nodes_per_cell, dtype=x.dtype)
         modes = jax.vmap(lambda x: modal_value(identity, frame, x, space.degree))(x)
         dot = lambda right: jnp.tensordot(modes.T * weights[None], right, 1, precision="highest")
         return jnp.linalg.solve(dot(modes), dot(values))
 
     # A batched LAPACK call can starve a small thread pool.
     in_part = lambda *arrays: jax.lax.map(lambda each: in_cell(*each), arrays)
-    weights = space.mesh.topology.cells.filled(weights)
-    return space.scatter(space.devices.map(in_part, space.frames, x, weights, values))
+    weights = space.mesh._topology.cells.filled(weights)
+    return space.scatter(space._devices.map(in_part, space._frames, x, weights, values))
 
 
 @jax.jit
 def _evaluate(space: Space, u: Array, probes: Probes) -> Array:
-    rows = space.mesh.rows(probes.cells)
-    if space.cell_nodes is not None:
-        by_node = space.cell_nodes.pick(space.with_hanging(u), rows)
-        return probes.average(probes.interpolate(by_node, space.degree))
-    assert space.frames is not None
-    hit = lambda by_cell: space.devices.pick(by_cell, rows)
-    x = probes.interpolate(hit(space.mesh.nodes), space.mesh.degree)
+    rows = space.mesh._rows(probes._cells)
+    if space._cell_nodes is not None:
+        by_node = space._cell_nodes.pick(space._with_hanging(u), rows)
+        return probes._average(probes._interpolate(by_node, space.degree))
+    assert space._frames is not None
+    hit = lambda by_cell: space._devices.pick(by_cell, rows)
+    x = probes._interpolate(hit(space.mesh.nodes), space.mesh.degree)
     at_hits = jax.vmap(lambda modes, frame, x: modal_value(modes, frame, x, space.degree))
-    values = at_hits(hit(space.gather(u)), hit(space.frames), x)
-    return probes.average(values.astype(u.dtype))
+    values = at_hits(hit(space.gather(u)), hit(space._frames), x)
+    return probes._average(values.astype(u.dtype))
 
 
 @jax.jit
 def _sample(space: Space, u: Array, geometry: Geometry) -> list[Array]:
     """Values, gradients and positions, each (cells, points, ...)."""
     by_cell, x = space.gather(u), geometry.x.swapaxes(1, 2)
-    if space.frames is not None:
+    if space._frames is not None:
         value = lambda c, frame, x: modal_value(c, frame, x, space.degree)
-        everywhere = lambda f: jax.vmap(jax.vmap(f, (None, None, 0)))(by_cell, space.frames, x)
+        everywhere = lambda f: jax.vmap(jax.vmap(f, (None, None, 0)))(by_cell, space._frames, x)
         values, gradients = everywhere(value), everywhere(jax.jacfwd(value, 2))
     else:
         at = lambda slope: interpolate(by_cell, space.degree, geometry.points, slope)
         inverse = geometry.inverse.reshape(
-            len(x), *[1] * len(space.value_shape), *geometry.inverse.shape[1:]
+            len(x), *[1] * len(space._value_shape), *geometry.inverse.shape[1:]
         )
         terms = [at(r)[..., None, :] * inverse[..., r, :, :] for r in range(space.mesh.dim)]
         values, gradients = (jnp.moveaxis(a, -1, 1) for a in (at(None), sum(terms[1:], terms[0])))

@@ -95,7 +95,7 @@ def streamlines(
 
     ax = plane_axes(ax, pieces.x, plane.labels if plane else "xy")
     if plane is None:
-        walls = outlines(mesh, mesh.topology.outer_faces)
+        walls = outlines(mesh, mesh._topology.outer_faces)
         add_curves(ax, walls, color="black", linewidth=0.8, zorder=2.1, solid_capstyle="round")
         ax.margins(0)
     else:

@@ -17,7 +17,7 @@ def mesh(mesh: Result, *, boundaries: bool = True, ax: Axes | None = None, **sty
     `linewidth`, say.
     """
     mesh = contents(mesh, only=()).mesh
-    named = mesh.topology.boundaries if boundaries else {}
+    named = mesh._topology.boundaries if boundaries else {}
     ax, handles = (_solid if mesh.dim == 3 else _flat)(mesh, list(named.values()), ax, style)
     if named:
         gap = 0.8 if ax.child_axes else 0.45 if mesh.dim == 3 else 0  # for a colour bar, or labels
@@ -100,6 +100,6 @@ def _solid(
 
 def _surface(mesh: Mesh) -> np.ndarray:
     """The outer faces, and those across which the mesh is periodic."""
-    forest = mesh.topology.forest
+    forest = mesh._topology.forest
     seams = [level.seams[~split] for level, split in zip(forest.levels, forest.split, strict=True)]
     return np.flatnonzero(forest.outer | np.concatenate(seams))

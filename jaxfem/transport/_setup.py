@@ -30,7 +30,7 @@ def is_species(node: Any) -> bool:
 
 def build_scheme(problem: "Transport", dtype: Any) -> Scheme:
     """Also checks every shape."""
-    grid, slabs, volt = problem.grid, problem.slabs, thermal_voltage(problem.temperature)
+    grid, slabs, volt = problem.grid, problem._slabs, thermal_voltage(problem.temperature)
 
     def scaled(name: str, on_grid: Any, unit: Any) -> Array | None:
         value = getattr(problem, name)

@@ -44,7 +44,7 @@ class Transport(eqx.Module):
     permittivity: Float[Array, ""] | None
     temperature: Float[Array, ""]
     backend: Backend = eqx.field(static=True)
-    slabs: Slabs | None = eqx.field(static=True)
+    _slabs: Slabs | None = eqx.field(static=True)
 
     def __init__(
         self,
@@ -67,10 +67,10 @@ class Transport(eqx.Module):
         if fixed_charge is not None and permittivity is None:
             raise ValueError("fixed_charge has no effect without a permittivity.")
         self.grid, self.backend = grid, checked_backend(backend)
-        self.slabs = Slabs.of(Devices.of(devices), grid.cells)
-        self.species = split_given(self.slabs, species, grid.cells)
+        self._slabs = Slabs.of(Devices.of(devices), grid.cells)
+        self.species = split_given(self._slabs, species, grid.cells)
         self.walls, self.velocity, self.electric_field, self.potential, self.fixed_charge = (
-            None if value is None else split_given(self.slabs, as_coefficient(value), grid.cells)
+            None if value is None else split_given(self._slabs, as_coefficient(value), grid.cells)
             for value in (walls, velocity, electric_field, potential, fixed_charge)
         )
         self.permittivity = (
@@ -123,10 +123,10 @@ class Transport(eqx.Module):
 
     @property
     def _devices(self) -> Devices:
-        return self.slabs.devices if self.slabs else Devices()
+        return self._slabs.devices if self._slabs else Devices()
 
     def _split(self, fields: PyTree) -> PyTree:
-        return split_fields(self.slabs, fields)
+        return split_fields(self._slabs, fields)
 
     def _densities(self, density: PyTree) -> list[Array]:
         named = jax.tree.leaves_with_path(self.species, is_leaf=is_species)
@@ -137,8 +137,8 @@ class Transport(eqx.Module):
             parts = ", ".join(names)
             raise ValueError(f"density must be laid out like species: {parts}.") from None
         pairs = zip(values, names, strict=True)
-        arrays = [scalar_on(self.grid, value, name, self.slabs) for value, name in pairs]
-        arrays = [adopt_field(self.slabs, array) for array in arrays]
+        arrays = [scalar_on(self.grid, value, name, self._slabs) for value, name in pairs]
+        arrays = [adopt_field(self._slabs, array) for array in arrays]
         # As in arithmetic, a Python number takes the precision of the arrays beside it.
         typed = [a for a, v in zip(arrays, values, strict=True) if not isinstance(v, int | float)]
         dtype = jnp.result_type(*(typed or arrays))

@@ -44,7 +44,7 @@ def mixed_results(devices, backend="auto"):
 
     @jax.jit
     def run(op, by_cell, probes):
-        first, second = op.spaces
+        first, second = op._spaces
         u = first.interpolate(jnp.sin), second.interpolate(lambda x: 2 + x[0] * x[1])
 
         def params(by_cell, number):
@@ -62,11 +62,11 @@ def mixed_results(devices, backend="auto"):
         (by_u, *gradients), residuals = jax.grad(squared, (0, 1, 2), has_aux=True)(u, by_cell, 2.0)
         fields = residuals, by_u, op.diagonal(u, params(by_cell, 2.0))
         at_probes = [
-            space.evaluate(r, probes) for space, r in zip(op.spaces, residuals, strict=True)
+            space.evaluate(r, probes) for space, r in zip(op._spaces, residuals, strict=True)
         ]
         integral = first.integrate(lambda u, grad_u, x: grad_u, u[0])
         return (
-            [list(map(whole, op.spaces, each)) for each in fields],
+            [list(map(whole, op._spaces, each)) for each in fields],
             gradients,
             at_probes,
             integral,
@@ -138,7 +138,7 @@ def solved(devices, name):
         return op.space.integrate(lambda u, *_: u**2, solution.value), solution
 
     gradients, solution = jax.jit(jax.grad(total, has_aux=True))((0.5, 0.3), op)
-    padding = op.space.layout.padding
+    padding = op.space._layout.padding
     assert not np.asarray(solution.value)[padding].any()
     return int(solution.iterations), whole(op.space, solution.value), *gradients
 
@@ -186,7 +186,7 @@ def test_a_failure_raises_and_the_devices_go_on(devices):
 def test_bytes_exchanged_follow_the_surface():
     def compiled(cells):
         op = jf.Helmholtz(jf.Space(jf.box([cells] * 3), 2, devices=jax.devices("cpu")))
-        u = op.space.devices.split(np.zeros(op.space.shape))
+        u = op.space._devices.split(np.zeros(op.space.shape))
         return jax.jit(lambda op, u: op(u)).lower(op, u).compile()
 
     for cells in 4, 16:

@@ -26,7 +26,7 @@ MESHES = {
 
 
 def incidence(mesh):
-    vertices = number_nodes(mesh.topology.forest, 1).cell_nodes
+    vertices = number_nodes(mesh._topology.forest, 1).cell_nodes
     cells = np.arange(len(vertices)).repeat(vertices.shape[1])
     return sparse.csr_array((np.ones(vertices.size), (cells, vertices.ravel())))
 
@@ -36,7 +36,7 @@ def test_parts_are_balanced_and_compact(name):
     mesh = MESHES[name]()
     touching = incidence(mesh)
     for count in 2, 3, 8, 13:
-        parts = _parts(mesh.topology.forest, count)
+        parts = _parts(mesh._topology.forest, count)
         assert np.ptp(np.bincount(parts, minlength=count)) <= 1
         used = np.array([touching[parts == part].sum(0) > 0 for part in range(count)])
         side = (mesh.num_cells / count) ** (1 / mesh.dim)
@@ -46,7 +46,7 @@ def test_parts_are_balanced_and_compact(name):
 
 def test_a_long_mesh_is_cut_across_whatever_its_units():
     mesh = jf.pipe(1.0, 40.0)
-    parts, z = _parts(mesh.topology.forest, 4), np.asarray(mesh.centres())[:, 2]
+    parts, z = _parts(mesh._topology.forest, 4), np.asarray(mesh.centres())[:, 2]
     assert max(np.ptp(z[parts == part]) for part in range(4)) < 12
     for part in range(4):
         own = incidence(mesh)[parts == part]
@@ -72,7 +72,7 @@ def test_each_device_holds_only_its_share(devices):
     op = jf.Helmholtz(jf.Space(mesh, 2, devices=devices(3)))
     arrays = [leaf for leaf in jax.tree.leaves(op) if leaf.ndim]
     assert all(3 * each.addressable_shards[0].data.size == each.size for each in arrays)
-    assert op.space.mesh.num_cells == mesh.num_cells and op.space.mesh.num_rows > mesh.num_cells
+    assert op.space.mesh.num_cells == mesh.num_cells and op.space.mesh._num_rows > mesh.num_cells
 
 
 def test_a_split_mesh_acts_as_the_whole_one(devices):
@@ -82,10 +82,10 @@ def test_a_split_mesh_acts_as_the_whole_one(devices):
     def use(mesh):
         mesh = mesh.refine(lambda x: x[0] < 0.3).transform(lambda x: x * (1 + x[0]))
         mesh = mesh.name_boundary("corner", lambda x: x.sum() < 0.5)
-        return mesh, (mesh.centres(), mesh.volume(), mesh.area("corner"), mesh.locate([[1, 1]]).xi)
+        return mesh, (mesh.centres(), mesh.volume(), mesh.area("corner"), mesh.locate([[1, 1]])._xi)
 
     changed, results = use(split)
-    assert changed.devices == split.devices == jf.Space(changed, 2).devices
+    assert changed._devices == split._devices == jf.Space(changed, 2)._devices
     assert_close(results, use(mesh)[1], 1e-14)
 
 

@@ -51,7 +51,7 @@ def test_steep_laws_and_fast_flow_in_a_cavity():
     with pytest.raises(RuntimeError, match=r"streamline_diffusion=1.*\[at 25% of the speed\]"):
         flow.solve(thin)
     damped = jax.tree.map(lambda x: x + 1 if x is flow.streamline_diffusion else x, flow)
-    assert abs(damped.solve(thin).fields[0]).max() <= 1
+    assert abs(damped.solve(thin)._fields[0]).max() <= 1
 
 
 def test_steep_laws_at_reynolds_1000_by_multigrid():

@@ -41,7 +41,7 @@ def test_mistakes_in_set_up_raise_at_once(arguments, message):
 
 def test_faces_without_a_name_are_located():
     mesh = scrambled((1, 1))
-    mesh = jf.Mesh(mesh.nodes, 1, type(mesh.topology)(mesh.topology.forest, {}))
+    mesh = jf.Mesh(mesh.nodes, 1, type(mesh._topology)(mesh._topology.forest, {}))
     with pytest.raises(ValueError, match=r"4 boundary faces.*the first at \[.*name_boundary"):
         jf.Flow(mesh, everywhere(mesh, jf.NoSlip()))
 

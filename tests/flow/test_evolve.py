@@ -88,7 +88,7 @@ def mean_square_drag(a, flow, steps=200):
 
     law, drag = jf.Carreau(a[0], 0.05, 2, a[1]), lambda s: s.force("ymin")[0]
     end, drags = flow.evolve(law, lambda x: a[1] * x * (x[0] - 2), a[3], steps, drag, pulse)
-    return jnp.mean(drags**2) + end.fields[0].sum()
+    return jnp.mean(drags**2) + end._fields[0].sum()
 
 
 @pytest.mark.slow

@@ -1,3 +1,5 @@
+import re
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -166,7 +168,7 @@ def test_a_nearby_solution_saves_steps(bump):
     law, first = jf.Carreau(1.02, 0.05, 2.0, 0.5), bump.solve(LAW)
     cold, warm = bump.solve(law), bump.solve(law, initial=first)
     assert warm.steps < cold.steps - 1
-    assert_close(warm.fields, cold.fields, 1e-8)
+    assert_close(warm._fields, cold._fields, 1e-8)
 
 
 @pytest.mark.parametrize("n", [0.2, 1.5])
@@ -227,7 +229,7 @@ def test_solutions_pass_out_of_jit_and_back_in():
     solution = jax.jit(lambda force: flow(force).solve(jf.Newtonian(1)))(4.0)
     assert_close(solution.force("ymin"), [2, 0], 1e-10)
     single = eqx.tree_at(
-        lambda s: s.fields, solution, replace_fn=lambda f: tuple(map(jnp.float32, f))
+        lambda s: s._fields, solution, replace_fn=lambda f: tuple(map(jnp.float32, f))
     )
     again = jax.jit(flow(8.0).solve)(jf.Newtonian(1), initial=single)
     assert_close(again.force("ymin"), [4, 0], 1e-10)
@@ -241,3 +243,27 @@ def test_the_cavity_at_reynolds_1000_converges_from_rest():
     probes = mesh.locate([[0.5, 0.1717], [0.1578, 0.5], [0.9092, 0.5]])
     v = flow.solve(jf.Newtonian(1e-3)).velocity(probes)
     np.testing.assert_allclose([v[0, 0], *v[1:, 1]], [-0.3885698, 0.3769447, -0.5270771], 1e-4)
+
+
+def lowered_gradient(flow, platform):
+    slope = jax.grad(lambda law, flow: flow.solve(law, throw=False).force("ymin")[0])
+    traced = jax.jit(slope).trace(jf.Carreau(1.0, 0.05, 2.0, 0.5), flow)
+    return traced.lower(lowering_platforms=(platform,)).as_text()
+
+
+@pytest.mark.slow
+def test_a_flow_that_is_an_argument_leaves_no_mesh_in_the_program():
+    small, large = (channel(jf.box((n, n)), preconditioner="direct") for n in (10, 99))
+    growth = len(lowered_gradient(large, "cpu")) - len(lowered_gradient(small, "cpu"))
+    assert growth < 8 * large.mesh.num_cells  # in characters; one integer a cell takes 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preconditioner", ["jacobi", "vanka"])
+def test_no_product_in_float32_may_drop_to_tf32_on_a_gpu(preconditioner):
+    with jax.enable_x64(False):
+        mesh, inlet = jf.box((24, 24)), jf.FlowRate(1.0)
+        flow = channel(mesh, inlet, preconditioner=preconditioner, backend="xla")
+        products = re.findall(r"stablehlo\.dot_general.*", lowered_gradient(flow, "cuda"))
+    assert len(products) > 20
+    assert [line for line in products if "[HIGHEST, HIGHEST]" not in line] == []

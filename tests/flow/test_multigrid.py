@@ -105,11 +105,11 @@ def test_cells_stretched_fifty_times():
 @pytest.mark.slow
 def test_around_an_axis_in_float32():
     mesh = jf.box((64, 12), upper=(4, 0.5))
-    mesh = jf.Mesh(mesh.nodes.astype(np.float32), 1, mesh.topology)
+    mesh = jf.Mesh(mesh.nodes.astype(np.float32), 1, mesh._topology)
     conditions = channel(mesh, 40, ymin=jf.Slip())
     flow = jf.Flow(mesh, conditions, axisymmetric=True, preconditioner="jacobi")
     solution = flow.solve(LAW)
-    assert solution.fields[0].dtype == np.float32
+    assert solution._fields[0].dtype == np.float32
     assert solution.flow_rate("xmax") == pytest.approx(PIPE_RATE, 1e-3)
     assert solution.iterations < 15 * solution.steps
 
@@ -119,7 +119,7 @@ def test_the_choice_follows_size_and_stretching(monkeypatch):
     small, large = jf.box((2, 2)), jf.box((4, 4))
     stretched = large.transform(lambda x: x * np.array([10, 1]))
     cases = (small, 1), (large, 0), (large, 1), (stretched, 0)
-    found = [cavity(mesh, "auto", density).preconditioner for mesh, density in cases]
+    found = [cavity(mesh, "auto", density)._preconditioner for mesh, density in cases]
     kinds = [type(getattr(each, "relaxation", each)) for each in found]
     assert kinds == [Direct, Jacobi, Jacobi, Vanka]
 

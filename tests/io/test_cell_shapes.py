@@ -35,7 +35,7 @@ def unshear(points, order):
 )
 def test_pieces_keep_their_curvature_and_names(name, order, cells, outer, left):
     mesh = jf.read_mesh(DATA / f"slab_{name}")
-    dim, topology, x = mesh.dim, mesh.topology, unshear(np.asarray(mesh.nodes), order)
+    dim, topology, x = mesh.dim, mesh._topology, unshear(np.asarray(mesh.nodes), order)
     assert (mesh.degree, mesh.num_cells, len(topology.outer_faces)) == (order, cells, outer)
 
     index = lattice(*[order + 1] * dim)

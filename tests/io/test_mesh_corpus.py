@@ -45,7 +45,7 @@ def test_measures(corpus, name):
     path = corpus / "meshes" / name
     expected, mesh = json.loads(path.with_name("expected.json").read_text()), jf.read_mesh(path)
     assert_measures(mesh, expected[path.name]["volume"], expected[path.name]["boundaries"])
-    assert len(mesh.topology.outer_faces) == OUTER[name]
+    assert len(mesh._topology.outer_faces) == OUTER[name]
 
 
 def channel(request, name):

@@ -16,7 +16,7 @@ CUBE = [(x, y, z) for z in (0, 1) for x, y in HOUSE[:4]]
 
 
 def sizes(mesh):
-    return {name: len(faces) for name, faces in mesh.topology.boundaries.items()}
+    return {name: len(faces) for name, faces in mesh._topology.boundaries.items()}
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_simplices_in_any_orientation_fill_their_hull(seed, dim):
     xi, x = (2 * lattice(*[2] * dim) - 1) / 3**0.5, np.asarray(mesh.nodes)
     jacobian = np.stack([tensor_values(1, xi, axis) @ x for axis in range(dim)], 3)
     assert_allclose(np.linalg.det(jacobian).sum(), hull.volume)
-    assert mesh.topology.faces("hull").tolist() == mesh.topology.outer_faces.tolist()
+    assert mesh._topology.faces("hull").tolist() == mesh._topology.outer_faces.tolist()
 
 
 @pytest.mark.parametrize(
@@ -87,8 +87,8 @@ def test_faces_that_only_touch_are_joined_on_request():
     with pytest.warns(UserWarning, match="2 pairs of faces.*weld=True"):
         jf.mesh_from_arrays(*arguments)
     slit, whole = (jf.mesh_from_arrays(*arguments, weld=weld) for weld in (False, True))
-    assert (len(slit.topology.outer_faces), sizes(slit)) == (14, {"lip": 2})
-    assert (len(whole.topology.outer_faces), sizes(whole)) == (10, {})
+    assert (len(slit._topology.outer_faces), sizes(slit)) == (14, {"lip": 2})
+    assert (len(whole._topology.outer_faces), sizes(whole)) == (10, {})
 
 
 @pytest.mark.parametrize("name", ["tri_quad_2_partitioned", "prism_hex_4_binary"])
@@ -96,7 +96,7 @@ def test_periodic_sides_share_their_nodes(name):
     path = DATA / f"slab_{name}.msh"
     apart, mesh = jf.read_mesh(path), jf.read_mesh(path, periodic=[("right", "left")])
     assert sizes(mesh) == {"7": sizes(apart)["7"] - 2 * sizes(apart)["left"]}
-    numbers, x = mesh.topology.forest.levels[0].number(mesh.degree), np.asarray(mesh.nodes)
+    numbers, x = mesh._topology.forest.levels[0].number(mesh.degree), np.asarray(mesh.nodes)
     wave = np.cos(np.pi * x[..., 0]) + (x[..., 1:] ** 2) @ np.arange(1, mesh.dim)
     shared = np.empty(numbers.max() + 1)
     shared[numbers] = wave
@@ -109,7 +109,7 @@ def test_periodic_axes_give_what_box_does():
     refined = [
         each.refine(lambda x: x.sum() < 0.5) for each in (mesh, jf.box((3, 2), periodic=[0, 1]))
     ]
-    assert len(mesh.topology.outer_faces) == 0
+    assert len(mesh._topology.outer_faces) == 0
     assert_allclose(*(jf.Space(each, 2).positions() for each in refined), atol=1e-15)
 
 
@@ -129,3 +129,12 @@ def test_periodic_sides_must_match(periodic, message):
         jf.mesh_from_arrays(
             HOUSE, [QUAD, ROOF], {"floor": [[0, 1]], "roof": [[2, 4]]}, periodic=periodic
         )
+
+
+@pytest.mark.parametrize("cell", [QUAD, QUAD[::-1]])
+@pytest.mark.parametrize("face", [[0, 1], [1, 0]])
+def test_normals_point_outward_however_a_distorted_cell_and_its_face_are_listed(cell, face):
+    mesh = jf.mesh_from_arrays([(0, 0), (4, 3), (3.9, 3.1), (0, 0.01)], [cell], {"side": [face]})
+    normal = {"side": lambda u, x, normal, _: normal * x[0]}
+    op = jf.Operator(jf.Space(mesh, 1, 2), lambda *_: (0, 0), boundary=normal)
+    assert_allclose(op(None).sum(0), [6, -8])

@@ -37,7 +37,7 @@ right half
 
 
 def faces(mesh):
-    return {name: sides.tolist() for name, sides in mesh.topology.boundaries.items()}
+    return {name: sides.tolist() for name, sides in mesh._topology.boundaries.items()}
 
 
 def test_abaqus_sets_become_boundaries(tmp_path):

@@ -103,7 +103,7 @@ def test_node_positions(name, dim, order):
     (nodes,) = np.asarray(mesh.nodes)
     origin, *ends = nodes[[0, *(order * (order + 1) ** np.arange(dim))]].round()
     assert_allclose(nodes, bend(origin + xi @ (ends - origin)), atol=1e-13)
-    faces = {name: len(mesh.topology.faces(name)) for name in mesh.boundary_names}
+    faces = {name: len(mesh._topology.faces(name)) for name in mesh.boundary_names}
     assert faces == {"left side": 1, "7": 2 * dim}
 
 

@@ -129,9 +129,9 @@ def test_a_written_mesh_is_read_back(path, cells, degree):
     extras = {"number": jf.PerCell(numbers), "flag": jf.PerCell(numbers > 0)}
     jf.write_vtu(path, {"mesh": mesh, **extras}, degree=degree)
     found = jf.read_mesh(path)
-    np.testing.assert_allclose(found.nodes, mesh.nodes_of_degree(degree), atol=1e-13)
-    np.testing.assert_equal(found.topology.boundaries, mesh.topology.boundaries)
-    np.testing.assert_equal(found.topology.outer_faces, mesh.topology.outer_faces)
+    np.testing.assert_allclose(found.nodes, mesh._nodes_of_degree(degree), atol=1e-13)
+    np.testing.assert_equal(found._topology.boundaries, mesh._topology.boundaries)
+    np.testing.assert_equal(found._topology.outer_faces, mesh._topology.outer_faces)
 
 
 def test_cells_that_are_read_back_unjoined_are_reported(path):
@@ -139,7 +139,7 @@ def test_cells_that_are_read_back_unjoined_are_reported(path):
     jf.write_vtu(path, jf.Field(space, np.zeros(space.shape)))
     with pytest.warns(UserWarning, match="weld=True"):
         jf.read_mesh(path)
-    assert len(jf.read_mesh(path, weld=True).topology.outer_faces) == 10
+    assert len(jf.read_mesh(path, weld=True)._topology.outer_faces) == 10
     for cells in (2, 2), (2, 1, 1):
         jf.write_vtu(path, curved(cells, 3).refine(lambda x: x[0] < 0.5))
         with pytest.warns(UserWarning, match="hanging nodes"):

@@ -50,7 +50,7 @@ def test_padding_adds_nothing_and_a_tangled_cell_gives_nan(computed, devices):
     def area(fold):
         moved = mesh.transform(lambda x: x - fold * x**2)
         op = jf.Operator(jf.Space(moved, 1, devices=devices(2)), unit)
-        assert isinstance(op.geometry, Multilinear)
+        assert isinstance(op._geometry, Multilinear)
         return op(None).sum()
 
     assert area(0.25) == pytest.approx(0.75**2)

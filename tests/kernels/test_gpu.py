@@ -15,7 +15,8 @@ from support import assert_close, curved, random_field, with_hanging_nodes
 import jaxfem as jf
 from jaxfem._flow.equations import Fluid, navier_stokes
 from jaxfem._kernels import dispatch
-from jaxfem._kernels.machine import gpu_obstacle
+from jaxfem._kernels.cell.gpu_layout import padded_layout
+from jaxfem._kernels.machine import LANES, gpu_obstacle
 from jaxfem._tracing import Function
 
 needs_mosaic = pytest.mark.skipif(bool(gpu_obstacle()), reason="needs a later JAX")
@@ -41,7 +42,7 @@ def flow_operator(dim, degree, quadrature, backend, cells=(5, 3, 2)):
 
 
 def with_derivatives(op, dtype=float):
-    u, v = random_field(op.spaces, 0, dtype), random_field(op.spaces, 5, dtype)
+    u, v = random_field(op._spaces, 0, dtype), random_field(op._spaces, 5, dtype)
     fluid = jax.tree.map(lambda leaf: leaf.astype(dtype), FLUID)
     return jax.jvp(op, (u, fluid), (v, fluid)), jax.vjp(op, u, fluid)[1](v)
 
@@ -111,12 +112,12 @@ def test_gradients_by_coefficients_and_geometry_under_vmap():
     def use(op):
         def energy(stored, params, u):
             wrapped = jf.Field(other, params[0]), jf.PerCell(params[1]), jf.PerPoint(params[2])
-            moved = eqx.tree_at(lambda op: op.geometry.stored, op, stored)
+            moved = eqx.tree_at(lambda op: op._geometry.stored, op, stored)
             return jnp.sum(moved(u, (*wrapped, params[3])) ** 2)
 
         gradient = jax.grad(energy, (0, 1, 2))
         return jax.vmap(gradient, (None, None, 0))(
-            op.geometry.stored, params, jnp.stack([u, 1 - u])
+            op._geometry.stored, params, jnp.stack([u, 1 - u])
         )
 
     on_both(lambda backend: jf.Operator(space, point, backend=backend), use)
@@ -172,3 +173,20 @@ def test_pallas_refuses_a_cpu():
         space = jf.Space(jf.box((7, 1)), 1)
         with pytest.raises(ValueError, match="no Pallas kernel for a cpu"):
             jf.Helmholtz(space, backend="pallas")(random_field(space))
+
+
+@pytest.mark.parametrize("degree", range(1, 11))
+def test_a_cell_of_any_degree_is_shared_among_lanes_and_most_lanes_work(degree):
+    layout = padded_layout(3, degree + 1, 8)
+    assert layout.lines == (degree + 1) ** 2
+    assert LANES / 2 < layout.lines * layout.cells <= LANES
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_batch_of_colliding_sums_repeats_exactly_or_on_a_gpu_to_rounding(dtype, backend):
+    space = jf.Space(jf.box((2, 2, 2), periodic=[0, 1, 2]), 1)  # each cell adds to every node
+    masses = jax.jit(jax.vmap(jf.Helmholtz(space, 0, 8, backend=backend)))
+    levels = np.linspace(1, 2, 5, dtype=dtype)[:, None].repeat(space.num_nodes, 1)
+    rounding = 16 * np.finfo(dtype).eps
+    assert_close(masses(levels), levels, rounding)
+    assert_close(masses(levels), masses(levels), rounding * (jax.default_backend() == "gpu"))

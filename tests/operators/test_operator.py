@@ -142,10 +142,10 @@ def test_a_last_chunk_that_overlaps_counts_each_cell_once(monkeypatch):
     k = jnp.linspace(1, 2, 25)
 
     def results():
-        energy = lambda stored, k: eqx.tree_at(lambda op: op.geometry.stored, op, stored)(
+        energy = lambda stored, k: eqx.tree_at(lambda op: op._geometry.stored, op, stored)(
             u, jf.PerCell(k)
         ).dot(u)
-        return jax.jit(jax.value_and_grad(energy, (0, 1)))(op.geometry.stored, k)
+        return jax.jit(jax.value_and_grad(energy, (0, 1)))(op._geometry.stored, k)
 
     whole = results()
     jax.clear_caches()

@@ -12,7 +12,7 @@ from jaxfem._solvers.nodal import assemble, multiply
 @pytest.mark.parametrize("cells", [(7, 6), (4, 3, 3)])
 def test_galerkin_products_agree_with_scipy(cells):
     space = jf.Space(with_hanging_nodes(scrambled(cells), 1), 1, 2)
-    found, unknowns = space.devices.split(patterns(space, 12)), element_unknowns((space,))
+    found, unknowns = space._devices.split(patterns(space, 12)), element_unknowns((space,))
     random = np.random.default_rng(0)
     elements = random.normal(size=(*unknowns.shape, unknowns.shape[1]))
     x = random.normal(size=space.shape)
@@ -26,7 +26,7 @@ def test_galerkin_products_agree_with_scipy(cells):
         product = multiply(first.columns, first.for_products(), jax.numpy.array(x))
         return (
             product,
-            first._replace(blocks=mirrored).dense(space.layout),
+            first._replace(blocks=mirrored).dense(space._layout),
             matrix.dense(found.last),
         )
 

@@ -14,8 +14,8 @@ import jaxfem as jf
 def test_neighbours_in_any_orientation_share_their_nodes(cells, degree, seed):
     space = jf.Space(scrambled(cells, seed), degree)
     assert space.num_nodes == np.prod(degree * np.array(cells) + 1)
-    shared = np.asarray(space.positions())[np.asarray(space.cell_nodes.table)]
-    assert_close(shared, space.mesh.nodes_of_degree(degree), 1e-14)
+    shared = np.asarray(space.positions())[np.asarray(space._cell_nodes.table)]
+    assert_close(shared, space.mesh._nodes_of_degree(degree), 1e-14)
 
 
 @pytest.mark.parametrize(("dim", "degree"), [(2, 1), (2, 4), (3, 1), (3, 2), (3, 3)])
@@ -26,7 +26,7 @@ def test_hanging_faces_and_edges_keep_fields_continuous(dim, degree):
     assert l2_error(space, space.interpolate(polynomial), polynomial) < 1e-13
 
     # A probe just inside each cell, at each of its nodes, must agree with the mean of all around.
-    nodes = np.asarray(mesh.nodes_of_degree(degree + 1))
+    nodes = np.asarray(mesh._nodes_of_degree(degree + 1))
     inside = nodes + 1e-7 * (np.asarray(mesh.centres())[:, None] - nodes)
     u = random_field(space)
     own, mean = (space.evaluate(u, mesh.locate(x.reshape(-1, dim))) for x in (inside, nodes))
