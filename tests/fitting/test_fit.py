@@ -325,3 +325,21 @@ def test_mistakes_are_named(change, message):
 def test_fit_cannot_be_traced():
     with pytest.raises(ValueError, match="outside jit"):
         jax.jit(lambda y: jf.fit(lambda p: p * X, 1, y))(Y)
+
+
+def test_hundreds_of_steps_compile_nothing_more_and_keep_no_arrays(caplog):
+    states = []
+
+    def note(_):
+        states.append((len(caplog.records), len(jax.live_arrays())))
+
+    def predict(p):
+        jax.debug.callback(note, p)
+        return p[0] * X + p[1]
+
+    with jax.log_compiles():
+        jf.fit(predict, np.ones(2), Y, optimizer=optax.sgd(1e-4), max_steps=300, throw=False)
+    compilations, arrays = np.transpose(states)
+    assert len(states) > 300
+    assert 0 < compilations[10] == compilations[290]
+    assert arrays[200:290].max() <= arrays[10:100].max()

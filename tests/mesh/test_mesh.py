@@ -92,7 +92,7 @@ def test_a_probe_outside_raises_or_gives_nan():
 def test_boundaries_can_be_named():
     mesh = jf.box((4, 4)).name_boundary("slot", lambda x: x[0] > 0.99 and x[1] < 0.5)
     assert mesh.area("slot") == pytest.approx(0.5)
-    with pytest.raises(ValueError, match=r"No boundary face.*'xmin', 'xmax'"):
+    with pytest.raises(ValueError, match=r"No boundary face.*'nothing'.*'xmin', 'xmax'"):
         mesh.name_boundary("nothing", lambda x: x[0] > 2)
     with pytest.raises(ValueError, match=r"Unknown boundary 'top'.*'ymax'"):
         mesh.area("top")

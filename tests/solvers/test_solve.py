@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from communication import memory_per_device
 from support import (
     assert_close,
     central_differences,
@@ -13,6 +14,8 @@ from support import (
 )
 
 import jaxfem as jf
+from jaxfem._solvers import implicit
+from jaxfem._solvers.krylov import krylov
 
 pytestmark = pytest.mark.unoptimised
 
@@ -244,3 +247,54 @@ def test_a_failed_linear_problem_has_no_gradient():
     assert np.isnan(slope(False)(1.0))
     with pytest.raises(Exception, match="sum to zero"):
         jax.jit(slope(True))(1.0).block_until_ready()
+
+
+@pytest.mark.slow
+def test_a_root_whose_jacobian_is_singular_has_a_value_but_no_gradient():
+    op = jf.Operator(jf.Space(jf.box(2), 1), lambda u, du, x, load: (u**3 - load, 0))
+
+    def cube_root(throw):
+        value = lambda load: jf.solve(op, load, {"xmin": 0}, throw=throw).value.sum()
+        return jax.block_until_ready(jax.jit(jax.value_and_grad(value))(0.0))
+
+    np.testing.assert_equal(np.array(cube_root(False)), [0, np.nan])
+    with pytest.raises(Exception, match="linear solve for its derivative"):
+        cube_root(True)
+
+
+@pytest.mark.parametrize("preconditioner", ["direct", "multigrid"])
+def test_the_adjoint_transposes_the_preconditioner(preconditioner, monkeypatch):
+    """On so small a mesh both are nearly exact, but only the right way round."""
+    counts = []
+
+    def counted(*arguments):
+        outcome = krylov(*arguments)
+        jax.debug.callback(counts.append, outcome.iterations)
+        return outcome
+
+    monkeypatch.setattr(implicit, "krylov", counted)
+    op = jf.Operator(jf.Space(jf.box((6, 6)), 1), lambda u, du, x, wind: (wind * du[0] - 1, du))
+    total = lambda wind: jf.solve(op, wind, {"xmin": 0}, preconditioner=preconditioner).value.sum()
+    assert jax.jit(jax.grad(total))(10.0) < 0
+    jax.effects_barrier()
+    (iterations,) = counts
+    assert iterations <= 2
+
+
+@pytest.mark.slow
+def test_a_solve_has_second_derivatives_on_each_back_end(backend):
+    op = jf.Operator(jf.Space(jf.box(2), 2), lambda u, du, x, k: (-1.0, k * du), backend=backend)
+    peak = lambda k: jf.solve(op, k, {"xmin": 0, "xmax": 0}).value.max()  # 1 / (8 k)
+    assert jax.jit(jax.hessian(peak))(0.5) == pytest.approx(2, 1e-10)
+
+
+@pytest.mark.slow
+def test_a_gradients_memory_follows_the_unknowns_and_not_the_steps():
+    def memory(cells, max_steps):
+        peak = lambda s, op: jf.solve(op, s, {"xmin": 0}, max_steps=max_steps).value.max()
+        op = jf.Operator(jf.Space(jf.box(cells), 2), bratu)
+        return memory_per_device(jax.jit(jax.grad(peak)).lower(0.5, op).compile())
+
+    usual = memory(5000, 5)
+    assert usual < 200 * 8 * 10_001  # a dense Jacobian is 10,001 fields
+    assert memory(5000, 500) < 1.01 * usual

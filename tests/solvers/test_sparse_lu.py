@@ -1,5 +1,7 @@
 """The factors of a sum of element matrices, against dense solves."""
 
+import gc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,8 +9,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 from support import assert_close
 
+import jaxfem as jf
 from jaxfem._operators.elements import assemble_on_host
-from jaxfem._solvers.sparse_lu import Pattern, factorise
+from jaxfem._solvers.sparse_lu import Factors, Pattern, factorise
 
 
 def chain(cells, inside):
@@ -65,3 +68,11 @@ def test_cells_that_share_nothing():
     pattern = Pattern(np.arange(6).reshape(2, 3), 6)
     blocks = np.random.default_rng(0).normal(size=(2, 3, 3)) + 9 * np.eye(3)
     assert assert_solves(pattern, blocks, np.zeros((6, 6)), 1e-11).inner.size
+
+
+def test_only_the_latest_factors_are_kept():
+    op = jf.Operator(jf.Space(jf.box(4), 2), lambda u, du, x, k: (-1.0, k * du))
+    for k in 1.0, 2.0, 3.0:
+        assert jf.solve(op, k, {"xmin": 0}).value.max() == pytest.approx(0.5 / k)
+    gc.collect()
+    assert sum(type(each) is Factors for each in gc.get_objects()) == 1
