@@ -78,6 +78,10 @@ class TensorBasis(eqx.Module):
     Arrays hold a cell's nodes or points on their last axis, x fastest, and any batch before it.
     A gradient has one more axis at the end, for the direction. With `transpose=True` each method
     applies its transpose, without quadrature weights.
+
+    Attributes:
+        dim: The number of directions, from 1 to 3.
+        degree: The polynomials' degree k in each direction.
     """
 
     dim: int = eqx.field(static=True)

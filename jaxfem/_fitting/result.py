@@ -20,11 +20,15 @@ Params = TypeVar("Params")
 
 
 class FitResult(eqx.Module, Generic[Params]):
-    """The best parameters and their standard errors, both shaped like `initial`.
+    """What `fit` found, and how far to trust it. Printing a result gives a summary.
 
-    An error is 0 for a fixed parameter, and infinite for one that the data say nothing about.
-    `chi_squared` is the sum of the squared residuals, each divided by its sigma if given.
-    Printing a result gives a summary.
+    Attributes:
+        params: The best parameters, shaped like `initial`.
+        std: Their standard errors, shaped likewise: 0 for a fixed parameter, and infinite for one
+            that the data say nothing about.
+        converged: False only if `fit` was given `throw=False`.
+        chi_squared: The sum of the squared residuals, each divided by its sigma if given.
+        steps: How many the optimiser took.
     """
 
     params: Params
@@ -48,12 +52,15 @@ class FitResult(eqx.Module, Generic[Params]):
 
     @property
     def covariance(self) -> Float[np.ndarray, "free free"]:
-        """Where a standard error is infinite, so is the diagonal, and the rest is NaN."""
+        """Of the parameters in `names`.
+
+        Where a standard error is infinite, so is the diagonal, and the rest is NaN.
+        """
         return self._findings.uncertainty.covariance()
 
     @property
     def correlation(self) -> Float[np.ndarray, "free free"]:
-        """NaN off the diagonal where a standard error is infinite."""
+        """Of the parameters in `names`; NaN off the diagonal where a standard error is infinite."""
         return self._findings.uncertainty.correlation()
 
     def propagate(self, f: Callable[[Params], PyTree]) -> tuple[PyTree, PyTree]:

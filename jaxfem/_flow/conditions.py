@@ -28,7 +28,11 @@ def vector_coefficient(value: Any, name: str) -> Coefficient:
 
 
 class Velocity(eqx.Module):
-    """A given velocity: a vector, or a function of position."""
+    """A given velocity: a vector, or a function of position.
+
+    Attributes:
+        value: The velocity v.
+    """
 
     value: Coefficient
 
@@ -45,7 +49,11 @@ class Slip(eqx.Module):
 
 
 class FlowRate(eqx.Module):
-    """The volume q enters through a flat boundary in unit time, as fully developed flow."""
+    """The volume q enters through a flat boundary in unit time, as fully developed flow.
+
+    Attributes:
+        value: The flow rate q, which is negative for an outflow.
+    """
 
     value: Array
 
@@ -58,6 +66,7 @@ class FlowRate(eqx.Module):
         self.value = float_array(q)
 
     def rate(self, name: str) -> Array:
+        """For the solver: q, checked to be one number."""
         if self.value.shape:
             raise ValueError(
                 f"The flow rate on {name!r} must be one number, not of shape {self.value.shape}. "
@@ -67,7 +76,11 @@ class FlowRate(eqx.Module):
 
 
 class Pressure(eqx.Module):
-    """An opening with no tangential velocity, and the normal traction −p."""
+    """An opening with no tangential velocity, and the normal traction −p.
+
+    Attributes:
+        value: The pressure p: a number, or a function of position.
+    """
 
     value: Coefficient
 
@@ -75,12 +88,16 @@ class Pressure(eqx.Module):
         self.value = as_coefficient(p)
 
     def traction(self, name: str, x: Array, normal: Array, datum: Array | float = 0) -> Array:
-        """If pressures are measured from `datum`."""
+        """For the solver: σ n at `x`, if pressures are measured from `datum`."""
         return (datum - values_at(self.value, x, (), f"The pressure on {name!r}")) * normal
 
 
 class Traction(eqx.Module):
-    """An opening with the force per area σ n = t from outside: a vector, or a function."""
+    """An opening with the force per area σ n = t from outside: a vector, or a function.
+
+    Attributes:
+        value: The traction t.
+    """
 
     value: Coefficient
 
@@ -88,6 +105,7 @@ class Traction(eqx.Module):
         self.value = vector_coefficient(t, "A Traction")
 
     def traction(self, name: str, x: Array, normal: Array, datum: Array | float = 0) -> Array:
+        """For the solver: σ n at `x`, if pressures are measured from `datum`."""
         return values_at(self.value, x, x.shape, f"The traction on {name!r}") + datum * normal
 
 

@@ -51,6 +51,13 @@ class Flow(HashedByIdentity):
     With `axisymmetric`, x is the axis and y the radius of a flow without swirl.
     `streamline_diffusion`, typically 0.1 to 1, damps convection that the mesh does not resolve.
     With `devices`, the flow is split between them.
+
+    Attributes:
+        boundaries: The condition for each name.
+        body_force: The force f, or None.
+        streamline_diffusion: Its factor, or None.
+        density: The density ρ.
+        axisymmetric: Whether the mesh is the section of a body of revolution.
     """
 
     _operator: Operator
@@ -103,10 +110,12 @@ class Flow(HashedByIdentity):
 
     @property
     def mesh(self) -> Mesh:
+        """The mesh that the flow is solved on."""
         return self._operator._spaces[0].mesh
 
     @property
     def num_unknowns(self) -> int:
+        """Of the velocity and the pressure together, those that conditions prescribe included."""
         return sum(
             len(space._layout.parts) * math.prod(space._value_shape)
             for space in self._operator._spaces

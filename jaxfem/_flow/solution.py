@@ -28,52 +28,69 @@ class LastStep(NamedTuple):
 
 
 class FlowSolution(eqx.Module):
-    """`fields` holds the arrays of the velocity and the pressure."""
+    """A solved flow, from `flow.solve` or `flow.evolve`. All its results can be differentiated.
+
+    Probes come from `mesh.locate`. Results that take the velocity's gradient average it where cells
+    meet, and are one order less accurate than the velocity.
+
+    Attributes:
+        converged: Whether the solve met its tolerance. If not, the results are NaN.
+        steps: Of Picard's and Newton's methods.
+        iterations: Of the Krylov method, summed over the steps.
+    """
 
     _fields: tuple[Array, ...]
     converged: Array
-    steps: Array  # of Picard's and Newton's methods
-    iterations: Array  # of the Krylov method, summed over the steps
+    steps: Array
+    iterations: Array
     _operator: Operator = eqx.field(repr=False)
     _fluid: Fluid = eqx.field(repr=False)
     _last_step: LastStep | None = eqx.field(repr=False, default=None)
 
     @property
     def time(self) -> Array | None:
-        """None for a steady flow."""
+        """The time that `evolve` had reached; None for a steady flow."""
         return None if self._last_step is None else self._last_step.end
 
     @property
     def velocity_field(self) -> Field:
+        """The velocity, on its continuous space."""
         return Field(self._operator._spaces[0], self._fields[0])
 
     @property
     def pressure_field(self) -> Field:
+        """The pressure, on its discontinuous space."""
         return Field(self._operator._spaces[1], self._fields[1])
 
     @property
     def shear_rate_field(self) -> Field:
+        """`shear_rate` at the velocity's nodes."""
         return self._field(self._derived(shear_rate))
 
     @property
     def viscosity_field(self) -> Field:
+        """`viscosity` at the velocity's nodes."""
         return self._field(self._derived(Fluid.viscosity))
 
     @property
     def vorticity_field(self) -> Field:
+        """`vorticity` at the velocity's nodes."""
         return self._field(self._derived(vorticity))
 
     def velocity(self, probes: Probes) -> Float[Array, "count dim"]:
+        """The velocity at each probe."""
         return self._operator._spaces[0].evaluate(self._fields[0], probes)
 
     def pressure(self, probes: Probes) -> Float[Array, " count"]:
+        """The pressure at each probe; between cells, the mean of them all."""
         return self._operator._spaces[1].evaluate(self._fields[1], probes)
 
     def shear_rate(self, probes: Probes) -> Float[Array, " count"]:
-        """√(2 D:D)."""
+        """√(2 D:D) at each probe."""
         return self._derived(shear_rate, probes)
 
     def viscosity(self, probes: Probes) -> Float[Array, " count"]:
+        """The law's viscosity for the shear rate at each probe."""
         return self._derived(Fluid.viscosity, probes)
 
     def vorticity(self, probes: Probes) -> Float[Array, "count ..."]:

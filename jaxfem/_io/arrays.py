@@ -31,7 +31,8 @@ def mesh_from_arrays(
             its bottom, then its top), then any nodes of order 2. A row's length gives its shape.
             For mixed cells, a list of rows or of arrays, or a dictionary by meshio's type names.
         boundaries: For each name, its faces, given like cells. Their corners are enough.
-        periodic, weld: As for `read_mesh`.
+        periodic: As for `read_mesh`.
+        weld: As for `read_mesh`.
     """
     x = checked_points(points)
     extent = np.ptp(x, axis=0)

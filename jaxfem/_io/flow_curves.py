@@ -34,7 +34,13 @@ _LABEL_COLUMN = re.compile(rf"(?i)({LABEL})[\s_]*(id|name|no\.?|number)?")
 
 
 class FlowCurve(eqx.Module):
-    """Shear rates in 1/s and viscosities in Pa·s, in the order measured."""
+    """A rheometer's measurements, in the order measured.
+
+    Attributes:
+        shear_rate: In 1/s.
+        viscosity: In Pa·s.
+        name: What the file calls this curve.
+    """
 
     shear_rate: Float[np.ndarray, " count"]
     viscosity: Float[np.ndarray, " count"]

@@ -10,7 +10,13 @@ from .probe_tables import probe_readings, quantities
 
 
 class Measurements(eqx.Module):
-    """One measured velocity component or pressure in each row."""
+    """One measured velocity component or pressure in each row.
+
+    Attributes:
+        points: Where each was measured, as `mesh.locate` takes points.
+        value: The measured numbers.
+        sigma: Their standard deviations, or None if the table has none.
+    """
 
     points: Float[np.ndarray, "count dim"]
     value: Float[np.ndarray, " count"]

@@ -27,9 +27,12 @@ Predicate = Callable[[Array], Any]
 class Mesh(eqx.Module):
     """Lines, quadrilaterals or hexahedra, straight or curved, with named boundaries.
 
-    `nodes` holds each cell's own Gauss–Lobatto nodes, of `degree`, x fastest. The mesh of a space
-    on several devices is split between them: it has its cells part by part, and a part that is
-    one short repeats its last cell with no weight.
+    The mesh of a space on several devices is split between them: it has its cells part by part,
+    and a part that is one short repeats its last cell with no weight.
+
+    Attributes:
+        nodes: The positions of each cell's own Gauss–Lobatto nodes, x fastest.
+        degree: Of the cells' shapes; 1 if their edges are straight.
     """
 
     nodes: Float[Array, "cells nodes dim"]
@@ -39,14 +42,17 @@ class Mesh(eqx.Module):
 
     @property
     def dim(self) -> int:
+        """The number of coordinates: 1, 2 or 3."""
         return self._topology.forest.dim
 
     @property
     def num_cells(self) -> int:
+        """The number of cells, without any padding."""
         return self._topology.forest.num_cells
 
     @property
     def boundary_names(self) -> tuple[str, ...]:
+        """The names that conditions can be given for, in a fixed order."""
         return tuple(self._topology.boundaries)
 
     @property
@@ -111,6 +117,7 @@ class Mesh(eqx.Module):
         return self._geometry(rule)
 
     def volume(self) -> Float[Array, ""]:
+        """The measure of all cells: an area in 2D."""
         return self._geometry(gauss((self.dim * self.degree + 1) // 2)).weights.sum()
 
     def area(self, name: str) -> Float[Array, ""]:

@@ -21,7 +21,13 @@ from .weak_form import Fields, WeakForm
 
 
 class BlockCSR(eqx.Module):
-    """Block compressed sparse rows. Rows are test functions, and components are interleaved."""
+    """Block compressed sparse rows. Rows are test functions, and components are interleaved.
+
+    Attributes:
+        values: The dense blocks, row after row.
+        indices: The node of each block's column.
+        indptr: Where each node's row begins in `values`, and where the last one ends.
+    """
 
     values: Float[Array, "blocks components components"]
     indices: Int[Array, " blocks"]
@@ -30,6 +36,7 @@ class BlockCSR(eqx.Module):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns, counting each component."""
         return ((len(self.indptr) - 1) * self.values.shape[-1],) * 2  # pyright: ignore
 
     def _rows(self) -> Array:

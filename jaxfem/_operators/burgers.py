@@ -54,6 +54,11 @@ class Burgers(HashedByIdentity):
 
     In each cell δ = sd_delta (h / sd_v_norm) 2 Re / (1 + Re), with h its length along v and
     Re = |v| h / sd_nu, both at its centre. `sd_v_norm` defaults to the largest nodal speed.
+
+    Attributes:
+        sd_delta: The factor on streamline diffusion.
+        sd_nu: The viscosity in Re; 0 is the limit of large Re.
+        sd_v_norm: The speed that δ is relative to, or None.
     """
 
     _template: Operator
@@ -92,6 +97,7 @@ class Burgers(HashedByIdentity):
 
     @property
     def space(self) -> Space:
+        """That of both v and u."""
         return self._template._spaces[0]
 
     def at(self, v: ArrayLike) -> Operator:

@@ -12,7 +12,12 @@ from .._tracing import Coefficient, as_coefficient, real, value_at
 
 
 class Field(eqx.Module):
-    """A finite element field. A point function sees its `.value` and `.grad`."""
+    """A finite element field. A point function sees its `.value` and `.grad`.
+
+    Attributes:
+        space: The space that it belongs to.
+        array: Its unknowns, of shape `space.shape`.
+    """
 
     space: Space
     array: Array
@@ -41,13 +46,21 @@ def _real_array(value: ArrayLike) -> Array:
 
 
 class PerCell(eqx.Module):
-    """An array (cells, ...), in the order of `mesh.centres()`."""
+    """An array (cells, ...), in the order of `mesh.centres()`.
+
+    Attributes:
+        array: A point function sees its own cell's entry.
+    """
 
     array: Array = eqx.field(converter=_real_array)
 
 
 class PerPoint(eqx.Module):
-    """An array (cells, points, ...), in the order of the operator's `points`."""
+    """An array (cells, points, ...), in the order of the operator's `points`.
+
+    Attributes:
+        array: A point function sees its own point's entry.
+    """
 
     array: Array = eqx.field(converter=_real_array)
 

@@ -53,6 +53,12 @@ class Helmholtz(_AbstractHelmholtz):
     """∫ h1 ∇u·∇z + h2 u z, for each component.
 
     A coefficient is a number, a function of position, a `Field`, `PerCell` or `PerPoint`.
+
+    Attributes:
+        space: That of u and z.
+        h1: The diffusivity.
+        h2: The factor on u.
+        backend: "auto" for the fastest that can run, "xla" or "pallas".
     """
 
     def __init__(
@@ -68,7 +74,14 @@ class Helmholtz(_AbstractHelmholtz):
 
 
 class StressHelmholtz(_AbstractHelmholtz):
-    """∫ h1 (∇u + ∇uᵀ):∇z + h2 u·z, with coefficients as for `Helmholtz`."""
+    """∫ h1 (∇u + ∇uᵀ):∇z + h2 u·z, with coefficients as for `Helmholtz`.
+
+    Attributes:
+        space: That of u and z.
+        h1: The viscosity.
+        h2: The factor on u.
+        backend: "auto" for the fastest that can run, "xla" or "pallas".
+    """
 
     def __init__(
         self,

@@ -150,6 +150,11 @@ class Operator(AbstractOperator):
     `point` returns `(source, flux)`, shaped like `u` and `grad_u`; either may be 0. `boundary` maps
     a name to `f(u, x, normal, params)`, which adds ∫ f·z over it. `quadrature` is "gauss" for
     degree + 1 points a direction, "lobatto" for the nodes themselves, or a number of Gauss points.
+
+    Attributes:
+        space: That of u and z, or a tuple of them on one mesh. Then `u`, `grad_u`, `source`, `flux`
+            and the result are tuples too.
+        backend: "auto" for the fastest that can run, "xla" or "pallas".
     """
 
     space: Space | tuple[Space, ...]

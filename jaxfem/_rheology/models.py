@@ -14,7 +14,11 @@ _CREEP_RATE = 1e-3  # with less, Newton's method may fail to find the yield surf
 
 
 class Newtonian(ViscosityLaw):
-    """A constant viscosity."""
+    """A constant viscosity.
+
+    Attributes:
+        eta: The dynamic viscosity.
+    """
 
     eta: Scalar = parameter(lower=0, strict=True, logarithmic=True)
 
@@ -27,7 +31,14 @@ class Newtonian(ViscosityLaw):
 
 
 class Carreau(ViscosityLaw):
-    """η∞ + (η₀ − η∞) (1 + (λ rate)²)^((n − 1)/2), with λ the relaxation time."""
+    """η∞ + (η₀ − η∞) (1 + (λ rate)²)^((n − 1)/2), with λ the relaxation time.
+
+    Attributes:
+        eta_0: η₀, the viscosity at rest.
+        eta_inf: η∞, which a thinning fluid tends to at high rates.
+        relaxation_time: λ; the plateau ends near the rate 1/λ.
+        n: The power-law index, below 1 for a thinning fluid.
+    """
 
     eta_0: Scalar = parameter(lower=0, strict=True, logarithmic=True)
     eta_inf: Scalar = parameter(lower=0)
@@ -48,6 +59,13 @@ class CarreauYasuda(ViscosityLaw):
     """η∞ + (η₀ − η∞) (1 + (λ rate)ᵃ)^((n − 1)/a), with λ the relaxation time.
 
     Derivatives by the squared rate that are infinite at rest, as for a < 2, are 0 there.
+
+    Attributes:
+        eta_0: η₀, the viscosity at rest.
+        eta_inf: η∞, which a thinning fluid tends to at high rates.
+        relaxation_time: λ; the plateau ends near the rate 1/λ.
+        n: The power-law index, below 1 for a thinning fluid.
+        a: How sharply the plateau ends; 2 gives `Carreau`.
     """
 
     eta_0: Scalar = parameter(lower=0, strict=True, logarithmic=True)
@@ -101,6 +119,12 @@ class Cross(ViscosityLaw):
     """η∞ + (η₀ − η∞) / (1 + (λ rate)ᵐ), with λ the relaxation time.
 
     Derivatives by the squared rate that are infinite at rest, as for m < 2, are 0 there.
+
+    Attributes:
+        eta_0: η₀, the viscosity at rest.
+        eta_inf: η∞, which a thinning fluid tends to at high rates.
+        relaxation_time: λ; the plateau ends near the rate 1/λ.
+        m: The exponent of the thinning.
     """
 
     eta_0: Scalar = parameter(lower=0, strict=True, logarithmic=True)
@@ -119,9 +143,12 @@ class Cross(ViscosityLaw):
 
 
 class PowerLaw(ViscosityLaw):
-    """K g^(n − 1), with K the consistency and g = √(rate² + min_rate²).
+    """K g^(n − 1), with g = √(rate² + min_rate²).
 
-    Below `min_rate` the viscosity levels off, so that it is finite at rest. `fit` holds it.
+    Attributes:
+        consistency: K.
+        n: The power-law index, below 1 for a thinning fluid.
+        min_rate: Below it the viscosity levels off, so that it is finite at rest. `fit` holds it.
     """
 
     consistency: Scalar = parameter(lower=0, strict=True, logarithmic=True)
@@ -138,10 +165,13 @@ class PowerLaw(ViscosityLaw):
 
 
 class HerschelBulkley(ViscosityLaw):
-    """τ/g + K g^(n − 1), with τ the yield stress, K the consistency and g = √(rate² + min_rate²).
+    """τ/g + K g^(n − 1), with g = √(rate² + min_rate²).
 
-    Below the yield stress the fluid creeps, at rates of the order of `min_rate`. `fit` holds it.
-    With n = 1 this is a Bingham fluid.
+    Attributes:
+        yield_stress: τ.
+        consistency: K.
+        n: The power-law index; 1 gives a Bingham fluid.
+        min_rate: Below the yield stress the fluid creeps, at rates of this order. `fit` holds it.
     """
 
     yield_stress: Scalar = parameter(lower=0)

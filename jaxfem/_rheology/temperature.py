@@ -12,9 +12,13 @@ _GAS_CONSTANT = 8.31446261815324  # J/(mol K)
 
 
 class TemperatureShift(ViscosityLaw):
-    """a η(a rate), where η is `law` at its reference temperature and a is the shift `factor`.
+    """a η(a rate): a law at another temperature.
 
     This is time–temperature superposition: viscosities and times grow by a, and stresses stay.
+
+    Attributes:
+        law: η, the law at its reference temperature.
+        factor: The shift a.
     """
 
     law: ViscosityLaw

@@ -30,10 +30,19 @@ _LARGEST_DIRECT = {1: float("inf"), 2: 100_000, 3: 8_000}
 
 
 class Solution(eqx.Module):
+    """What `solve` found.
+
+    Attributes:
+        value: The field u, or a tuple of fields for a tuple of spaces.
+        converged: Whether the solve met its tolerance. If not, `value` is NaN.
+        steps: Of Newton's method.
+        iterations: Of the Krylov method, summed over the steps.
+    """
+
     value: Any
     converged: Array
-    steps: Array  # of Newton's method
-    iterations: Array  # of the Krylov method, summed over the steps
+    steps: Array
+    iterations: Array
 
 
 def check_choice(name: str, value: Any, choices: Any) -> None:

@@ -41,6 +41,12 @@ class Space(eqx.Module):
 
     With `devices`, the mesh and every field are split between them, and a field may hold some
     rows of padding, which are zero and have no effect.
+
+    Attributes:
+        mesh: The mesh, split like the fields.
+        degree: The polynomials' degree k.
+        components: The length of a field's value at a point, or None for a number.
+        discontinuous: Whether each cell has a polynomial of its own.
     """
 
     mesh: Mesh
@@ -102,6 +108,7 @@ class Space(eqx.Module):
 
     @property
     def num_nodes(self) -> int:
+        """The length of a field's first axis. Hanging nodes do not count."""
         if self.discontinuous:
             return self.mesh._num_rows * self._nodes_per_cell
         return self._numbering.count
@@ -122,6 +129,7 @@ class Space(eqx.Module):
 
     @property
     def size(self) -> int:
+        """The number of entries in a field."""
         return math.prod(self.shape)
 
     def _cached(self, derive: Callable[["Space"], T]) -> T:

@@ -21,6 +21,7 @@ LINKS = (
     (-1, -1, 0), (-1, 1, 0), (-1, 0, -1), (-1, 0, 1), (0, -1, -1), (0, -1, 1),
     (-1, -1, -1), (-1, -1, 1), (-1, 1, -1), (-1, 1, 1),
 )
+"""The offsets to 13 of a cell's 26 neighbours, in the order of a flux's first axis."""
 # fmt: on
 
 Cells = tuple[tuple[int, ...], ...]  # the chosen indices along each axis

@@ -27,11 +27,15 @@ def checked_number(name: str, value: Any, sign: str | None = None) -> Array:
 
 
 class Grid(eqx.Module):
-    """A periodic grid with 1 to 3 counts of `cells`, whose edges are all `spacing` long.
+    """A periodic grid of cubes, in 1 to 3 dimensions.
 
-    `lower` is the grid's corner. A value on the grid is a constant, a function of position, an
-    array of shape `cells`, or an array with a row for each of `centres`. A vector's components
-    come last.
+    A value on the grid is a constant, a function of position, an array of shape `cells`, or an
+    array with a row for each of `centres`. A vector's components come last.
+
+    Attributes:
+        cells: The count along each axis.
+        spacing: The length of every edge.
+        lower: The grid's corner.
     """
 
     cells: tuple[int, ...] = eqx.field(static=True)
@@ -53,6 +57,7 @@ class Grid(eqx.Module):
 
     @property
     def dim(self) -> int:
+        """The number of axes."""
         return len(self.cells)
 
     @property

@@ -24,17 +24,30 @@ class FixedFlux(_Boundary):
 
     A zero vector is a wall for this species alone. These cells keep account of what they take up
     and give off, so the total amount is conserved and their own density can be negative.
+
+    Attributes:
+        where: A value on the grid that is true in these cells.
+        value: The flux vector, as a value on the grid.
     """
 
 
 class FixedDensity(_Boundary):
-    """Resets the density, in mol/m³, of the cells `where` is true after each step."""
+    """Resets the density, in mol/m³, of the cells `where` is true after each step.
+
+    Attributes:
+        where: A value on the grid that is true in these cells.
+        value: The density, as a value on the grid.
+    """
 
 
 class Species(eqx.Module):
-    """A solute with a `diffusivity` in m²/s and, if it is an ion, a `valency`.
+    """A solute.
 
-    Where `boundaries` of one kind overlap, the later one wins.
+    Attributes:
+        diffusivity: In m²/s.
+        valency: An ion's charge in elementary charges, or None.
+        boundaries: Each a `FixedFlux` or `FixedDensity`. Where two of one kind overlap, the later
+            one wins.
     """
 
     valency: Float[Array, ""] | None

@@ -27,11 +27,20 @@ _CELLS_WORTH_UNROLLING = 2**20
 class Transport(eqx.Module):
     """Solves ∂ρ/∂t + ∇·(−D∇ρ + (Dze/kT)ρ(E − ∇φ) + ρu) = 0 for each species, in SI units.
 
-    `species` is one `Species`, or a list, dict or other pytree of them. A density, in mol/m³, is
-    then the same pytree of values on the grid, and its precision is that of the whole scheme.
-    Nothing passes through cells where `walls` is true. `velocity` is u, `electric_field` is the
-    constant E, and φ is `potential` plus, if a `permittivity` in F/m is given, the potential of
-    the ions and of `fixed_charge` in C/m³. Each of `devices` holds and steps one slab of the grid.
+    A density, in mol/m³, is a pytree like `species` of values on the grid, and its precision is
+    that of the whole scheme. Each of `devices` holds and steps one slab of the grid.
+
+    Attributes:
+        grid: The cells.
+        species: One `Species`, or a list, dict or other pytree of them.
+        walls: Nothing passes through cells where this is true.
+        velocity: The fluid's velocity u.
+        electric_field: The constant E.
+        potential: The part of φ that is given.
+        fixed_charge: In C/m³. It needs a `permittivity`.
+        permittivity: In F/m. If given, φ includes the potential of the ions and of `fixed_charge`.
+        temperature: T, in kelvin.
+        backend: "auto" for the fastest that can run, "xla" or "pallas".
     """
 
     grid: Grid
