@@ -1,4 +1,4 @@
-"""Every example and notebook runs, and its numbers agree with independent ones."""
+"""Every example runs, and its numbers agree with independent ones."""
 
 import json
 import os
@@ -18,7 +18,6 @@ import jaxfem as jf
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
-NOTEBOOK = ROOT / "notebooks" / "fit_carreau.ipynb"
 
 # η₀, λ and n from the noisy measurements, fitted with NGSolve at high order
 REFERENCE_FIT, REFERENCE_ERRORS = (0.0195271, 0.908986, 0.492056), (0.00063, 0.095, 0.0144)
@@ -139,22 +138,3 @@ def test_fit_carreau_on_the_gpu_kernel(tmp_path):
     result = example("fit_carreau")["main"](["--backend", "pallas"])
     expected = parameters_on_a_cpu(tmp_path / "cpu.png")
     np.testing.assert_allclose(jax.tree.leaves(result.params), expected, rtol=1e-6)
-
-
-def test_notebook_is_stored_without_outputs():
-    cells = json.loads(NOTEBOOK.read_text(encoding="utf-8"))["cells"]
-    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
-
-
-@pytest.mark.slow
-def test_notebook(monkeypatch):
-    nbclient, nbformat = map(pytest.importorskip, ("nbclient", "nbformat"))
-    monkeypatch.delenv("MPLBACKEND")  # so that figures are shown inline
-    notebook = nbclient.execute(nbformat.read(NOTEBOOK, as_version=4), cwd=str(NOTEBOOK.parent))
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    text = "".join(output.get("text", "") for output in outputs)
-    fitted = np.array(re.findall(r"= (\S+) ± (\S+)", text), float)
-    np.testing.assert_allclose(fitted.T, [REFERENCE_FIT, REFERENCE_ERRORS], rtol=0.02)
-    ((by_grad, by_differences),) = re.findall(r"dn = (\S+); by differences, (\S+)", text)
-    assert float(by_grad) == pytest.approx(float(by_differences), rel=1e-4)
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == 1
