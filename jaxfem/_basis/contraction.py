@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from .._summary import Facts, Summarised
 from .polynomials import (
     Quadrature,
     Rule,
@@ -72,7 +73,7 @@ def tables(
     ]
 
 
-class TensorBasis(eqx.Module):
+class TensorBasis(Summarised):
     """The Q_k basis on the reference cell [-1, 1]^dim, applied by sum factorisation.
 
     Arrays hold a cell's nodes or points on their last axis, x fastest, and any batch before it.
@@ -108,6 +109,9 @@ class TensorBasis(eqx.Module):
     def weights(self) -> np.ndarray:
         """The quadrature weights along one direction."""
         return np.array(self._rule.weights)
+
+    def _facts(self) -> Facts:
+        return super()._facts() | {"quadrature_points": len(self._rule.points) ** self.dim}
 
     def values(self, u: ArrayLike, transpose: bool = False) -> Array:
         """From values at the nodes to values at the points."""

@@ -10,6 +10,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Float, PyTree
 
+from .._summary import summarise
 from .._tracing import Hoisted, float_array
 from . import summary
 from .problem import Residuals, linearise
@@ -108,7 +109,7 @@ class FitResult(eqx.Module, Generic[Params]):
         return self._findings is not None and isinstance(self.steps, int)
 
     def __repr__(self) -> str:
-        return summary.as_text(self._summary()) if self._has_summary() else eqx.tree_pformat(self)
+        return summary.as_text(self._summary()) if self._has_summary() else summarise(self)
 
     def _repr_html_(self) -> str | None:
         return summary.as_html(self._summary()) if self._has_summary() else None

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from .._mesh.mesh import Mesh
+from .._summary import Summarised
 from .._tracing import Coefficient, as_coefficient, float_array, is_concrete, values_at
 from .axis import faces_on_axis
 from .surface import is_bent
@@ -27,7 +27,7 @@ def vector_coefficient(value: Any, name: str) -> Coefficient:
     return value
 
 
-class Velocity(eqx.Module):
+class Velocity(Summarised):
     """A given velocity: a vector, or a function of position.
 
     Attributes:
@@ -40,15 +40,15 @@ class Velocity(eqx.Module):
         self.value = vector_coefficient(v, "A Velocity")
 
 
-class NoSlip(eqx.Module):
+class NoSlip(Summarised):
     """A wall at rest. It wins at nodes that it shares with another boundary."""
 
 
-class Slip(eqx.Module):
+class Slip(Summarised):
     """No flow through it and no friction along it: a smooth wall, a mirror plane, or the axis."""
 
 
-class FlowRate(eqx.Module):
+class FlowRate(Summarised):
     """The volume q enters through a flat boundary in unit time, as fully developed flow.
 
     Attributes:
@@ -75,7 +75,7 @@ class FlowRate(eqx.Module):
         return self.value
 
 
-class Pressure(eqx.Module):
+class Pressure(Summarised):
     """An opening with no tangential velocity, and the normal traction −p.
 
     Attributes:
@@ -92,7 +92,7 @@ class Pressure(eqx.Module):
         return (datum - values_at(self.value, x, (), f"The pressure on {name!r}")) * normal
 
 
-class Traction(eqx.Module):
+class Traction(Summarised):
     """An opening with the force per area σ n = t from outside: a vector, or a function.
 
     Attributes:

@@ -15,10 +15,12 @@ from .._operators.operator import Operator
 from .._operators.weak_form import Fields
 from .._ranges import check_ranges, parameter
 from .._rheology import ViscosityLaw, checked_law
+from .._solvers.direct import Direct
 from .._solvers.newton import Settings
 from .._solvers.solve import check_choice, checked_limits
 from .._solvers.system import Preconditioner
 from .._space.space import Space
+from .._summary import Facts, Summarised
 from .._tracing import Coefficient, Function, HashedByIdentity, float_array, is_concrete
 from .axis import check_section
 from .conditions import (
@@ -43,7 +45,7 @@ _PICARD_STEPS = 3
 Boundaries = Mapping[str, Condition]
 
 
-class Flow(HashedByIdentity):
+class Flow(HashedByIdentity, Summarised):
     """ρ Dv/Dt − ∇·(2ηD − pI) = f and ∇·v = 0, in Q_k with discontinuous P_(k−1) pressure.
 
     `boundaries` maps names to conditions, so that every boundary face has exactly one. `density` 0
@@ -120,6 +122,20 @@ class Flow(HashedByIdentity):
             len(space._layout.parts) * math.prod(space._value_shape)
             for space in self._operator._spaces
         )
+
+    def _facts(self) -> Facts:
+        return {
+            "num_unknowns": self.num_unknowns,
+            "degree": self._operator._spaces[0].degree,
+            "density": self.density,
+            "axisymmetric": self.axisymmetric or None,
+            "body_force": self.body_force,
+            "streamline_diffusion": self.streamline_diffusion,
+            "boundaries": self.boundaries,
+            "mesh": self.mesh,
+            "devices": self.mesh._devices.count if self.mesh._devices else None,
+            "preconditioner": "direct" if isinstance(self._preconditioner, Direct) else "multigrid",
+        }
 
     def solve(
         self,

@@ -14,6 +14,7 @@ from .._operators.coefficients import Field
 from .._operators.operator import Operator
 from .._operators.weak_form import Fields, Term, WeakForm
 from .._space.space import Space
+from .._summary import Facts, Summarised
 from .equations import Fluid, Reaction
 from .gradients import gradient_at, shear_rate, vorticity, wall_shear
 from .surface import face_geometry, mean_normals, normal_weights, on_faces
@@ -27,7 +28,7 @@ class LastStep(NamedTuple):
     change: Fields
 
 
-class FlowSolution(eqx.Module):
+class FlowSolution(Summarised):
     """A solved flow, from `flow.solve` or `flow.evolve`. All its results can be differentiated.
 
     Probes come from `mesh.locate`. Results that take the velocity's gradient average it where cells
@@ -76,6 +77,11 @@ class FlowSolution(eqx.Module):
     def vorticity_field(self) -> Field:
         """`vorticity` at the velocity's nodes."""
         return self._field(self._derived(vorticity))
+
+    def _facts(self) -> Facts:
+        velocity, pressure = self._fields
+        fields = {"velocity": velocity, "pressure": pressure}
+        return super()._facts() | {"time": self.time, "law": self._fluid.law} | fields
 
     def velocity(self, probes: Probes) -> Float[Array, "count dim"]:
         """The velocity at each probe."""

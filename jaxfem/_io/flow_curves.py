@@ -10,6 +10,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
+from .._summary import summarise
 from .errors import FilePath, naming
 from .tables.finder import find_tables
 from .tables.headers import Layout, Quantity
@@ -48,8 +49,8 @@ class FlowCurve(eqx.Module):
 
     def __repr__(self) -> str:
         arrays = self.shear_rate, self.viscosity
-        if not all(isinstance(array, np.ndarray) and array.size for array in arrays):
-            return eqx.tree_pformat(self)
+        if not all(isinstance(a, np.ndarray) and a.ndim == 1 and a.size for a in arrays):
+            return summarise(self)
         rates, viscosities = (f"{array.min():.3g} to {array.max():.3g}" for array in arrays)
         name = f"{self.name!r}, " if self.name else ""
         return f"FlowCurve({name}{self.shear_rate.size} points, {rates} 1/s, {viscosities} Pa·s)"

@@ -1,15 +1,18 @@
 """Measurements of velocity and pressure at points."""
 
+from collections import Counter
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from .._summary import Facts, Summarised
 from .errors import FilePath, naming
 from .probe_tables import probe_readings, quantities
 
 
-class Measurements(eqx.Module):
+class Measurements(Summarised):
     """One measured velocity component or pressure in each row.
 
     Attributes:
@@ -27,6 +30,9 @@ class Measurements(eqx.Module):
     def quantity(self) -> np.ndarray:
         """For each row 'u', 'v', 'w' or 'p'."""
         return np.array(list(self._letters))
+
+    def _facts(self) -> Facts:
+        return {"quantities": dict(Counter(self._letters))} | super()._facts()
 
     def pick(self, velocity: ArrayLike, pressure: ArrayLike) -> Float[Array, " count"]:
         """Each row's own quantity, from `velocity` (count, dim) and `pressure` (count,)."""

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._basis.polynomials import Rule, checked_degree, gauss, nodes
 from .._devices import Devices
+from .._summary import Facts, Summarised
 from .._tracing import is_concrete, on_device
 from .forest import Descent, Forest
 from .geometry import Faces, Geometry, interpolate, tabulate
@@ -24,7 +25,7 @@ from .validity import nan_where_tangled, orientations, reject_tangled
 Predicate = Callable[[Array], Any]
 
 
-class Mesh(eqx.Module):
+class Mesh(Summarised):
     """Lines, quadrilaterals or hexahedra, straight or curved, with named boundaries.
 
     The mesh of a space on several devices is split between them: it has its cells part by part,
@@ -63,6 +64,16 @@ class Mesh(eqx.Module):
     def _num_rows(self) -> int:
         """Of arrays by cell, with padding."""
         return self._topology.cells.size
+
+    def _facts(self) -> Facts:
+        return {
+            "dim": self.dim,
+            "num_cells": self.num_cells,
+            "degree": self.degree,
+            "boundary_names": self.boundary_names,
+            "nodes": self.nodes,
+            "devices": self._devices.count if self._devices else None,
+        }
 
     def whole(self) -> "Mesh":
         """The same mesh, not split between devices. Every process must call this."""

@@ -10,6 +10,7 @@ from jax import numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from .._basis.polynomials import nodes, tensor_values
+from .._summary import Facts, Summarised, readable
 from .._tracing import on_device
 from .forest import Forest
 
@@ -17,7 +18,7 @@ from .forest import Forest
 _REACH = 1e-3
 
 
-class Probes(eqx.Module):
+class Probes(Summarised):
     """Points fixed in the cells of a mesh, from `mesh.locate`.
 
     A point on a face or vertex has a hit in every cell around it, and takes their mean.
@@ -31,6 +32,11 @@ class Probes(eqx.Module):
 
     def __len__(self) -> int:
         return len(self._shares)
+
+    def _facts(self) -> Facts:
+        shape, shares = getattr(self._shares, "shape", ()), readable(self._shares)
+        outside = None if shares is None else int(np.isnan(shares).sum()) or None
+        return {"count": shape[-1] if shape else None, "dim": self._forest.dim, "outside": outside}
 
     def _interpolate(self, by_node: Array, degree: int) -> Array:
         """From the nodal values (hits, nodes, ...) of the cells that were hit, to (hits, ...)."""

@@ -13,6 +13,7 @@ from .._kernels.dispatch import Backend
 from .._mesh.geometry import interpolate
 from .._rheology import ViscosityLaw, checked_law
 from .._space.space import Space
+from .._summary import Facts, Summarised
 from .._tracing import Function, HashedByIdentity, float_array
 from .block_csr import BlockCSR
 from .coefficients import Field, PerRow, as_varying, scalar_at
@@ -43,7 +44,7 @@ class _Frozen(eqx.Module):
         return _point(u, grad_u, x, self.params)
 
 
-class Burgers(HashedByIdentity):
+class Burgers(HashedByIdentity, Summarised):
     """For a velocity v, with S(u) = ∇u + ∇uᵀ and the shear rate g of v, A(v)u integrates
 
         ν(g) S(u):∇z + beta (v·∇u)·z + theta u·z
@@ -99,6 +100,9 @@ class Burgers(HashedByIdentity):
     def space(self) -> Space:
         """That of both v and u."""
         return self._template._spaces[0]
+
+    def _facts(self) -> Facts:
+        return {"space": self.space, "law": self._law, **self._coefficients, **super()._facts()}
 
     def at(self, v: ArrayLike) -> Operator:
         """A(v) as a linear operator, to `solve` with or to apply many times."""

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from .._space.space import Space
+from .._summary import Facts, Summarised
 from .._tracing import Coefficient, as_coefficient, real, value_at
 
 
-class Field(eqx.Module):
+class Field(Summarised):
     """A finite element field. A point function sees its `.value` and `.grad`.
 
     Attributes:
@@ -24,6 +25,9 @@ class Field(eqx.Module):
 
     def __init__(self, space: Space, array: ArrayLike):
         self.space, self.array = space, space._checked(array, "A Field's array")
+
+    def _facts(self) -> Facts:
+        return {"array": self.array, "space": self.space}
 
     def whole(self) -> "Field":
         """The same field, not split between devices. Every process must call this."""
@@ -45,7 +49,7 @@ def _real_array(value: ArrayLike) -> Array:
     return real(jnp.asarray(value))
 
 
-class PerCell(eqx.Module):
+class PerCell(Summarised):
     """An array (cells, ...), in the order of `mesh.centres()`.
 
     Attributes:
@@ -55,7 +59,7 @@ class PerCell(eqx.Module):
     array: Array = eqx.field(converter=_real_array)
 
 
-class PerPoint(eqx.Module):
+class PerPoint(Summarised):
     """An array (cells, points, ...), in the order of the operator's `points`.
 
     Attributes:

@@ -14,6 +14,7 @@ from .._basis.polynomials import Quadrature, select_rule
 from .._kernels.dispatch import Backend, checked_backend
 from .._mesh.geometry import Geometry
 from .._space.space import Space
+from .._summary import Facts, Summarised
 from .._tracing import Function, HashedByIdentity, is_concrete, real
 from . import elements
 from .block_csr import BlockCSR, assemble
@@ -22,7 +23,7 @@ from .sampling import check_alike
 from .weak_form import Fields, Term, Values, WeakForm
 
 
-class AbstractOperator(HashedByIdentity):
+class AbstractOperator(HashedByIdentity, Summarised):
     """What every operator offers. With a tuple of spaces, fields and results are tuples too."""
 
     space: eqx.AbstractVar[Any]
@@ -185,6 +186,15 @@ class Operator(AbstractOperator):
                 Function(_callable(f, f"boundary[{name!r}](u, x, normal, params)")),
             )
             for name, f in (boundary or {}).items()
+        }
+
+    def _facts(self) -> Facts:
+        return {
+            "point": self._point,
+            "boundary": {name: f for name, (_, f) in self._boundary.items()} or None,
+            "space": self.space,
+            "quadrature_points": len(self._geometry.rule.points) ** self._spaces[0].mesh.dim,
+            "backend": self.backend,
         }
 
     def _bind(self, params: PyTree = None) -> WeakForm:

@@ -4,18 +4,18 @@ import abc
 import dataclasses
 from typing import Any, Self
 
-import equinox as eqx
 import jax
 from jaxtyping import Array, ArrayLike, Float
 
 from .._ranges import check_ranges
+from .._summary import Summarised
 from .._tracing import float_array
 from .curve import Curve
 
 Scalar = Float[Array, ""]
 
 
-class ViscosityLaw(eqx.Module):
+class ViscosityLaw(Summarised):
     """A generalised Newtonian fluid. A subclass has fields and the one method `viscosity`.
 
     Fields made by `parameter` are checked when a law is built from concrete values.

@@ -13,6 +13,7 @@ from .._operators.operator import AbstractOperator
 from .._operators.weak_form import Fields, WeakForm, flatten
 from .._ranges import within_ranges
 from .._space.space import Space
+from .._summary import Summarised
 from .._tracing import float_array, is_concrete
 from .constraints import Constraints
 from .direct import Direct
@@ -29,7 +30,7 @@ PreconditionerName = Literal["auto", "direct", "multigrid"]
 _LARGEST_DIRECT = {1: float("inf"), 2: 100_000, 3: 8_000}
 
 
-class Solution(eqx.Module):
+class Solution(Summarised):
     """What `solve` found.
 
     Attributes:

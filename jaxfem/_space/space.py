@@ -25,6 +25,7 @@ from .._mesh.mesh import Mesh
 from .._mesh.numbering import Numbering
 from .._mesh.partition import place_nodes
 from .._mesh.probes import Probes
+from .._summary import Facts, Summarised
 from .._tracing import as_coefficient, float_array, on_device, values_at
 from .lookup import Lookup
 from .modes import cell_frames, modal_value, mode_orders
@@ -33,7 +34,7 @@ from .sparse import SparseMap
 T = TypeVar("T")
 
 
-class Space(eqx.Module):
+class Space(Summarised):
     """Continuous Q_k on Gauss–Lobatto nodes, or discontinuous P_k; scalar without `components`.
 
     A field is an array of shape `space.shape`. In a discontinuous space its "nodes" are the
@@ -131,6 +132,16 @@ class Space(eqx.Module):
     def size(self) -> int:
         """The number of entries in a field."""
         return math.prod(self.shape)
+
+    def _facts(self) -> Facts:
+        return {
+            "degree": self.degree,
+            "components": self.components,
+            "discontinuous": self.discontinuous or None,
+            "num_nodes": self.num_nodes,
+            "devices": self._devices.count if self._devices else None,
+            "mesh": self.mesh,
+        }
 
     def _cached(self, derive: Callable[["Space"], T]) -> T:
         """`derive(self)`, which may depend on the topology and the kind of space alone."""

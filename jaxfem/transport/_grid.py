@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._kernels.stencil import Slabs
+from .._summary import Summarised
 from .._tracing import float_array, is_concrete
 
 
@@ -26,7 +27,7 @@ def checked_number(name: str, value: Any, sign: str | None = None) -> Array:
     return number
 
 
-class Grid(eqx.Module):
+class Grid(Summarised):
     """A periodic grid of cubes, in 1 to 3 dimensions.
 
     A value on the grid is a constant, a function of position, an array of shape `cells`, or an

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-import equinox as eqx
 from jaxtyping import Array, ArrayLike, Float
 
 from .._ranges import parameter
+from .._summary import Facts, Summarised
 from .._tracing import Coefficient, as_coefficient
 from ._grid import checked_number
 
 
-class _Boundary(eqx.Module):
+class _Boundary(Summarised):
     where: Coefficient
     value: Coefficient
 
@@ -40,7 +40,7 @@ class FixedDensity(_Boundary):
     """
 
 
-class Species(eqx.Module):
+class Species(Summarised):
     """A solute.
 
     Attributes:
@@ -67,3 +67,7 @@ class Species(eqx.Module):
         self.diffusivity = checked_number("diffusivity", diffusivity, "non-negative")
         self.valency = None if valency is None else checked_number("valency", valency)
         self.boundaries = tuple(boundaries)
+
+    def _facts(self) -> Facts:
+        boundaries = self.boundaries or None
+        return {"diffusivity": self.diffusivity, "valency": self.valency, "boundaries": boundaries}

@@ -13,6 +13,7 @@ from .._devices import Devices
 from .._kernels.dispatch import Backend, checked_backend
 from .._kernels.stencil import Slabs
 from .._loops import checkpointed_scan
+from .._summary import Facts, Summarised
 from .._tracing import Coefficient, Function, as_coefficient
 from ._grid import Grid, checked_number, scalar_on
 from ._limits import Guard, Rates, largest_step
@@ -24,7 +25,7 @@ from ._species import Species
 _CELLS_WORTH_UNROLLING = 2**20
 
 
-class Transport(eqx.Module):
+class Transport(Summarised):
     """Solves ∂ρ/∂t + ∇·(−D∇ρ + (Dze/kT)ρ(E − ∇φ) + ρu) = 0 for each species, in SI units.
 
     A density, in mol/m³, is a pytree like `species` of values on the grid, and its precision is
@@ -133,6 +134,9 @@ class Transport(eqx.Module):
     @property
     def _devices(self) -> Devices:
         return self._slabs.devices if self._slabs else Devices()
+
+    def _facts(self) -> Facts:
+        return super()._facts() | {"devices": self._devices.count if self._devices else None}
 
     def _split(self, fields: PyTree) -> PyTree:
         return split_fields(self._slabs, fields)
