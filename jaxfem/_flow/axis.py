@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from .._devices import on_host
+from .._mesh.forest import on_faces
 from .._mesh.mesh import Mesh
 from .._tracing import is_concrete
-from .surface import on_faces
 
 
 def negligible_radius(cell_nodes: Any) -> Any:

@@ -17,13 +17,14 @@ from jaxtyping import Array, Bool, Float
 
 from .._basis.polynomials import gauss, lattice, tensor_values
 from .._devices import Devices
+from .._mesh.forest import on_faces
 from .._mesh.geometry import adjugate
 from .._solvers.krylov import dot, length
 from .._space.space import Space
 from .._space.sparse import SparseMap
 from .._tracing import run_opaque
 from .equations import Fluid
-from .surface import face_geometry, face_nodes, normal_weights, on_faces
+from .surface import face_geometry, face_nodes, normal_weights
 
 _MAX_STEPS = 500  # a sharp yield stress takes over a hundred
 _einsum = functools.partial(jnp.einsum, precision="highest")

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._mesh.forest import on_faces
 from .._mesh.probes import Probes
 from .._operators.coefficients import Field
 from .._operators.operator import Operator
@@ -17,7 +18,7 @@ from .._space.space import Space
 from .._summary import Facts, Summarised
 from .equations import Fluid, Reaction
 from .gradients import gradient_at, shear_rate, vorticity, wall_shear
-from .surface import face_geometry, mean_normals, normal_weights, on_faces
+from .surface import face_geometry, mean_normals, normal_weights
 
 
 class LastStep(NamedTuple):

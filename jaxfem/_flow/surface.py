@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from .._basis.contraction import contract_all, tables
 from .._basis.polynomials import gauss, nodes
 from .._devices import on_host
-from .._mesh.forest import side_nodes
+from .._mesh.forest import on_faces
 from .._mesh.geometry import Geometry, outward_normal
 from .._mesh.mesh import Mesh
 from .._space.lookup import Lookup
@@ -20,13 +20,6 @@ from .._space.space import Space
 from .._tracing import is_concrete
 
 _FLAT = 1e-3  # how far a flat boundary may leave its plane, relative to its size
-
-
-def on_faces(by_node: Any, faces: np.ndarray, dim: int, degree: int) -> Any:
-    """From (cells, nodes of a cell, ...) to (faces, nodes of a face, ...)."""
-    cells, sides = np.divmod(faces, 2 * dim)
-    within = np.nonzero(side_nodes(dim, degree))[1].reshape(2 * dim, -1)
-    return by_node[cells[:, None], within[sides]]
 
 
 def face_nodes(mesh: Mesh, faces: np.ndarray) -> Any:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._mesh.forest import side_nodes
+from .._mesh.forest import on_faces
 from .._mesh.mesh import Mesh
 from .._mesh.numbering import number_nodes
 from .._mesh.validity import orientations
@@ -50,9 +50,7 @@ def lagrange_grid(shown: Contents, degree: int) -> Grid:
         return values.reshape(numbers.size, -1)[owners].astype(_storable(dtype))
 
     faces = np.unique(np.concatenate([np.zeros(0, int), *boundaries.values()]))
-    behind, sides = np.divmod(faces, 2 * mesh.dim)
-    on_sides = np.array([np.flatnonzero(mask) for mask in side_nodes(mesh.dim, degree)])
-    on_faces = numbers[behind[:, None], on_sides[sides]]
+    behind, face_numbers = faces // (2 * mesh.dim), on_faces(numbers, faces, mesh.dim, degree)
     if orientations(np.asarray(mesh.nodes[:1]), mesh.degree)[0] < 0:  # VTK's volume would be too
         numbers = numbers.reshape(-1, degree + 1)[:, ::-1].reshape(numbers.shape)
 
@@ -67,7 +65,7 @@ def lagrange_grid(shown: Contents, degree: int) -> Grid:
         cell_data[name] = np.r_[np.zeros(mesh.num_cells, bool), np.isin(faces, members)].view("u1")
     return Grid(
         np.pad(at_points(mesh, mesh.nodes.dtype), ((0, 0), (0, 3 - mesh.dim))),
-        _cell_arrays({mesh.dim: numbers, mesh.dim - 1: on_faces}, degree),
+        _cell_arrays({mesh.dim: numbers, mesh.dim - 1: face_numbers}, degree),
         {name: _as_vectors(at_points(f, f.array.dtype), mesh.dim) for name, f in fields.items()},
         cell_data,
     )

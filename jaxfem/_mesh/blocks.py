@@ -6,7 +6,7 @@ import numpy as np
 
 from .._basis.polynomials import is_count, lattice, nodes
 from .connectivity import connect
-from .forest import side_corners
+from .forest import corner_nodes, side_corners
 from .mesh import Mesh
 
 DEGREE = 4
@@ -40,7 +40,7 @@ def weld(
     if not is_count(level, 0):
         raise ValueError(f"level must be an integer, 0 or more, not {level!r}.")
     dim = cell_nodes.shape[-1]
-    corners = cell_nodes[:, lattice(*[2] * dim) @ (DEGREE * (DEGREE + 1) ** np.arange(dim))]
+    corners = cell_nodes[:, corner_nodes(dim, DEGREE)]
     keys = np.round(corners * 1e7 + 0.123).astype(int).reshape(-1, dim)  # never half-way
     vertices = np.unique(keys, axis=0, return_inverse=True)[1].reshape(len(corners), -1)
     x, faces = corners[:, side_corners(dim)], vertices[:, side_corners(dim)]

@@ -7,7 +7,7 @@ coordinate a is at its lower (b = 0) or upper (b = 1) end.
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import scipy
@@ -29,6 +29,13 @@ def side_nodes(dim: int, degree: int) -> np.ndarray:
     """Whether each node of a cell lies on each side, shaped (sides, nodes)."""
     index = lattice(*[degree + 1] * dim)
     return np.array([index[:, side // 2] == side % 2 * degree for side in range(2 * dim)])
+
+
+def on_faces(by_node: Any, faces: np.ndarray, dim: int, degree: int) -> Any:
+    """From (cells, nodes of a cell, ...) to (faces, nodes of a face, ...)."""
+    cells, sides = np.divmod(faces, 2 * dim)
+    within = np.nonzero(side_nodes(dim, degree))[1].reshape(2 * dim, -1)
+    return by_node[cells[:, None], within[sides]]
 
 
 def corner_nodes(dim: int, degree: int) -> np.ndarray:
@@ -165,6 +172,11 @@ class Forest:
     @functools.cached_property
     def num_cells(self) -> int:
         return sum(int((~mask).sum()) for mask in self.split)
+
+    @property
+    def depths(self) -> np.ndarray:
+        """The level of each of the mesh's cells."""
+        return np.repeat(np.arange(len(self.split)), [(~mask).sum() for mask in self.split])
 
     @functools.cached_property
     def outer(self) -> np.ndarray:

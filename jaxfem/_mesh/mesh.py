@@ -16,9 +16,10 @@ from .._summary import Facts, Summarised
 from .._tracing import is_concrete, on_device
 from .forest import Descent, Forest
 from .geometry import Faces, Geometry, interpolate, tabulate
+from .location import locate
 from .multilinear import multilinear, worth_computing
 from .numbering import child_tables, number_nodes
-from .probes import Probes, locate
+from .probes import Probes
 from .topology import Topology
 from .validity import nan_where_tangled, orientations, reject_tangled
 

@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from .._basis.polynomials import lagrange, lattice, nodes
-from .forest import Forest, side_nodes
+from .forest import Forest, on_faces, side_nodes
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,8 +35,7 @@ class Numbering:
 
     def nodes_on(self, faces: np.ndarray, dim: int, degree: int) -> np.ndarray:
         """The unknowns that determine a field on `faces`, given as cell * sides + side."""
-        cells, sides = np.divmod(faces, 2 * dim)
-        touched = np.unique(self.cell_nodes[cells][side_nodes(dim, degree)[sides]])
+        touched = np.unique(on_faces(self.cell_nodes, faces, dim, degree))
         parents = self.hanging[touched[touched >= self.count] - self.count].indices
         return np.union1d(touched[touched < self.count], parents)
 

@@ -107,3 +107,23 @@ def test_the_gpu_has_every_operation(dtype):
     expected = [calculate(np, dtype, name, *used(name, x)) for name in OPERATIONS]
     with pallas_anywhere():
         assert_close(jax.jit(every_operation)(x), expected, 4 * np.finfo(dtype).eps)
+
+
+@pytest.mark.gpu
+def test_the_gpus_reciprocal_is_right_to_an_ulp_and_at_the_ends():
+    x = np.random.default_rng(0).normal(size=machine.LANES) * np.geomspace(1e-300, 1e300, 128)
+    x[:5] = 0.0, -0.0, np.inf, -np.inf, np.nan
+
+    def body(block, inputs, outputs):
+        outputs[0].store(block.lane, 0, block.apply("div", 1.0, inputs[0].load(block.lane)))
+
+    output = machine.Output(x.size, x.dtype)
+    found = jax.jit(lambda x: machine.launch(body, [x], [output], 1, 0, 96)[0])(x)
+    with np.errstate(divide="ignore"):
+        np.testing.assert_allclose(found, 1 / x, rtol=np.finfo(float).eps)
+
+
+def test_the_most_values_held_at_once():
+    held = lambda f: unroll(jax.make_jaxpr(f)(np.ones(5))).most_live
+    assert held(lambda x: jnp.sin(jnp.exp(2 * x[0]))) == 1
+    assert held(lambda x: jnp.sin(x) / x.sum()) == 7  # the sines, the sum and its next term

@@ -89,6 +89,65 @@ def test_a_probe_outside_raises_or_gives_nan():
     assert np.isnan(space.evaluate(space.interpolate(3.0), mesh.locate([[9, 9]], outside="nan")))
 
 
+def is_inside(mesh, points):
+    space = jf.Space(mesh, 1)
+    probes = mesh.locate(np.asarray(points), outside="nan")
+    return np.isfinite(space.evaluate(np.ones(space.shape), probes)).tolist()
+
+
+@pytest.mark.parametrize("x64", [True, False])
+@pytest.mark.parametrize("angle", [0, 0.6])
+def test_a_miss_is_measured_against_the_cells_extent_in_that_direction(angle, x64):
+    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    length, height = 2.5e-3, 1e-4 / 8
+    beyond = lambda share: [[1e-3, -share * height], [-share * length, 0.5 * height]] @ turn.T
+    with jax.enable_x64(x64):
+        mesh = jf.box((1, 8), upper=(length, 1e-4)).transform(lambda x: jnp.array(turn) @ x)
+        assert is_inside(mesh, np.r_[beyond(0), beyond(8e-4)]) == [True] * 4
+        assert is_inside(mesh, np.r_[beyond(1.3e-3), beyond(0.19)]) == [False] * 4
+
+
+def circle(centre, radius, *z):
+    angles = np.linspace(0, 2 * np.pi, 200)
+    x, y = centre + radius * np.array([np.cos(angles), np.sin(angles)])
+    return np.stack([x, y, *(np.full_like(x, each) for each in z)], 1)
+
+
+def towards_pipe_wall(x):
+    return x.at[:2].multiply(1 + 0.499 * (1 - x[0] ** 2 - x[1] ** 2))
+
+
+def towards_cylinder(x):
+    radius = jnp.linalg.norm(x - 0.2)
+    gap = radius - 0.05
+    return 0.2 + (x - 0.2) / radius * (0.05 + gap * jnp.minimum(0.002 + gap / 0.14, 1))
+
+
+@pytest.mark.parametrize("x64", [True, False])
+def test_probes_on_the_true_walls_of_generated_meshes_are_inside(x64):
+    with jax.enable_x64(x64):
+        pipe, channel = jf.pipe(1, 1, level=1), jf.cylinder_channel(level=1)
+        for mesh in pipe, pipe.transform(towards_pipe_wall):
+            assert all(is_inside(mesh, circle(0, 1, 0.2)))
+        assert not any(is_inside(mesh, circle(0, 1.0005, 0.2)))
+        for mesh in channel, channel.transform(towards_cylinder):
+            assert all(is_inside(mesh, circle(0.2, 0.05)))
+        assert not any(is_inside(mesh, circle(0.2, 0.04999)))
+
+
+@pytest.mark.parametrize("x64", [True, False])
+@pytest.mark.parametrize(("degree", "level"), [(2, 0), (2, 3), (3, 1), (4, 0), (4, 4)])
+def test_probes_on_a_true_wall_with_a_thin_layer_are_inside(degree, level, x64):
+    polar = lambda x: x[0] * jnp.array([jnp.cos(x[1]), jnp.sin(x[1])])
+    with jax.enable_x64(x64):
+        mesh = jf.box((1, 24), lower=(0.999, 0), upper=(1, 2 * np.pi)).transform(polar, degree)
+        for _ in range(level):
+            mesh = mesh.refine()
+        assert all(is_inside(mesh, np.r_[circle(0, 0.999), circle(0, 1)]))
+        if degree == 4:
+            assert not any(is_inside(mesh, np.r_[circle(0, 0.9989), circle(0, 1.0001)]))
+
+
 def test_boundaries_can_be_named():
     mesh = jf.box((4, 4)).name_boundary("slot", lambda x: x[0] > 0.99 and x[1] < 0.5)
     assert mesh.area("slot") == pytest.approx(0.5)
