@@ -104,7 +104,7 @@ class Blocks:
         return jax.tree.map(lambda value: np.where(condition, typed(value), 0), results)
 
 
-def emulated_launch(body, inputs, outputs, blocks, shared):
+def emulated_launch(body, inputs, outputs, blocks, shared, registers=None):
     def on_host(*arrays):
         block = Blocks(blocks, shared, outputs[0].dtype)
         results = [np.full(o.size, 0 if o.summed else np.nan, o.dtype) for o in outputs]

@@ -92,6 +92,14 @@ def _assembly(text: str, registers: str, operands: list[Any]) -> None:
     llvm.inline_asm(ir.Type.parse("!llvm.void"), operands, text, registers, has_side_effects=True)
 
 
+def _reciprocal(x: _Lane) -> _Lane:
+    """To the last bit or so, without the branch of a division, which no load may be moved past."""
+    rough: Any = llvm.inline_asm(x.value.type, [x.value], "rcp.approx.ftz.f64 $0, $1;", "=d,d")
+    error = 1 - x * _Lane(rough)
+    fine = (_Lane(rough) + _Lane(rough) * (error + error * error)).value
+    return _Lane(arith.select(arith.cmpf(arith.CmpFPredicate.ORD, fine, fine), fine, rough))
+
+
 class _Block:
     def __init__(self, shared: Any):
         self.shared = _Memory(shared)
@@ -101,6 +109,12 @@ class _Block:
 
     def barrier(self) -> None:
         gpu.barrier()
+
+    def limit_registers(self, count: int) -> None:
+        """Mosaic takes no launch bounds. ptxas heeds this instruction even though it never runs."""
+        never = ".reg .pred never; setp.eq.u32 never, $0, 0x7ffffffe;"
+        limit = f"@never setmaxnreg.inc.sync.aligned.u32 {count};"
+        _assembly(f"{{{never} {limit}}}", "r", [self.index.value])
 
     def when(self, condition: _Lane, run: Callable[[], Any]) -> Any:
         # The types that a branch yields must be known before it, so it is filled elsewhere first.
@@ -128,13 +142,20 @@ class _Block:
             return _Lane(arith.select(holds, *values[1:]))
         if name in ("max", "min"):
             return _Lane(getattr(arith, f"{name}imumf")(*values))
+        if name == "div" and arguments[0] == 1 and str(kind) == "f64":
+            return _reciprocal(arguments[1])
         if name in ("add", "sub", "mul", "div", "neg"):
             return _Lane(getattr(arith, f"{name}f")(*values, fastmath=arith.FastMathFlags.contract))
         return _Lane(getattr(math, _MATH_NAMES.get(name, name))(*values))
 
 
 def launch(
-    body: Body, inputs: Sequence[Array], outputs: Sequence[Output], blocks: int, shared: int
+    body: Body,
+    inputs: Sequence[Array],
+    outputs: Sequence[Output],
+    blocks: int,
+    shared: int,
+    registers: int | None,
 ) -> list[Array]:
     """Run `body` in `blocks` blocks, each with `shared` entries of shared memory."""
     sums = [jax.new_ref(jnp.zeros(o.size, o.dtype)) for o in outputs if o.summed]
@@ -152,7 +173,10 @@ def launch(
     def emit(_: Any, *refs: Any) -> None:
         memories = [_Memory(ref) for ref in refs[:-1]]
         targets = memories[len(inputs) :]
-        body(_Block(refs[-1]), memories[: len(inputs)], in_order(targets, targets[len(sums) :]))
+        block = _Block(refs[-1])
+        if registers and utils.get_arch().major >= 9:
+            block.limit_registers(registers)
+        body(block, memories[: len(inputs)], in_order(targets, targets[len(sums) :]))
 
     # XLA would pass slices of larger arrays in place, and Mosaic needs them aligned to 256 bytes.
     whole = jax.lax.optimization_barrier

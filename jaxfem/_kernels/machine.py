@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 LANES = 128
+CACHE_LINE = 128  # bytes, and as many as the banks of shared memory serve at once
 SHARED_BYTES = 227 * 1024  # the most that a block can have on Hopper
 
 # One number in every lane. Floats have + - * /. Integers are int32 and have + - * and <, and
@@ -60,16 +61,23 @@ class Output(NamedTuple):
 
 
 Body = Callable[[Block, Sequence[Memory], Sequence[Memory]], None]
-Launch = Callable[[Body, Sequence[Array], Sequence[Output], int, int], list[Array]]
 
 
 def launch(
-    body: Body, inputs: Sequence[Array], outputs: Sequence[Output], blocks: int, shared: int
+    body: Body,
+    inputs: Sequence[Array],
+    outputs: Sequence[Output],
+    blocks: int,
+    shared: int,
+    registers: int | None = None,
 ) -> list[Array]:
-    """Run `body(block, inputs, outputs)` on a GPU, with `shared` floats for each block."""
+    """Run `body(block, inputs, outputs)` on a GPU, with `shared` floats for each block.
+
+    `registers`, a multiple of 8, bounds those of a lane.
+    """
     from . import lanes  # importing Mosaic is slow, and fails before JAX 0.11
 
-    return lanes.launch(body, inputs, outputs, blocks, shared)
+    return lanes.launch(body, inputs, outputs, blocks, shared, registers)
 
 
 def gpu_obstacle() -> str | None:

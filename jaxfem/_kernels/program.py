@@ -106,6 +106,19 @@ class Program:
                 needed.update(operands)
         return sorted(needed)
 
+    @functools.cached_property
+    def most_live(self) -> int:
+        """The most values that `run` holds at once, constants apart."""
+        live = {int(number) for result in self.results for number in result.flat}
+        most = 0
+        for number in reversed(self._needed):
+            live -= self.constants.keys() & live
+            most = max(most, len(live))
+            name, *operands = self.steps[number]
+            live.discard(number)
+            live.update(operands if name in OPERATIONS else ())
+        return most
+
     def reads(self, operand: int) -> list[int]:
         """The entries of an operand that the results depend on."""
         steps = (self.steps[number] for number in self._needed)

@@ -16,6 +16,7 @@ import jaxfem as jf
 from jaxfem._flow.equations import Fluid, navier_stokes
 from jaxfem._kernels import dispatch
 from jaxfem._kernels.cell.gpu_layout import padded_layout
+from jaxfem._kernels.cell.gpu_lines import contract
 from jaxfem._kernels.machine import LANES, gpu_obstacle
 from jaxfem._tracing import Function
 
@@ -190,3 +191,22 @@ def test_a_batch_of_colliding_sums_repeats_exactly_or_on_a_gpu_to_rounding(dtype
     rounding = 16 * np.finfo(dtype).eps
     assert_close(masses(levels), levels, rounding)
     assert_close(masses(levels), masses(levels), rounding * (jax.default_backend() == "gpu"))
+
+
+@given(st.integers(1, 12), st.integers(1, 12), st.sampled_from([1, -1, 0]))
+def test_a_line_is_contracted_whatever_the_matrixs_symmetry(rows, size, sign):
+    random = np.random.default_rng(rows * size)
+    matrix, line = random.normal(size=(rows, size)), random.normal(size=size)
+    matrix = matrix + sign * matrix[::-1, ::-1]
+    np.testing.assert_allclose(contract(matrix, list(line)), matrix @ line, atol=1e-13)
+
+
+@pytest.mark.parametrize("extent", range(2, 12))
+def test_each_line_is_taken_once_and_lanes_seldom_meet_in_a_bank(extent):
+    layout = padded_layout(3, extent, 8)
+    lanes = np.arange(layout.cells * layout.lines)
+    for axis in range(3):
+        places = layout.line_start(lanes, axis)[:, None] + layout.strides[axis] * np.arange(extent)
+        planes = lanes[:, None] + layout.strides[2] * np.arange(extent)
+        assert sorted(places.flat) == sorted(planes.flat)
+    assert sum(layout.passes(order, 16) for order in layout.orders) <= 3 * -(-len(lanes) // 16)

@@ -126,4 +126,4 @@ def test_the_gpus_reciprocal_is_right_to_an_ulp_and_at_the_ends():
 def test_the_most_values_held_at_once():
     held = lambda f: unroll(jax.make_jaxpr(f)(np.ones(5))).most_live
     assert held(lambda x: jnp.sin(jnp.exp(2 * x[0]))) == 1
-    assert held(lambda x: jnp.sin(x) / x.sum()) == 7  # the sines, the sum and its next term
+    assert held(lambda x: jnp.sin(x) / x.sum()) == 10  # the sines, while the sum still needs x

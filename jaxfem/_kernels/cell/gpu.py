@@ -49,5 +49,6 @@ def _run_cells_first(form: Form, operands: Sequence[Array], tables: Sequence[Arr
         work(CellLane(plan, block, dict(zip(inputs, sources, strict=True)), targets))
 
     blocks = math.ceil(form.cells / plan.layout.cells)
-    results = machine.launch(body, list(inputs.values()), outputs, blocks, plan.shared)
+    arrays = list(inputs.values())
+    results = machine.launch(body, arrays, outputs, blocks, plan.shared, plan.registers)
     return [result.reshape(shape.shape) for result, shape in zip(results, shapes, strict=True)]

@@ -10,13 +10,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._basis.contraction import is_identity
-from ..machine import Lane
+from ..machine import CACHE_LINE, Lane
 from .form import Nodal, Per
-from .gpu_lane import CellLane, Line, contract, total
+from .gpu_lane import CellLane
+from .gpu_lines import Line, contract, total
 from .gpu_plan import Scalar
 from .gpu_points import at_points
-
-_CACHE_LINE = 128  # bytes
 
 
 def _node(lane: CellLane, kind: Nodal, within_cell: Lane, offset: int) -> Lane:
@@ -43,11 +42,11 @@ def _gather(lane: CellLane, operand: int, scalars: list[Scalar]) -> list[Line]:
 
 
 def _prefetch(lane: CellLane) -> None:
-    """Start to fetch the data of the points, which are read only after several barriers."""
-    step, line = _CACHE_LINE // lane.form.dtype.itemsize, lane.block.lane % lane.layout.lines
+    """Start to fetch the data of the cell and its points, which are read after some barriers."""
+    step, line = CACHE_LINE // lane.form.dtype.itemsize, lane.block.lane % lane.layout.lines
     for i, kind in enumerate(lane.form.operands):
-        if kind is Per.POINT and i in lane.inputs:
-            size = lane.form.jaxpr.in_avals[i].size * lane.form.points
+        if kind in (Per.POINT, Per.CELL) and i in lane.inputs:
+            size = lane.form.jaxpr.in_avals[i].size * (lane.form.points if kind is Per.POINT else 1)
             for first in range(0, size, step * lane.layout.lines):
                 lane.inputs[i].prefetch(lane.cell * size + (line * step + first) % size)
 
@@ -55,9 +54,13 @@ def _prefetch(lane: CellLane) -> None:
 def _evaluate(lane: CellLane) -> list[Line]:
     """Leaves slopes across the lines in the buffers, and returns the lines of values."""
     scalars = [each for part in lane.plan.operands.values() for each in part]
-    lane.when(lane.active, lambda: _prefetch(lane))
+    prefetch = lambda: lane.block.when(lane.active, lambda: _prefetch(lane))
+    if not lane.plan.streams:
+        prefetch()
     lines = [line for i, part in lane.plan.operands.items() for line in _gather(lane, i, part)]
     lane.synchronise()
+    if lane.plan.streams:  # any sooner, and so much data leaves the cache before its turn
+        prefetch()
     for axis in range(lane.last):
         lane.sweep((each.chain[axis], axis, each.home, each.home) for each in scalars)
     if not all(is_identity(matrix) for each in scalars for matrix in each.chain[:-1]):
@@ -98,7 +101,7 @@ def _scatter(lane: CellLane, result: int, scalars: list[Scalar]) -> None:
     def job(index: Lane) -> list[Callable[[], None]]:
         line, entry = index // entries, index % entries
         across = [line // kind.nodes**i % kind.nodes for i in range(lane.last)]
-        start = lane.layout.place(lane.block.lane, across, lane.last) + entry * spacing
+        start = lane.layout.place(lane.block.lane, across) + entry * spacing
 
         def at(k: int) -> Callable[[], None]:
             offsets = (each.home + k * lane.layout.strides[-2] for each in scalars[::entries])
@@ -114,9 +117,9 @@ def _sum_lines(lane: CellLane, result: int, buffer: int) -> None:
     layout, entries = lane.layout, lane.form.program.results[result].size
 
     def job(entry: Lane) -> list[Callable[[], None]]:
-        start = layout.place(lane.block.lane, [0] * lane.last, lane.last)
+        start = layout.place(lane.block.lane, [])
         start += entry // layout.extent * layout.buffer + entry % layout.extent * layout.strides[-2]
-        offsets = (layout.place(0, index, lane.last) for index in np.ndindex(lane.form.grid[:-1]))
+        offsets = (layout.place(0, index) for index in np.ndindex(lane.form.grid[:-1]))
         value = total(lane.block.shared.load(start, buffer + offset) for offset in offsets)
         return [lambda: lane.outputs[result].store(lane.cell * entries + entry, 0, value)]
 

@@ -8,19 +8,8 @@ import numpy as np
 
 from ..._basis.contraction import is_identity
 from ..machine import Block, Lane, Memory
+from .gpu_lines import Line, contract
 from .gpu_plan import Plan
-
-Line = list[Lane]
-
-
-def total(terms: Iterable[Lane]) -> Lane:
-    kept = [term for term in terms if not (isinstance(term, float) and term == 0)]
-    return sum(kept[1:], kept[0]) if kept else 0.0
-
-
-def contract(matrix: np.ndarray, line: Line) -> Line:
-    products = lambda row: zip(row.tolist(), line, strict=True)
-    return [total(v if m == 1 else v * m for m, v in products(row) if m) for row in matrix]
 
 
 class CellLane:
@@ -31,7 +20,8 @@ class CellLane:
         self.inputs, self.outputs = inputs, outputs
         lane, layout = block.lane, plan.layout
         self.cell = block.index * layout.cells + lane // layout.lines
-        self.active = (lane < layout.cells * layout.lines) & (self.cell < plan.form.cells)
+        self.sweeps = lane < layout.cells * layout.lines
+        self.active = self.sweeps & (self.cell < plan.form.cells)
         self.starts = [layout.line_start(lane, axis) for axis in range(layout.dim)]
         self.last, self.in_step = layout.dim - 1, True
 
@@ -71,7 +61,7 @@ class CellLane:
                 self.store(target, axis, contract(matrix, line))
 
         if jobs:
-            self.when(self.active, run)
+            self.when(self.sweeps, run)
             self.synchronise()
 
     def share_out(self, count: int, job: Callable[[Lane], list[Callable[[], None]]]) -> None:

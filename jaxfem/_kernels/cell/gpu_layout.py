@@ -7,22 +7,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..machine import LANES, Lane
+from ..machine import CACHE_LINE, LANES, Lane
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """A block holds as many cells as fit. Each lane holds one line of its cell's tensor grid.
 
-    A buffer in shared memory has `extent` places along each direction of each of these cells.
+    A buffer in shared memory has `extent` places along each direction of each of these cells. It
+    is a stack of planes across the last direction, each with one place for every lane.
     """
 
+    dim: int
     extent: int
-    strides: tuple[int, ...]  # of each direction, then of cells
-
-    @property
-    def dim(self) -> int:
-        return len(self.strides) - 1
+    padding: int = 0  # between planes
+    # For each direction but the last, the axes that count its lines, fastest first; `dim` is cells.
+    orders: tuple[tuple[int, ...], ...] = ()
 
     @property
     def lines(self) -> int:
@@ -33,41 +33,55 @@ class Layout:
         return LANES // self.lines
 
     @property
+    def strides(self) -> tuple[int, ...]:
+        """Of each direction, then of cells."""
+        within_plane = (self.extent**axis for axis in range(self.dim - 1))
+        return *within_plane, self.cells * self.lines + self.padding, self.lines
+
+    @property
     def buffer(self) -> int:
-        return self.cells * self.strides[-1]
+        return self.extent * self.strides[-2]
 
     def across(self, lane: Lane) -> list[Lane]:
-        """A lane's place along the directions across its line."""
+        """A lane's place along the directions across its own line."""
         return [lane % self.lines // self.extent**i % self.extent for i in range(self.dim - 1)]
 
-    def place(self, lane: Lane, indices: Sequence[Lane], without: int) -> Lane:
-        """In a buffer, the place in a lane's cell with these indices but 0 along `without`."""
-        strides = [stride for axis, stride in enumerate(self.strides[:-1]) if axis != without]
-        start = lane // self.lines * self.strides[-1]
-        return sum((index * stride for index, stride in zip(indices, strides, strict=True)), start)
+    def place(self, lane: Lane, across: Sequence[Lane]) -> Lane:
+        """In a buffer, where one of the lines of a lane's cell starts."""
+        start = lane // self.lines * self.lines
+        return sum((index * self.strides[axis] for axis, index in enumerate(across)), start)
 
     def line_start(self, lane: Lane, direction: int) -> Lane:
-        return self.place(lane, self.across(lane), direction)
+        """Of the line that a lane takes along a direction, which may lie in another's cell."""
+        return lane if direction == self.dim - 1 else self.start(lane, self.orders[direction])
 
-    def passes(self, banks: int) -> int:
-        """How many passes through shared memory it takes to read a line in each direction."""
+    def start(self, lane: Lane, order: Sequence[int]) -> Lane:
+        start = 0
+        for axis in order:
+            size = self.cells if axis == self.dim else self.extent
+            start, lane = lane % size * self.strides[axis] + start, lane // size
+        return start
+
+    def passes(self, order: Sequence[int], banks: int) -> int:
+        """How many passes through shared memory it takes to read one entry of every line."""
         lanes = np.arange(self.cells * self.lines)
-        counts = (
-            np.bincount(
-                lanes // banks * banks + self.line_start(lanes, axis) % banks, minlength=LANES
-            )
-            for axis in (*range(self.dim), self.dim - 1)  # the last direction is used most
-        )
-        return sum(int(count.reshape(-1, banks).max(1).sum()) for count in counts)
+        taken = lanes // banks * banks + self.start(lanes, order) % banks
+        return int(np.bincount(taken, minlength=LANES).reshape(-1, banks).max(1).sum())
 
 
 @functools.cache
 def padded_layout(dim: int, extent: int, itemsize: int) -> Layout:
-    """Pad the buffers a little, so that few lanes meet in one bank of shared memory."""
+    """Pad the planes and deal out the lines so that few lanes meet in one bank of shared memory."""
+    banks = CACHE_LINE // itemsize
 
-    def padded(gaps: Sequence[int]) -> Layout:
-        grow = lambda stride, gap: stride * extent + gap
-        return Layout(extent, tuple(itertools.accumulate(gaps, grow, initial=1)))
+    def dealt(padding: int) -> Layout:
+        layout = Layout(dim, extent, padding)
+        choices = (itertools.permutations({*range(dim + 1)} - {axis}) for axis in range(dim - 1))
+        best = (min(each, key=lambda order: layout.passes(order, banks)) for each in choices)
+        return dataclasses.replace(layout, orders=tuple(best))
 
-    layouts = map(padded, itertools.product(*[range(4)] * (dim - 1), range(16)))
-    return min(layouts, key=lambda layout: layout.passes(128 // itemsize) * layout.buffer**1.5)
+    def cost(layout: Layout) -> float:
+        own = 2 * layout.cells * layout.lines / banks  # half of all accesses, which never meet
+        return sum((layout.passes(order, banks) for order in layout.orders), own) * layout.buffer
+
+    return min(map(dealt, range(banks)), key=cost)

@@ -1,4 +1,4 @@
-"""Where the GPU kernel keeps each operand and result in shared memory."""
+"""How the GPU kernel spends shared memory and registers on its operands and results."""
 
 import dataclasses
 import math
@@ -6,8 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ..machine import SHARED_BYTES
 from .form import Form, Nodal, Per
 from .gpu_layout import Layout
+
+_FEW_ENTRIES, _FEW_REGISTERS = 4, 72
+_REGISTERS = 512  # for one lane of each block on a multiprocessor
+_REGISTERS_PER_BYTE = 0.2  # measured: below 1/4, as the compiler finds a better order than ours
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,6 +59,29 @@ class Plan:
             if kind is Per.CELL
         }
         self.shared = max(operands_end, self._next)
+
+    @property
+    def streams(self) -> bool:
+        """Whether the data of the points, such as stored geometry, outweigh the fields."""
+        by_point = (i for i, kind in enumerate(self.form.operands) if kind is Per.POINT)
+        return sum(len(self.form.program.reads(i)) for i in by_point) > _FEW_ENTRIES
+
+    @property
+    def registers(self) -> int | None:
+        """A lane's share, if fewer than the compiler would take let more blocks hide latency.
+
+        A kernel that streams is better left all of them, for its many loads in flight.
+        """
+        held = lambda each: (each.value is not None) + (self.layout.dim - 1 in each.slopes)
+        sides = self.operands.values(), self.results.values()
+        lines = max(sum(held(each) for part in side for each in part) for side in sides)
+        numbers = lines * self.layout.extent + self.form.program.most_live
+        need = _REGISTERS_PER_BYTE * numbers * self.form.dtype.itemsize
+        fitting = SHARED_BYTES // max(self.shared * self.form.dtype.itemsize, 1)
+        blocks = min(int(_REGISTERS / max(need, 1)), fitting, 5)
+        if self.streams or need < _FEW_REGISTERS or blocks < 3:
+            return None
+        return _REGISTERS // blocks // 8 * 8
 
     def _allocate(self, count: int) -> tuple[int, ...]:
         start, self._next = self._next, self._next + count * self.layout.buffer

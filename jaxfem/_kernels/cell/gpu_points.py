@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from ..machine import Lane
 from .form import Along, Nodal, Per
-from .gpu_lane import CellLane, Line, contract, total
+from .gpu_lane import CellLane
+from .gpu_lines import Line, contract, total
 from .gpu_plan import Scalar
 
 Results = list[list[Lane]]  # at one point, the entries of each result

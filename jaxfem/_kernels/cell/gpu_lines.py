@@ -1,0 +1,42 @@
+"""Arithmetic on a line of numbers that a lane holds in its registers."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..machine import Lane
+
+Line = list[Lane]
+
+
+def total(terms: Iterable[Lane]) -> Lane:
+    kept = [term for term in terms if not (isinstance(term, float) and term == 0)]
+    return sum(kept[1:], kept[0]) if kept else 0.0
+
+
+def contract(matrix: np.ndarray, line: Line) -> Line:
+    """A matrix of symmetric nodes and points is symmetric too, which halves the products."""
+    rows, size = matrix.shape
+    if np.count_nonzero(matrix) >= rows * size // 2 + rows + size:
+        for sign in 1, -1:
+            if np.allclose(matrix[::-1, ::-1], sign * matrix, 0, 1e-13 * abs(matrix).max()):
+                return _by_halves(matrix, line, sign)
+    return _product(matrix, line)
+
+
+def _product(matrix: np.ndarray, line: Line) -> Line:
+    products = lambda row: zip(row.tolist(), line, strict=True)
+    return [total(v if m == 1 else v * m for m, v in products(row) if m) for row in matrix]
+
+
+def _by_halves(matrix: np.ndarray, line: Line, sign: int) -> Line:
+    """The upper rows act on the line's even and odd parts, and the lower rows mirror them."""
+    rows, half = len(matrix), len(line) // 2
+    upper = ((matrix + sign * matrix[::-1, ::-1]) / 2)[: rows - rows // 2]
+    left, middle, right = upper[:, :half], upper[:, half:-half], upper[:, ::-1][:, :half]
+    pairs = [(line[i], line[-1 - i]) for i in range(half)]
+    even = _product(np.c_[(left + right) / 2, middle], [a + b for a, b in pairs] + line[half:-half])
+    odd = _product((left - right) / 2, [a - b for a, b in pairs])
+    parts = list(zip(even, odd, strict=True))
+    lower = [e - o if sign > 0 else o - e for e, o in parts[: rows // 2]]
+    return [*map(total, parts), *lower[::-1]]
