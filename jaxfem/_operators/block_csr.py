@@ -6,7 +6,6 @@ import dataclasses
 import math
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,12 +14,13 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._basis.contraction import working_dtype
 from .._space.space import Space
+from .._summary import Summarised
 from .._tracing import on_device
-from .elements import cell_support, element_matrices
+from .elements import block_rows, cell_support
 from .weak_form import Fields, WeakForm
 
 
-class BlockCSR(eqx.Module):
+class BlockCSR(Summarised):
     """Block compressed sparse rows. Rows are test functions, and components are interleaved.
 
     Attributes:
@@ -98,10 +98,14 @@ def assemble(form: WeakForm, fields: Fields, alpha: ArrayLike, into: BlockCSR | 
 
 @jax.jit
 def _accumulate(form: WeakForm, fields: Fields, alpha: Array, into: BlockCSR) -> Array:
-    (cells, width, _), count = into._slots.shape, into.values.shape[-1]
-    wide = tuple(u.astype(working_dtype(u.dtype)) for u in fields)
-    blocks = element_matrices(form, wide).reshape(cells, width, count, width, count).swapaxes(2, 3)
-    sums = jax.ops.segment_sum(
-        blocks.reshape(-1, count, count), into._slots.ravel(), len(into.values)
-    )
-    return (into.values + alpha * sums).astype(into.values.dtype)
+    """Row by row, so that whole element matrices are never stored."""
+    u = fields[0].astype(working_dtype(fields[0].dtype))
+    wide = jnp.promote_types(u.dtype, into.values.dtype)
+
+    def add(node: Array, values: Array) -> Array:
+        rows = (alpha * block_rows(form, u, node)).astype(wide)
+        places = jax.lax.dynamic_index_in_dim(into._slots, node, 1, keepdims=False)
+        return values.at[places].add(rows, mode="promise_in_bounds", wrap_negative_indices=False)
+
+    total = jax.lax.fori_loop(0, into._slots.shape[1], add, into.values.astype(wide))
+    return total.astype(into.values.dtype)

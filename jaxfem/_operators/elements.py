@@ -1,4 +1,4 @@
-"""Element matrices, and the exact diagonal, by applying a form to one unknown of every cell."""
+"""Element matrices, and the exact diagonal, by applying a form to one node of every cell."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +17,8 @@ from .._mesh.numbering import Numbering
 from .._space.lookup import Lookup
 from .._space.space import Space
 from .._space.sparse import SparseMap
-from .weak_form import Fields, WeakForm, unflatten
+from .coefficients import Field, FieldValue
+from .weak_form import Fields, Integrand, Values, WeakForm, unflatten
 
 
 class Support(NamedTuple):
@@ -76,29 +78,60 @@ def unknowns_lookup(spaces: tuple[Space, ...]) -> Lookup:
     return devices.split(Lookup.of(flat_unknowns(spaces), size, devices))
 
 
+def _spread(space: Space) -> SparseMap | None:
+    matrix = cell_support(space).spread
+    return None if matrix is None else space._devices.split(SparseMap.of(matrix, space._devices))
+
+
+def _through(matrix: Any, space: Space, u: Array) -> Array:
+    u = u if matrix is None else matrix @ u.reshape(-1, *space._value_shape)
+    return u.reshape(space.mesh._num_rows, -1, *space._value_shape)
+
+
 def _columns(form: WeakForm, fields: Fields, keep: Callable[[Array, Array], Array]) -> Array:
     """Stack `keep(column j of every element matrix, j)`."""
     jacobian, cells = form.linearized(fields), form.spaces[0].mesh._num_rows
-    supports, devices = [cell_support(space) for space in form.spaces], form.spaces[0]._devices
-    spreads = [None if s.spread is None else SparseMap.of(s.spread, devices) for s in supports]
-    spreads = devices.split(spreads)
-    widths = [
-        s.nodes.shape[1] * math.prod(v._value_shape)
-        for s, v in zip(supports, form.spaces, strict=True)
-    ]
-
-    def through(matrix: Any, space: Space, u: Array) -> Array:
-        u = u if matrix is None else matrix @ u.reshape(-1, *space._value_shape)
-        return u.reshape(cells, -1, *space._value_shape)
+    spreads = list(map(_spread, form.spaces))
+    widths = [cell_support(s).nodes.shape[1] * math.prod(s._value_shape) for s in form.spaces]
 
     def column(j: Array) -> Array:
         unit = jnp.tile(jax.nn.one_hot(j, sum(widths), dtype=fields[0].dtype), (cells, 1))
         parts = jnp.split(unit, np.cumsum(widths)[:-1], 1)
-        results = jacobian(tuple(map(through, spreads, form.spaces, parts)), local=True)
-        results = map(through, [s and s.T for s in spreads], form.spaces, results)
+        results = jacobian(tuple(map(_through, spreads, form.spaces, parts)), local=True)
+        results = map(_through, [s and s.T for s in spreads], form.spaces, results)
         return keep(jnp.concatenate([result.reshape(cells, -1) for result in results], 1), j)
 
     return jax.lax.map(column, jnp.arange(sum(widths)))
+
+
+class _Rows(eqx.Module):
+    """The transposed Jacobian, on one scalar test function in each component at once."""
+
+    integrand: Integrand
+    state: Any
+
+    def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
+        test, blocks = fields
+        pull = jax.vjp(lambda at: self.integrand((at,), x, normal)[0], self.state)[1]
+        shape = self.state.value.shape
+        units = np.eye(math.prod(shape), dtype=test.value.dtype).reshape(-1, *shape)
+        rows = [pull(FieldValue(e * test.value, jnp.tensordot(e, test.grad, 0)))[0] for e in units]
+        join = lambda like, *parts: jnp.stack(parts).reshape(like.shape)
+        return jax.tree.map(jnp.zeros_like, test), jax.tree.map(join, blocks, *rows)
+
+
+def block_rows(form: WeakForm, u: Array, node: Array) -> Float[Array, "cells nodes n n"]:
+    """The rows of every element matrix that belong to the cell's `node`, on a single space."""
+    (space,), count = form.spaces, math.prod(form.spaces[0]._value_shape)
+    tests, blocks = (
+        Space(space.mesh, space.degree, each, space.discontinuous) for each in (None, count**2)
+    )
+    terms = form.with_integrands(lambda integrand: _Rows(integrand, Field(space, u))).terms
+    (cells, width), spread = cell_support(space).nodes.shape, _spread(space)
+    unit = jnp.tile(jax.nn.one_hot(node, width, dtype=u.dtype), (cells, 1))
+    fields = _through(spread, tests, unit), jnp.zeros(blocks.local_shape, u.dtype)
+    _, rows = WeakForm((tests, blocks), terms, form.backend)(fields, local=True)
+    return _through(spread and spread.T, blocks, rows).reshape(cells, width, count, count)
 
 
 @jax.jit
