@@ -5,12 +5,13 @@
 The default, 10 million points, is for a GPU. Assembly takes a tenth of them, to fit in memory.
 """
 
+import math
 import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from problems import deformed_cube, random_field
+from problems import deformed_cube, geometry_bytes, random_field
 from timing import copy_bandwidth, print_header, print_row, require_agreement, seconds
 
 import jaxfem as jf
@@ -27,13 +28,10 @@ def stokes(u, grad_u, x, law):
     return (0, -jnp.trace(grad_v)), (stress, 0)
 
 
-def size_in_bytes(*trees):
-    return sum(leaf.nbytes for leaf in jax.tree.leaves(trees))
-
-
-def read_by(op):
-    """At most: a point function may not need the positions."""
-    return op._geometry, op._spaces[0]._cell_nodes
+def read_by(space):
+    """The bytes of the geometry and of the cells' node numbers."""
+    points = math.prod(space.local_shape[:2])
+    return geometry_bytes(space.mesh, points) + 4 * points
 
 
 @jax.jit
@@ -50,7 +48,7 @@ def flow_operators(points):
         run = lambda op=op, law=law: jacobian_action(op, law, at, u)
         require_agreement(run()[0], jacobian_action(plain, law, at, u)[0], 1e-12)
         unknowns = sum(space.size for space in spaces)
-        yield name, unknowns, size_in_bytes(read_by(op), [u] * fields), seconds(run, repeats=5)
+        yield name, unknowns, read_by(spaces[0]) + 8 * unknowns * fields, seconds(run, repeats=100)
 
 
 @jax.jit
@@ -74,7 +72,7 @@ def bp5(points):
     x, r = conjugate_gradients(op, free, b)
     require_agreement(free * op(x) + r, b, 1e-10)
     time = seconds(lambda: conjugate_gradients(op, free, b), repeats=1, samples=3) / ITERATIONS
-    return "An iteration of BP5", space.size, size_in_bytes(read_by(op), [b] * 11), time
+    return "An iteration of BP5", space.size, read_by(space) + 11 * b.nbytes, time
 
 
 def assembly(points):
@@ -84,7 +82,7 @@ def assembly(points):
     matrix = burgers.matrix(v)
     require_agreement(matrix @ u, burgers.apply(v, u), 1e-12)
     assemble = jax.jit(lambda burgers, v, matrix: burgers.matrix(v, into=matrix).values)
-    time = seconds(lambda: assemble(burgers, v, matrix), repeats=1, samples=3)
+    time = seconds(lambda: assemble(burgers, v, matrix), repeats=3, samples=3)
     return "Burgers Q2 assembly", space.size, 2 * matrix.values.nbytes, time
 
 

@@ -12,10 +12,19 @@ def deform(x):
     return x + 0.05 * jnp.sin(3 * jnp.roll(x, 1))
 
 
-def deformed_cube(points, per_direction):
-    """Trilinear cells, with at least so many points if each has `per_direction` along an edge."""
-    return jf.box([math.ceil(points ** (1 / 3) / per_direction)] * 3).transform(deform)
+def deformed_cube(points, per_direction, degree=1):
+    """With at least so many points, if each cell has `per_direction` along an edge."""
+    return jf.box([math.ceil(points ** (1 / 3) / per_direction)] * 3).transform(deform, degree)
+
+
+def geometry_bytes(mesh, points, itemsize=8):
+    """What a kernel reads: a trilinear cell's vertices, or ∂ξ/∂x and a weight at each point."""
+    return itemsize * (24 * mesh.num_cells if mesh.degree == 1 else 10 * points)
 
 
 def random_field(space, seed=0):
     return jax.random.normal(jax.random.key(seed), space.shape)
+
+
+def in_precision(tree, dtype):
+    return jax.tree.map(lambda x: x.astype(dtype) if x.dtype == jnp.float64 else x, tree)

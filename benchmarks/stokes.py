@@ -36,7 +36,7 @@ def build(level, devices=None):
 
 def solve(flow):
     solution = flow.solve(jf.Newtonian(1.0), rtol=1e-8)
-    return solution._fields[0], solution.iterations
+    return solution.velocity_field.array, solution.iterations
 
 
 def main(level=4):
@@ -44,7 +44,7 @@ def main(level=4):
     compiled, compiling = timed(lambda: jax.jit(solve).lower(flow).compile())
     runs = [timed(lambda: compiled(flow)) for _ in range(3)]
     (computed, iterations), running = min(runs, key=lambda run: run[1])
-    error = abs(computed - flow._operator._spaces[0].interpolate(velocity)).max()
+    error = abs(computed - jf.Space(flow.mesh, 2, 3).interpolate(velocity)).max()
     if not error < 0.2 / 8**level:
         raise SystemExit(f"The velocity is wrong by {error}")
     print(

@@ -1,4 +1,4 @@
-"""The stress operator beside Neko's CUDA kernel, on a deformed mesh of 10 million points.
+"""The stress operator beside Neko's CUDA kernel, on deformed meshes of 10 million points.
 
     python benchmarks/stress.py NEKO_HEADER [DEGREE ...]
 
@@ -12,89 +12,98 @@ from pathlib import Path
 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
-import cupy
 import jax
 import jax.numpy as jnp
 import numpy as np
-from problems import deformed_cube, random_field
-from timing import copy_bandwidth, cupy_seconds, seconds
+from problems import deformed_cube, geometry_bytes, in_precision, random_field
+from timing import copy_bandwidth, cupy_seconds, print_header, print_row, require_agreement, seconds
 
 import jaxfem as jf
 
 jax.config.update("jax_enable_x64", True)
-POINTS = 10_000_000
+POINTS, REPEATS = 10_000_000, 100
 
 
-def problem(degree):
-    space = jf.Space(deformed_cube(POINTS, degree + 1), degree, components=3)
+def problem(degree, mesh_degree):
+    space = jf.Space(deformed_cube(POINTS, degree + 1, mesh_degree), degree, components=3)
     viscosity = 1 + jax.random.uniform(jax.random.key(0), space.local_shape[:2])
-    op = jf.StressHelmholtz(space, h1=jf.PerPoint(viscosity), backend="pallas")
-    return op, random_field(space, 1)
+    return jf.StressHelmholtz(space, h1=jf.PerPoint(viscosity)), random_field(space, 1)
 
 
-def neko(header, op, local):
-    """Neko's two variants, as functions to time, and the array that they write."""
-    basis = jf.TensorBasis(3, op.space.degree, "lobatto")
-    n = len(basis.points)
-    weights = functools.reduce(np.kron, [basis.weights] * 3)
-    determinant = op._geometry.weights / weights[None]
-    cofactors = jnp.moveaxis(op._geometry.inverse, 0, 2) * determinant[None, None]
-    slopes = jf.TensorBasis(1, op.space.degree, "lobatto").gradients(np.eye(n))
-    arrays = jnp.moveaxis(local, 2, 0), slopes, op.h1.array, cofactors, 1 / determinant
-    u, d, h1, cofactors, jacinv = map(cupy.from_dlpack, jax.block_until_ready(arrays))
-    out = cupy.empty_like(u)
-    factors = cofactors.reshape(9, -1)
-    arguments = (*out, *u, d, d, d, h1, *factors, jacinv, cupy.asarray(weights))
-    names = [f"ax_helm_stress_kernel_vector_kstep{v}<double,{n}>" for v in ("", "_padded")]
-    module = cupy.RawModule(code=header, name_expressions=names)
-    kernels = map(module.get_function, names)
-    return [functools.partial(kernel, (len(local),), (n, n), arguments) for kernel in kernels], out
+@jax.jit
+def neko_arrays(op, local):
+    """The field, the derivative matrix, the viscosity, the cofactors, 1 / det J and the weights."""
+    basis, line = (jf.TensorBasis(dim, op.space.degree, "lobatto") for dim in (3, 1))
+    r, s, t = jnp.moveaxis(basis.gradients(jnp.moveaxis(op.points, 2, 0)), 3, 0)
+    cofactors = jnp.stack([jnp.cross(a, b, axis=0) for a, b in ((s, t), (t, r), (r, s))])
+    slopes = line.gradients(np.eye(len(line.points)))
+    weights = functools.reduce(jnp.kron, [jnp.asarray(line.weights)] * 3)
+    inverse = 1 / (r * cofactors[0]).sum(0)
+    return jnp.moveaxis(local, 2, 0), slopes, op.h1.array, cofactors, inverse, weights
 
 
-def least_bytes(op, u):
-    """Geometry, viscosity and node numbers read once; the field read once and written once."""
-    arrays = (
-        op._geometry.inverse,
-        op._geometry.weights,
-        op.h1.array,
-        op.space._cell_nodes.table,
-        u,
-        u,
+def neko(header, degree, arrays):
+    """The seconds of Neko's faster variant, and its result."""
+    import cupy
+
+    u, d, h1, cofactors, jacinv, weights = map(cupy.from_dlpack, jax.block_until_ready(arrays))
+    out, n, kind = cupy.empty_like(u), degree + 1, "double" if u.itemsize == 8 else "float"
+    arguments = (*out, *u, d, d, d, h1, *cofactors.reshape(9, -1), jacinv, weights)
+    names = [f"ax_helm_stress_kernel_vector_kstep{v}<{kind},{n}>" for v in ("", "_padded")]
+    kernels = map(cupy.RawModule(code=header, name_expressions=names).get_function, names)
+    runs = (functools.partial(kernel, (len(h1),), (n, n), arguments) for kernel in kernels)
+    fastest = min(cupy_seconds(run, REPEATS) for run in runs)
+    return fastest, jnp.moveaxis(jnp.from_dlpack(out), 0, 2)
+
+
+@jax.jit
+def cell_local(op, by_cell):
+    return op.local(by_cell)
+
+
+@jax.jit
+def whole(op, u):
+    return op(u)
+
+
+def compare(header, op, u, dtype, bandwidth):
+    """Neko's speed, then ours without and with gather and scatter."""
+    local, points = op.space.gather(u), op.h1.array.size
+    op, u, local, arrays = in_precision((op, u, local, neko_arrays(op, local)), dtype)
+    theirs, expected = neko(header, op.space.degree, arrays)
+    read = geometry_bytes(op.space.mesh, points, u.itemsize) + op.h1.array.nbytes
+    entries = [f"{points / theirs / 1e9:.1f}"]
+    for run, field, truth, table in (
+        (cell_local, local, expected, 0),
+        (whole, u, op.space.scatter(expected), 4 * points),
+    ):
+        require_agreement(run(op, field), truth, 1e-11 if dtype is np.float64 else 1e-5)
+        ours = seconds(functools.partial(run, op, field), repeats=REPEATS)
+        share = (read + table + 2 * field.nbytes) / ours / bandwidth
+        entries.append(f"{theirs / ours:.2f} ({share:.0%})")
+    return entries
+
+
+def main(header, degrees):
+    bandwidth = copy_bandwidth()
+    print(f"A copy moves {bandwidth / 1e9:.0f} GB/s. Neko is in Gpoint/s, and ours are × Neko.")
+    print_header(
+        "Degree",
+        *("Neko", "Curved, cell-local", "Curved, whole"),
+        *("Trilinear, cell-local", "Trilinear, whole"),
+        *("Neko, float32", "Curved, cell-local, float32"),
     )
-    return sum(array.nbytes for array in arrays)
-
-
-def compare(header, degree, bandwidth):
-    op, u = problem(degree)
-    local = op.space.gather(u)
-    variants, out = neko(header, op, local)
-    theirs = min(map(cupy_seconds, variants))
-    apply_whole, apply_local = jax.jit(lambda op, u: op(u)), jax.jit(lambda op, u: op.local(u))
-    whole = seconds(lambda: apply_whole(op, u))
-    alone = seconds(lambda: apply_local(op, local))
-    expected = op.space.scatter(jnp.moveaxis(jnp.from_dlpack(out), 0, 2))
-    error = abs(apply_whole(op, u) - expected).max() / abs(expected).max()
-    if not error < 1e-12:
-        raise SystemExit(f"The results differ by {error:.1e} at degree {degree}.")
-    speed = op.h1.array.size / 1e9
-    print(
-        f"| {degree} | {speed / theirs:.1f} | {speed / whole:.1f} | {theirs / whole:.2f} "
-        f"| {least_bytes(op, u) / whole / bandwidth:.0%} | {theirs / alone:.2f} | {error:.0e} |"
-    )
+    for degree in degrees:
+        curved = problem(degree, 2)
+        stored = compare(header, *curved, np.float64, bandwidth)
+        single = compare(header, *curved, np.float32, bandwidth)
+        computed = compare(header, *problem(degree, 1), np.float64, bandwidth)
+        print_row(degree, *stored, *computed[1:], *single[:2])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("header", type=Path)
-    parser.add_argument("degrees", type=int, nargs="*", default=range(2, 8))
+    parser.add_argument("degrees", type=int, nargs="*", default=range(2, 10))
     options = parser.parse_args()
-    bandwidth = copy_bandwidth()
-    print(
-        f"{jax.devices()[0].device_kind}, JAX {jax.__version__}, copy {bandwidth / 1e12:.2f} TB/s"
-    )
-    print(
-        "| Degree | Neko, Gpoint/s | Whole operator, Gpoint/s | × Neko | Of copy bandwidth "
-        "| Cell-local, × Neko | Difference |\n" + "|---" * 7 + "|"
-    )
-    for degree in options.degrees:
-        compare(options.header.read_text(), degree, bandwidth)
+    main(options.header.read_text(), options.degrees)

@@ -21,10 +21,10 @@ def seconds(run, wait=jax.block_until_ready, repeats=20, samples=5):
     return float(np.median(times))
 
 
-def cupy_seconds(run):
+def cupy_seconds(run, repeats=20):
     import cupy
 
-    return seconds(run, lambda _: cupy.cuda.Device().synchronize())
+    return seconds(run, lambda _: cupy.cuda.Device().synchronize(), repeats)
 
 
 def copy_bandwidth():
@@ -53,7 +53,7 @@ def fastest_in_turn(*runs, rounds=10):
 
 
 def require_agreement(actual, expected, tolerance):
-    error = np.abs(np.asarray(actual) - expected).max() / np.abs(expected).max()
+    error = float(abs(actual - expected).max() / abs(expected).max())
     if not error < tolerance:
         raise SystemExit(f"The results differ by {error:.1e}.")
 
