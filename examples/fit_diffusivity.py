@@ -33,7 +33,7 @@ def main():
     mesh, solution = channel_flow()
     # One row of cells below the channel closes the periodic grid.
     grid = Grid((80, 21), SPACING, lower=(0, -SPACING))
-    velocity = solution.velocity(mesh.locate(grid.centres, outside="nan"))
+    velocity = solution.velocity(mesh.locate(grid.centres(), outside="nan"))
     walls = jnp.isnan(velocity[:, 0])
 
     def image(species):

@@ -4,8 +4,8 @@ from . import plot as plot
 from . import transport as transport
 from ._basis.contraction import TensorBasis as TensorBasis
 from ._basis.contraction import contract as contract
-from ._fitting.fit import FitResult as FitResult
 from ._fitting.fit import fit as fit
+from ._fitting.result import FitResult as FitResult
 from ._flow.conditions import FlowRate as FlowRate
 from ._flow.conditions import NoSlip as NoSlip
 from ._flow.conditions import Pressure as Pressure
@@ -23,8 +23,8 @@ from ._io.meshes import read_mesh as read_mesh
 from ._io.vtu import write_pvd as write_pvd
 from ._io.vtu import write_vtu as write_vtu
 from ._kernels.dispatch import default_backend as default_backend
+from ._mesh.box import box as box
 from ._mesh.cylinder import cylinder_channel as cylinder_channel
-from ._mesh.generators import box as box
 from ._mesh.mesh import Mesh as Mesh
 from ._mesh.pipe import pipe as pipe
 from ._mesh.probes import Probes as Probes

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -141,7 +140,10 @@ class Devices:
         """Whether this process does what only one should."""
         return self.grid is None or self.grid.devices[0].process_index == jax.process_index()
 
-    def error_if(self, value: Array, failed: Array, message: Any) -> Array:
-        """Every device raises: if only one did, the others would wait for it for ever."""
-        check = lambda value, failed: eqx.error_if(value, failed, message)
-        return self.map(check, value, failed, axes=(0, None))
+    def guard(self, check: Callable[..., T], value: T, *evidence: Array, axes: Any = 0) -> T:
+        """`check(value, *evidence)`, which passes `value` through or raises, on every device.
+
+        If only one raised, the others would wait for it for ever. `axes` are those of `value`.
+        """
+        in_axes = axes, *[None] * len(evidence)
+        return self.map(check, value, *evidence, axes=in_axes, out_axes=axes)

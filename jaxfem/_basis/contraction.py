@@ -8,16 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from .._checks import is_count
 from .._summary import Facts, Summarised
-from .polynomials import (
-    Quadrature,
-    Rule,
-    checked_degree,
-    is_count,
-    lagrange,
-    lagrange_slopes,
-    select_rule,
-)
+from .polynomials import Quadrature, Rule, checked_degree, lagrange, lagrange_slopes, select_rule
 from .polynomials import nodes as lobatto_nodes
 
 
@@ -113,15 +106,15 @@ class TensorBasis(Summarised):
     def _facts(self) -> Facts:
         return super()._facts() | {"quadrature_points": len(self._rule.points) ** self.dim}
 
-    def values(self, u: ArrayLike, transpose: bool = False) -> Array:
+    def values(self, u: ArrayLike, *, transpose: bool = False) -> Array:
         """From values at the nodes to values at the points."""
         return self._apply(lobatto_nodes(self.degree), u, [None], transpose)
 
-    def gradients(self, u: ArrayLike, transpose: bool = False) -> Array:
+    def gradients(self, u: ArrayLike, *, transpose: bool = False) -> Array:
         """From values at the nodes to reference gradients at the points."""
         return self._apply(lobatto_nodes(self.degree), u, range(self.dim), transpose)
 
-    def collocation_gradients(self, u: ArrayLike, transpose: bool = False) -> Array:
+    def collocation_gradients(self, u: ArrayLike, *, transpose: bool = False) -> Array:
         """From values at the points to the gradients, there, of their interpolant."""
         return self._apply(self._rule.points, u, range(self.dim), transpose)
 

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.polynomial import legendre
 from numpy.typing import ArrayLike
 
+from .._checks import is_count
+
 MAX_DEGREE = 15
 MAX_POINTS = 32
 
@@ -41,11 +43,6 @@ def lobatto(count: int) -> Rule:
 
 def nodes(degree: int) -> tuple[float, ...]:
     return lobatto(degree + 1).points
-
-
-def is_count(value: object, least: int, most: float = np.inf) -> bool:
-    whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
-    return whole and least <= value <= most  # pyright: ignore[reportOperatorIssue, reportReturnType]
 
 
 def checked_degree(degree: int, least: int = 1) -> int:

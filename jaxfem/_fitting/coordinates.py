@@ -44,9 +44,8 @@ class Coordinates(NamedTuple):
 def choose_coordinates(unknowns: Unknowns, start: Point, sizes: np.ndarray) -> Coordinates:
     """Scale each unknown by its size, or where that is as good as 0, by its effect on the data."""
     lower, upper = unknowns.lower, unknowns.upper
-    effective = np.sqrt(start.chi_squared) / np.where(
-        start.sensitivities, start.sensitivities, np.inf
-    )
+    sensitivities = np.where(start.sensitivities, start.sensitivities, np.inf)
+    effective = np.sqrt(start.chi_squared) / sensitivities
     scale = np.where(sizes < 1e-6 * effective, np.clip(effective, sizes, np.fmax(sizes, 1)), sizes)
     scale = np.where(sizes > 0, scale, np.where(effective > 0, effective, 1))
     scale = np.minimum(scale, upper - lower)

@@ -140,7 +140,6 @@ def minimise(
             allowed = acceptable(problem, descent.best_chi_squared) if stalled else enough
             if point is not None and decrement(problem, point) <= allowed:
                 return point
-            next_test = history.steps + np.clip(
-                len(start.values), history.steps // 8, history.steps
-            )
+            wait = np.clip(len(start.values), history.steps // 8, history.steps)
+            next_test = history.steps + wait
     return problem.attempt(descent.best_values()) or start

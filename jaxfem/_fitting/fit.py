@@ -10,8 +10,7 @@ from .._tracing import is_concrete
 from .convergence import acceptable, decrement, draw_back_runaways, settle_on_bounds
 from .history import History
 from .problem import Point, Problem
-from .result import FitResult as FitResult
-from .result import Params
+from .result import FitResult, Params
 from .summary import Findings
 from .uncertainty import estimate_uncertainty
 from .unknowns import Bounds, Unknowns

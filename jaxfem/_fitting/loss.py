@@ -37,9 +37,8 @@ class _Folding(NamedTuple):
         depth = self.inwards * (x - self.edge)
         share = depth / np.where(self.width, self.width, np.inf)
         two_sided = np.sqrt(self.width) * np.arcsin(np.sqrt(share))
-        return np.where(
-            self.inwards, np.where(self.width, two_sided, np.sqrt(depth * (depth + 2))), x
-        )
+        bounded = np.where(self.width, two_sided, np.sqrt(depth * (depth + 2)))
+        return np.where(self.inwards, bounded, x)
 
 
 class Loss(eqx.Module):

@@ -44,13 +44,11 @@ def parameter_table(params: PyTree, std: PyTree, verdicts: dict[str, Verdict]) -
         if is_long and len(names) > 1:
             unknown = sum(verdicts.get(entry) == Verdict.NOT_DETERMINED for entry in names)
             remark = f"{unknown} not determined" if unknown else ""
-            table.append(
-                (name, f"{len(names)} numbers", "", remark if names[0] in verdicts else "fixed")
-            )
+            remark = remark if names[0] in verdicts else "fixed"
+            table.append((name, f"{len(names)} numbers", "", remark))
             continue
-        for entry, value, error in zip(
-            names, np.ravel(array), np.ravel(errors[index]), strict=True
-        ):
+        rows = zip(names, np.ravel(array), np.ravel(errors[index]), strict=True)
+        for entry, value, error in rows:
             if entry in verdicts:
                 remark = verdicts[entry].name.lower().replace("_", " ") if verdicts[entry] else ""
                 table.append((entry, f"{value:.6g}", f"{error:.3g}", remark))

@@ -31,10 +31,8 @@ class Uncertainty(NamedTuple):
         return self._errors(self.directions @ scaled.T, (scaled**2).sum(1))
 
     def correlation(self) -> np.ndarray:
-        factor, is_finite = (
-            self.directions / self.singular[:, None],
-            self.standard_errors() < np.inf,
-        )
+        factor = self.directions / self.singular[:, None]
+        is_finite = self.standard_errors() < np.inf
         factor = factor / np.where(is_finite, np.linalg.norm(factor, axis=0), np.nan)
         correlation = np.clip(factor.T @ factor, -1, 1)
         np.fill_diagonal(correlation, 1)

@@ -54,10 +54,8 @@ def _select(initial: PyTree, wanted: Collection[str], argument: str) -> set[int]
 def _checked_pair(name: str, pair: Any) -> tuple[float, float]:
     try:
         lower, upper = pair
-        lower, upper = (
-            float(-np.inf if lower is None else lower),
-            float(np.inf if upper is None else upper),
-        )
+        lower = float(-np.inf if lower is None else lower)
+        upper = float(np.inf if upper is None else upper)
     except (TypeError, ValueError):
         lower = upper = np.nan
     if not lower < upper:
@@ -138,9 +136,8 @@ class Unknowns:
     def _fill(self, leaves: list[Any], values: Array | np.ndarray) -> PyTree:
         leaves, ends = list(leaves), np.cumsum(self._sizes)
         for (index, like), end in zip(self._free.items(), ends, strict=True):
-            leaves[index] = jnp.asarray(
-                values[end - like.size : end].reshape(like.shape), like.dtype
-            )
+            own = values[end - like.size : end]
+            leaves[index] = jnp.asarray(own.reshape(like.shape), like.dtype)
         return jax.tree.unflatten(self._structure, leaves)
 
     def _each(self, per_leaf: Iterable[Any]) -> np.ndarray:

@@ -39,11 +39,8 @@ class Section(NamedTuple):
 
     @classmethod
     def of(cls, space: Space, name: str, fluid: Fluid) -> "Section":
-        mesh, faces, nodes = (
-            space.mesh,
-            space.mesh._topology.faces(name),
-            space.boundary_nodes(name),
-        )
+        mesh = space.mesh
+        faces, nodes = mesh._topology.faces(name), space.boundary_nodes(name)
         rule, axes = gauss(space.degree + 1), range(mesh.dim - 1)
         xi, reference = (np.array(each)[lattice(*[len(each) for _ in axes])] for each in rule)
         table = lambda degree, slope: tensor_values(degree, xi, slope).astype(mesh.nodes.dtype)
@@ -69,9 +66,8 @@ class Section(NamedTuple):
         return cls(inward, -dot(outflows, inward), spread, jnp.asarray(slopes), weights)
 
     def gradients(self, w: Array) -> Float[Array, "faces points dim"]:
-        return _einsum(
-            "fpdn,fn->fpd", self.slopes, (self.spread @ w).reshape(len(self.weights), -1)
-        )
+        by_face = (self.spread @ w).reshape(len(self.weights), -1)
+        return _einsum("fpdn,fn->fpd", self.slopes, by_face)
 
     def forces(self, w: Array, viscosity: Array) -> Array:
         flux = (self.weights * viscosity)[..., None] * self.gradients(w)

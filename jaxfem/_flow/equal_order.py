@@ -50,10 +50,8 @@ def _from_vertices(space: Space) -> SparseMap:
         owners, index = np.arange(space.num_nodes), mode_orders(dim, space.degree)
         line = np.pad([[0.5, 0.5], [-0.5, 0.5]], ((0, space.degree), (0, 0)))
     else:
-        owners, index = (
-            space._numbering.owners[: space.num_nodes],
-            lattice(*[space.degree + 1] * dim),
-        )
+        owners = space._numbering.owners[: space.num_nodes]
+        index = lattice(*[space.degree + 1] * dim)
         line = lagrange(nodes(1), nodes(space.degree))
     table = scipy.sparse.csr_array(line[index[:, None], lattice(*[2] * dim)].prod(2))
     cells, within = np.divmod(owners, len(index))
@@ -174,9 +172,8 @@ class EqualOrder(eqx.Module):
         columns, levels = self.patterns.columns, []
         project = functools.partial(_project, prepared.free)
         factors = np.array([[1] * (b.shape[1] - 1) + [smoothing.pressure_weight]], b.dtype)
-        for (entries, weights), step in zip(
-            prepared.levels, self.patterns.coarsenings, strict=True
-        ):
+        pairs = zip(prepared.levels, self.patterns.coarsenings, strict=True)
+        for (entries, weights), step in pairs:
             keep = (lambda x: x) if levels else project
             levels.append(
                 Level(

@@ -116,9 +116,8 @@ def navier_stokes(u: Any, grad_u: Any, x: Array, fluid: Fluid) -> Any:
         source -= fluid.body_force
     if fluid.axisymmetric:
         source += stress[2, 2] / x[1] * np.array([0, 1], source.dtype)
-    source, expansion, flux = (
-        fluid.measured(each, x) for each in (source, jnp.trace(gradient), flux)
-    )
+    expansion = jnp.trace(gradient)
+    source, expansion, flux = (fluid.measured(each, x) for each in (source, expansion, flux))
     return (source, -expansion), (flux, 0)
 
 
@@ -128,7 +127,7 @@ class Opening(eqx.Module):
     name: str = eqx.field(static=True)
 
     def __call__(self, u: Any, x: Array, normal: Array, fluid: Fluid) -> Any:
-        traction = fluid.openings[self.name].traction(self.name, x, normal, fluid.datum)
+        traction = fluid.openings[self.name]._traction(self.name, x, normal, fluid.datum)
         return fluid.measured(-traction, x), 0
 
 

@@ -39,10 +39,8 @@ def _first_state(flow: "Flow", start: Start, schedule: Schedule, memory: Memory)
     space, dtype = flow._operator._spaces[0], flow.mesh.nodes.dtype
     v, (time, dt, change) = start.velocity, start.last
     if not isinstance(v, Field):
-        v = Field(
-            space,
-            space._layout.masked(values_at(v, space.positions(), space._value_shape, "initial")),
-        )
+        values = values_at(v, space.positions(), space._value_shape, "initial")
+        v = Field(space, space._layout.masked(values))
     goes_on = abs(schedule.start - time) <= 1e-2 * schedule.dt
     ratio = jnp.where(goes_on, schedule.dt / dt, 0)
     fields, change, ratio, inertia = jax.tree.map(

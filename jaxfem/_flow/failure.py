@@ -18,13 +18,12 @@ _NO_PROFILE = (
 
 def messages(flow_rate: bool, axisymmetric: bool, in_time: bool) -> dict[Status, str]:
     """They name only the causes that such a flow can have."""
-    advice = _TOO_LONG if in_time else _TOO_FAST
+    advice, profile = _TOO_LONG if in_time else _TOO_FAST, _NO_PROFILE if flow_rate else ""
     return {
         Status.NOT_FINITE: (
             "the residual is NaN or infinite at the start. Look for a negative viscosity, a "
             "boundary value or `initial` solution that is NaN, or a transform that tangles cells."
-            + _NO_PROFILE
-            * flow_rate
+            + profile
         ),
         Status.OUT_OF_STEPS: f"Newton's method ran out of steps; see `max_steps`. {advice}",
         Status.LOST: f"Newton's method got lost, even when coming from a slower flow. {advice}",

@@ -9,6 +9,7 @@ import jax
 from jaxtyping import Array, ArrayLike, PyTree
 
 from .._basis.polynomials import checked_degree
+from .._checks import check_choice, checked_number
 from .._kernels.dispatch import Backend
 from .._mesh.mesh import Mesh
 from .._operators.operator import Operator
@@ -17,22 +18,14 @@ from .._ranges import check_ranges, parameter
 from .._rheology import ViscosityLaw, checked_law
 from .._solvers.direct import Direct
 from .._solvers.newton import Settings
-from .._solvers.solve import check_choice, checked_limits
+from .._solvers.solve import checked_limits
 from .._solvers.system import Preconditioner
 from .._space.space import Space
 from .._summary import Facts, Summarised
-from .._tracing import Coefficient, Function, HashedByIdentity, float_array, is_concrete
+from .._tracing import Coefficient, Function, HashedByIdentity
 from .axis import check_section
-from .conditions import (
-    Condition,
-    Open,
-    check_cover,
-    check_kinds,
-    check_places,
-    check_values,
-    of_kind,
-    vector_coefficient,
-)
+from .checks import check_cover, check_kinds, check_places, check_values
+from .conditions import Condition, Open, of_kind, vector_coefficient
 from .equations import Opening, navier_stokes
 from .evolution import evolve
 from .preconditioner import PreconditionerName, choose_preconditioner
@@ -99,13 +92,14 @@ class Flow(HashedByIdentity, Summarised):
         spaces = velocity, Space(velocity.mesh, degree - 1, discontinuous=True)
         openings = {name: Opening(name) for name in of_kind(boundaries, Open)}
         self._operator = Operator(spaces, navier_stokes, boundary=openings, backend=backend)
-        self.boundaries, self.density = dict(boundaries), float_array(density)
-        self.streamline_diffusion = _checked_diffusion(streamline_diffusion)
-        self.body_force = (
-            None if body_force is None else vector_coefficient(body_force, "body_force")
-        )
-        if self.density.shape:
-            raise ValueError(f"density must be one number, not of shape {self.density.shape}.")
+        self.boundaries, self.density = dict(boundaries), checked_number("density", density)
+        if streamline_diffusion is not None:
+            streamline_diffusion = checked_number(
+                "streamline_diffusion", streamline_diffusion, "non-negative"
+            )
+        if body_force is not None:
+            body_force = vector_coefficient(body_force, "body_force")
+        self.streamline_diffusion, self.body_force = streamline_diffusion, body_force
         self._preconditioner = choose_preconditioner(preconditioner, mesh, spaces, self.density)
         check_ranges(self, "Flow")
         jax.eval_shape(lambda: sampled_force(self, self.body_force))
@@ -193,15 +187,6 @@ class Flow(HashedByIdentity, Summarised):
     def _settings(self, rtol: ArrayLike | None, max_steps: int) -> Settings:
         rtol = checked_limits(rtol, max_steps)
         return Settings(self._preconditioner, rtol, "fgmres", max_steps, _PICARD_STEPS)
-
-
-def _checked_diffusion(factor: ArrayLike | None) -> Array | None:
-    if factor is None:
-        return None
-    array = float_array(factor)
-    if array.shape or (is_concrete(array) and not 0 <= float(array) < math.inf):
-        raise ValueError(f"streamline_diffusion must be a number, 0 or more, not {factor!r}.")
-    return array
 
 
 @eqx.filter_jit

@@ -7,7 +7,7 @@ from .._basis.contraction import contract_all, tables
 from .._basis.polynomials import nodes
 from .._mesh.probes import Probes
 from .._operators.operator import Operator
-from .._space.space import check_probes
+from .._space.evaluation import check_probes
 from .equations import Fluid
 
 

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from .._checks import check_choice
 from .._mesh.mesh import Mesh
 from .._solvers.direct import Direct
-from .._solvers.solve import check_choice
 from .._solvers.system import Preconditioner
 from .._space.space import Space
 from .._tracing import is_concrete

@@ -98,7 +98,7 @@ def prescribed_velocity(
         free = free.at[rows_of(own)].set(_along_walls(space, faces_of(Slip), own, fluid))
     for name, each in named(FlowRate).items():
         rows, section = rows_of(space.boundary_nodes(name)), Section.of(space, name, fluid)
-        inflow = _inflow(section, fluid, each.rate(name).astype(dtype), free[rows], values[rows])
+        inflow = _inflow(section, fluid, each._rate(name).astype(dtype), free[rows], values[rows])
         values, free = values.at[rows].set(inflow), free.at[rows].set(0)
     if len(own := np.setdiff1d(listed(Pressure), held)):
         normals = mean_normals(space, face_geometry(space, faces_of(Pressure)), own)

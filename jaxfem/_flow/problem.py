@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from .._checks import check_choice
 from .._mesh.geometry import outward_normal
 from .._operators.coefficients import PerPoint, PerRow
 from .._operators.weak_form import Fields
@@ -19,20 +20,11 @@ from .._solvers.failure import Status
 from .._solvers.implicit import Root, find_next_root
 from .._solvers.means import zero_means
 from .._solvers.newton import Memory, Settings, Stage
-from .._solvers.solve import check_choice
 from .._solvers.system import System
 from .._tracing import Coefficient, Function, values_at
 from .axis import crosses_axis
-from .conditions import (
-    Condition,
-    FlowRate,
-    NoSlip,
-    Open,
-    Velocity,
-    check_kinds,
-    check_places,
-    of_kind,
-)
+from .checks import check_kinds, check_places
+from .conditions import Condition, FlowRate, NoSlip, Open, Velocity, of_kind
 from .equations import Fluid, Inertia, Upwinding
 from .failure import messages
 from .prescribed import prescribed_velocity
@@ -84,7 +76,7 @@ def _datum(flow: "Flow", openings: Mapping[str, Open]) -> Array:
         geometry, pick = flow._operator._boundary[name][0], flow.mesh._devices.pick
         x, inverse = (pick(each[..., 0], 0) for each in (geometry.x, geometry.inverse))
         normal = outward_normal(inverse)
-        return -jnp.sum(openings[name].traction(name, x, normal) * normal)
+        return -jnp.sum(openings[name]._traction(name, x, normal) * normal)
 
     samples = list(map(sample, openings))
     return jax.lax.stop_gradient(jnp.array(samples or [0], flow.mesh.nodes.dtype).min())

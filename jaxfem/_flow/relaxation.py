@@ -180,9 +180,8 @@ class Vanka(Relaxation):
             )
 
         shares = self.unknowns.take(overlap) ** -0.5
-        inverses = masked(
-            space._devices.map(invert, sums, self.slots.table, elements, free, shares)
-        )
+        inverses = space._devices.map(invert, sums, self.slots.table, elements, free, shares)
+        inverses = masked(inverses)
         undamped = _Patches(inverses, jnp.ones((), inverses.dtype))
         relaxed = lambda v: self.relax(undamped, constraints, act(jacobian, v))
         return _Patches(inverses, jnp.minimum(1.7 / eigenvalue_bound(relaxed, overlap), 0.8))

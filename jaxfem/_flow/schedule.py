@@ -1,6 +1,5 @@
 """The arguments of `Flow.evolve`, checked and made into pytrees."""
 
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,22 +7,15 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from .._basis.polynomials import is_count
+from .._checks import checked_number, is_count
 from .._operators.coefficients import Field
-from .._tracing import Coefficient, Function, float_array, is_concrete
+from .._tracing import Coefficient, Function
 from .conditions import Condition, vector_coefficient
 from .problem import replaced
 from .solution import FlowSolution, LastStep
 
 if TYPE_CHECKING:
     from .flow import Flow
-
-
-def _number(value: ArrayLike, name: str, above: float, kind: str) -> Array:
-    array = float_array(value)
-    if array.shape or (is_concrete(array) and not above < float(array) < math.inf):
-        raise ValueError(f"{name} must be one {kind} number, not {value!r}.")
-    return array
 
 
 def _function(value: Any, name: str, of: str) -> Function:
@@ -59,15 +51,14 @@ class Schedule(eqx.Module):
         if not is_count(steps, 1):
             raise ValueError(f"steps must be a positive integer, not {steps!r}.")
         self.steps, dtype = int(steps), flow.mesh.nodes.dtype
-        self.start = _number(start, "start_time", -math.inf, "finite").astype(dtype)
-        self.dt = _number(dt, "dt", 0, "positive").astype(dtype)
+        self.start = checked_number("start_time", start).astype(dtype)
+        self.dt = checked_number("dt", dt, "positive").astype(dtype)
         # Once here, where the mesh may still be concrete and mistakes can be named.
         given: Any = boundaries(self.start) if callable(boundaries) else boundaries or {}
         first = replaced(flow, given)
         self.boundaries = Function(boundaries) if callable(boundaries) else first
-        self.body_force = (
-            None if body_force is None else _function(body_force, "body_force", "time")
-        )
+        force = None if body_force is None else _function(body_force, "body_force", "time")
+        self.body_force = force
         self.observe = _function(_nothing if observe is None else observe, "observe", "a solution")
 
 

@@ -124,9 +124,8 @@ class FlowSolution(Summarised):
         ones = jnp.ones((len(nodes), space.mesh.dim), stress.dtype)
         share = space.evaluate(space._devices.put(ones, nodes, len(stress)), probes)
         on_it = share > 0.9
-        return jnp.where(
-            on_it, space.evaluate(stress, probes) / jnp.where(on_it, share, 1), jnp.nan
-        )
+        values = space.evaluate(stress, probes) / jnp.where(on_it, share, 1)
+        return jnp.where(on_it, values, jnp.nan)
 
     @eqx.filter_jit
     def force(self, name: str) -> Float[Array, " dim"]:
@@ -139,11 +138,8 @@ class FlowSolution(Summarised):
         faces, terms = space.mesh._topology.faces(name), form.terms[:1]
         nodes = space.boundary_nodes(name)
         if len(rim := _faces_touching(space, nodes, faces)):
-            terms += (
-                Term(
-                    space.mesh._geometry(self._operator._geometry.rule, rim), Reaction(self._fluid)
-                ),
-            )
+            geometry = space.mesh._geometry(self._operator._geometry.rule, rim)
+            terms += (Term(geometry, Reaction(self._fluid)),)
         residual, _ = WeakForm(form.spaces, terms, form.backend)(self._fields)
         total = -space._devices.pick(residual, nodes).sum(0)
         return total.at[1].subtract(total[1]) if self._fluid.axisymmetric else total

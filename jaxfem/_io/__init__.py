@@ -1,1 +1,1 @@
-"""Files of meshes and measurements."""
+"""Files of meshes, measurements and results."""

@@ -37,9 +37,8 @@ def read(path: Path) -> Any:
     names = [found[1] if (found := _SET.search(line)) else "" for line in _ELEMENTS.findall(text)]
     for name in filter(None, names):
         sizes = [len(b) * (own == name) for b, own in zip(source.cells, names, strict=False)]
-        source.cell_sets[name] = (
-            list(map(np.arange, sizes)) if len(names) == len(source.cells) else []
-        )
+        matched = len(names) == len(source.cells)
+        source.cell_sets[name] = list(map(np.arange, sizes)) if matched else []
     for name in _SET_OF_SETS.findall(text):  # and likewise the sets that are made of sets
         source.cell_sets.pop(name, None)
     for block in source.cells:

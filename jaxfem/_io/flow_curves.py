@@ -139,9 +139,8 @@ def _curves_in(table: Table) -> list[tuple[dict[str, str], list[int]]]:
     labels: list[dict[str, str]] = [{} for _ in rows]
     for place, title in enumerate(table.header):
         # A merged cell holds its label in the first row alone.
-        cells = list(
-            itertools.accumulate((table.rows[i][place] for i in rows), lambda a, b: b or a)
-        )
+        column = (table.rows[i][place] for i in rows)
+        cells = list(itertools.accumulate(column, lambda above, cell: cell or above))
         is_label = _LABEL_COLUMN.fullmatch(title) and len(set(cells)) < len(cells)
         if is_label or (place not in measured and _parts_sweeps(table, rows, cells)):
             for own, cell in zip(labels, cells, strict=True):

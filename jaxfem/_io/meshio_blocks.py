@@ -16,9 +16,8 @@ def blocks_of(source: Any) -> tuple[np.ndarray, list[Block]]:
     masks = _masks(source, dim)
     for index, cells in enumerate(source.cells):
         if len(cells) and cells.dim >= dim - 1:
-            block = checked_block(
-                cells.type, cells.data, start + np.arange(len(cells)), len(points)
-            )
+            labels = start + np.arange(len(cells))
+            block = checked_block(cells.type, cells.data, labels, len(points))
             if cells.dim < dim:
                 masked = {name: np.flatnonzero(source.cell_data[name][index]) for name in masks}
                 block = block._replace(groups=masked or _groups(source, index))
@@ -65,7 +64,6 @@ def _faces_of_point_sets(sets: dict[str, Any], blocks: list[Block], count: int) 
         for element, nodes, labels, _ in blocks:
             for side, corners in sides(element.shape) if element.dim == dim else ():
                 rows = inside[nodes[:, corners]].all(1)
-                faces.append(
-                    Block(side, nodes[rows][:, corners], labels[rows], {name: slice(None)})
-                )
+                groups = {name: slice(None)}
+                faces.append(Block(side, nodes[rows][:, corners], labels[rows], groups))
     return faces

@@ -137,9 +137,8 @@ class Numbers:
         with warnings.catch_warnings():
             warnings.simplefilter("error")  # NumPy before 2.3 only warns at a bad number
             try:
-                return np.fromstring(
-                    body.strip(), int if whole else float, sep=" "
-                )  # int is faster
+                # Integers parse faster.
+                return np.fromstring(body.strip(), int if whole else float, sep=" ")
             except (ValueError, DeprecationWarning):
                 word = _NOT_A_NUMBER.search(body)
                 line = body.count(b"\n", 0, word.start() if word else -1) + 1

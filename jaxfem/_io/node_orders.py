@@ -173,9 +173,9 @@ def _positions(convention: Convention, shape: Shape, order: int, complete: bool)
             inner = _inner_positions(_FACE_SHAPES[len(part)], order)
             axes = np.array([others[0], others[-1]][: inner.shape[1]]) - origin
             parts.append(order * origin + inner @ axes)
-    return np.concatenate(
-        [*parts, _inner_positions(shape, order)] if complete or shape == LINE else parts
-    )
+    if complete or shape == LINE:
+        parts.append(_inner_positions(shape, order))
+    return np.concatenate(parts)
 
 
 def _inner_positions(shape: Shape, order: int) -> np.ndarray:
@@ -183,9 +183,7 @@ def _inner_positions(shape: Shape, order: int) -> np.ndarray:
     if shape == LINE:
         return np.arange(1, order)[:, None]
     if shape == PRISM:
-        across, up = (
-            _inner_positions(TRIANGLE, order),
-            1 + _positions("gmsh", LINE, order - 2, True),
-        )
+        across = _inner_positions(TRIANGLE, order)
+        up = 1 + _positions("gmsh", LINE, order - 2, True)
         return np.c_[np.repeat(across, len(up), axis=0), np.tile(up, (len(across), 1))]
     return 1 + _positions("gmsh", shape, order - shape[0] - 1, True)

@@ -138,9 +138,8 @@ def _long(table: Table) -> Readings:
         rows = (letters == letter) & (units == unit)
         columns = [(axis, table.headings[axis].unit, LENGTH) for axis in axes]
         for name in measured:
-            columns.append(
-                (f"{name} of {letter}", unit or table.headings[name].unit, _UNITS[letter])
-            )
+            own = unit or table.headings[name].unit
+            columns.append((f"{name} of {letter}", own, _UNITS[letter]))
         for name, size in zip([*axes, *measured], _sizes(columns), strict=True):
             numbers[name][rows] *= size
     if not present.all():

@@ -103,9 +103,8 @@ def _staged(path: FilePath, suffix: str) -> Iterator[Path]:
         if Path(path).suffix.lower() != suffix:
             raise ValueError(f"The name must end in {suffix}, by which ParaView knows the format.")
         target = Path(path).resolve()
-        with tempfile.TemporaryDirectory(
-            prefix=".", dir=target.parent.resolve(strict=True)
-        ) as folder:
+        parent = target.parent.resolve(strict=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=parent) as folder:
             yield Path(folder, target.name)
             names = sorted(os.listdir(folder), key=lambda name: name == target.name)
             for place in filter(Path.is_dir, map(target.with_name, names)):

@@ -31,7 +31,10 @@ def checked_backend(backend: Backend) -> Backend:
 
 
 def default_backend() -> Literal["xla", "pallas"]:
-    """What `backend="auto"` means on JAX's default device. It warns of any exception."""
+    """What `backend="auto"` means on JAX's default device.
+
+    Where that is "pallas", a job that the kernels cannot do falls back to XLA, with a warning.
+    """
     on_cuda = "cuda" in jax.devices()[0].client.platform_version.lower()
     return "pallas" if on_cuda and not gpu_obstacle() else "xla"
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from .._basis.polynomials import is_count
+from .._checks import is_count
 from .._tracing import float_array, is_concrete
 from .blocks import DEGREE, block, extrude, plane, weld
 from .mesh import Mesh
@@ -66,17 +66,15 @@ def cylinder_channel(level: int = 0, dim: int = 2, radius: ArrayLike = _RADIUS) 
         raise ValueError(f"radius must be between 0 and 0.19 to fit the channel, not {radius}.")
     channel = _CHANNELS[dim]
     section = _section(channel)
+    from_middle = lambda x: abs(x[..., 1:] - _HEIGHT / 2)
+    from_axis = lambda x: np.hypot(x[..., 0] - channel.centre, x[..., 1] - 0.2)
     mesh = weld(
         plane(section) if dim == 2 else extrude(section, _HEIGHT * np.array(_LAYERS)),
         level,
         inlet=lambda x: np.isclose(x[..., 0], 0),
         outlet=lambda x: np.isclose(x[..., 0], channel.length),
-        walls=lambda x: (
-            np.isclose(abs(x[..., 1:] - _HEIGHT / 2), _HEIGHT / 2).all(2, keepdims=True).any(3)
-        ),
-        cylinder=lambda x: np.isclose(
-            np.hypot(x[..., 0] - channel.centre, x[..., 1] - 0.2), _RADIUS
-        ),
+        walls=lambda x: np.any(np.all(np.isclose(from_middle(x), _HEIGHT / 2), 2), 2)[..., None],
+        cylinder=lambda x: np.isclose(from_axis(x), _RADIUS),
     )
     return Mesh(_resize(mesh.nodes, radius, channel.centre), DEGREE, mesh._topology)
 

@@ -51,7 +51,7 @@ class Layout:
     def rows(self) -> np.ndarray:
         """For each item."""
         rows = np.empty(len(self.parts), np.int32)
-        rows[np.argsort(self.parts, kind="stable")] = np.flatnonzero(self._real(np))
+        rows[np.argsort(self.parts, kind="stable")] = np.flatnonzero(self.is_real())
         return rows
 
     @functools.cached_property
@@ -59,7 +59,7 @@ class Layout:
         """For each row. Padding repeats the item before it, or the first one."""
         items, first = np.zeros(self.size, np.int32), self.rows.min(initial=self.size)
         items[self.rows] = np.arange(len(self.rows))
-        return items[np.maximum.accumulate(np.where(self._real(np), np.arange(self.size), first))]
+        return items[np.maximum.accumulate(np.where(self.is_real(), np.arange(self.size), first))]
 
     @property
     def padding(self) -> np.ndarray:
@@ -67,12 +67,13 @@ class Layout:
         pairs = zip(starts, self.counts, strict=True)
         return np.concatenate([start + np.arange(count, self.width) for start, count in pairs])
 
-    def _real(self, numpy: Any) -> Any:
-        return (numpy.arange(self.width)[None] < self.counts[:, None]).ravel()
+    def is_real(self, xp: Any = np) -> Any:
+        """Which rows are no padding, with `numpy` or `jax.numpy`."""
+        return (xp.arange(self.width)[None] < self.counts[:, None]).ravel()
 
     def real(self) -> Bool[Array, " size"] | None:
-        """Which rows are no padding; None if all."""
-        return self.devices.split(self._real(jnp)) if self.is_padded else None
+        """`is_real`, split between the devices; None if there is no padding."""
+        return self.devices.split(self.is_real(jnp)) if self.is_padded else None
 
     def masked(self, by_row: Array) -> Array:
         """With zeros for padding."""
@@ -117,6 +118,5 @@ def layout_by(devices: Devices, rows: np.ndarray, size: int) -> Layout:
 def zero_unless(real: Bool[Array, " rows"] | None, by_row: Array) -> Array:
     if real is None:
         return by_row
-    return jnp.where(
-        real.reshape(-1, *[1] * (by_row.ndim - 1)), by_row, jnp.zeros((), by_row.dtype)
-    )
+    real = real.reshape(-1, *[1] * (by_row.ndim - 1))
+    return jnp.where(real, by_row, jnp.zeros((), by_row.dtype))

@@ -80,9 +80,8 @@ class Mesh(Summarised):
         """The same mesh, not split between devices. Every process must call this."""
         if not self._devices:
             return self
-        return Mesh(
-            self._topology.cells.collect(self.nodes), self.degree, self._topology.on(Devices())
-        )
+        cell_nodes = self._topology.cells.collect(self.nodes)
+        return Mesh(cell_nodes, self.degree, self._topology.on(Devices()))
 
     def _on(self, devices: Devices) -> "Mesh":
         if devices == self._devices:
@@ -97,9 +96,8 @@ class Mesh(Summarised):
         """From the order of `centres` to that of `nodes`."""
         if self._order is None:
             return by_cell
-        return self._devices.map(
-            lambda rows, order: rows[order], by_cell, self._order, axes=(None, 0)
-        )
+        in_part = lambda rows, order: rows[order]
+        return self._devices.map(in_part, by_cell, self._order, axes=(None, 0))
 
     def _rows(self, cells: Array) -> Array:
         """Where these cells are in `nodes`."""
@@ -111,9 +109,8 @@ class Mesh(Summarised):
             found = order.at[places].get(mode="clip") == cells
             return jnp.where(found, self._devices.part() * len(order) + places, 0)[None]
 
-        return self._devices.map(in_part, self._order, cells, axes=(0, None)).sum(
-            0, dtype=jnp.int32
-        )
+        by_part = self._devices.map(in_part, self._order, cells, axes=(0, None))
+        return by_part.sum(0, dtype=jnp.int32)
 
     def _geometry(self, rule: Rule, faces: np.ndarray | None = None) -> Geometry:
         """Positions, Jacobians and weights at the points of all cells, or of some faces."""
@@ -209,9 +206,8 @@ class Mesh(Summarised):
             raise ValueError(
                 f"Point {np.isfinite(x).all(1).argmin()} has a NaN or infinite coordinate."
             )
-        return locate(
-            self._topology.forest, np.asarray(self.whole().nodes), self.degree, x, outside
-        )
+        cell_nodes = np.asarray(self.whole().nodes)
+        return locate(self._topology.forest, cell_nodes, self.degree, x, outside)
 
     def _select(self, where: Predicate, places: Callable[[], Array], caller: str) -> np.ndarray:
         _need_concrete(self, caller)
@@ -262,6 +258,5 @@ def _close_gaps(cell_nodes: Array, forest: Forest, degree: int) -> Array:
     matrix = numbering.extension.tocoo()
     owned = cell_nodes.reshape(-1, forest.dim)[on_device(numbering.owners[matrix.col])]
     terms = on_device(matrix.data[:, None].astype(owned.dtype)) * owned
-    return jax.ops.segment_sum(terms, on_device(matrix.row), len(numbering.owners))[
-        numbering.cell_nodes
-    ]
+    by_node = jax.ops.segment_sum(terms, on_device(matrix.row), len(numbering.owners))
+    return by_node[numbering.cell_nodes]

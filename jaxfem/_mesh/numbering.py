@@ -83,9 +83,8 @@ def _number_nodes(forest: Forest, degree: int, periodic: bool) -> Numbering:
     starts = np.cumsum([0] + [number.max() + 1 for number in numbers])
     numbers = [number + start for number, start in zip(numbers, starts, strict=False)]
     total, hangs = starts[-1], np.zeros(starts[-1], bool)
-    values = scipy.sparse.eye_array(
-        total, format="csr"
-    )  # each node in terms of those that do not hang
+    # Each node in terms of those that do not hang.
+    values = scipy.sparse.eye_array(total, format="csr")
     for depth in range(1, len(levels)):
         level = levels[depth]
         inner = level.inner if periodic else level.inner & ~level.seams

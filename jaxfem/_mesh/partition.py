@@ -52,12 +52,9 @@ def _parts(forest: Forest, count: int) -> np.ndarray:
             parts[cells] = first
             return
         middle = (first + end) // 2
-        orders = (
-            cells[np.argsort(np.take(key, cells), kind="stable")] for key in keys[: forest.dim]
-        )
-        lower, upper = min(
-            (np.split(o, [starts[middle] - starts[first]]) for o in orders), key=shared
-        )
+        along = lambda key: cells[np.argsort(np.take(key, cells), kind="stable")]
+        halves = lambda key: np.split(along(key), [starts[middle] - starts[first]])
+        lower, upper = min(map(halves, keys[: forest.dim]), key=shared)
         cut(lower, first, middle)
         cut(upper, middle, end)
 

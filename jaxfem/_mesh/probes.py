@@ -40,9 +40,8 @@ class Probes(Summarised):
             factors = (xi[:, None, None] - support[None, None]) / gaps[None]
             table = jnp.where(same[None], 1, factors).prod(-1)
             shape = len(xi), by_node.shape[1] // (degree + 1), degree + 1, *by_node.shape[2:]
-            by_node = jnp.einsum(
-                "hn,hrn...->hr...", table, by_node.reshape(shape), precision="highest"
-            )
+            lines = by_node.reshape(shape)
+            by_node = jnp.einsum("hn,hrn...->hr...", table, lines, precision="highest")
         return by_node[:, 0]
 
     def _average(self, by_hit: Array) -> Array:

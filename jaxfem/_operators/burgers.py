@@ -54,20 +54,16 @@ class Burgers(HashedByIdentity, Summarised):
         frechet_beta (u·∇v)·z + frechet_material ν′(g)/g (S(v):∇u)(S(v):∇z) + δ (v·∇u)·(v·∇z).
 
     In each cell δ = sd_delta (h / sd_v_norm) 2 Re / (1 + Re), with h its length along v and
-    Re = |v| h / sd_nu, both at its centre. `sd_v_norm` defaults to the largest nodal speed.
-
-    Attributes:
-        sd_delta: The factor on streamline diffusion.
-        sd_nu: The viscosity in Re; 0 is the limit of large Re.
-        sd_v_norm: The speed that δ is relative to, or None.
+    Re = |v| h / sd_nu, both at its centre. `sd_nu=0` is the limit of large Re, and `sd_v_norm`
+    defaults to the largest nodal speed.
     """
 
     _template: Operator
     _law: Function
     _coefficients: dict[str, Any]
-    sd_delta: Array
-    sd_nu: Array
-    sd_v_norm: Array | None
+    _sd_delta: Array
+    _sd_nu: Array
+    _sd_v_norm: Array | None
 
     def __init__(
         self,
@@ -93,8 +89,8 @@ class Burgers(HashedByIdentity, Summarised):
             "frechet_beta": as_varying(frechet_beta, "frechet_beta"),
             "frechet_material": as_varying(frechet_material, "frechet_material"),
         }
-        self.sd_delta, self.sd_nu = float_array(sd_delta), float_array(sd_nu)
-        self.sd_v_norm = None if sd_v_norm is None else float_array(sd_v_norm)
+        self._sd_delta, self._sd_nu = float_array(sd_delta), float_array(sd_nu)
+        self._sd_v_norm = None if sd_v_norm is None else float_array(sd_v_norm)
 
     @property
     def space(self) -> Space:
@@ -102,17 +98,18 @@ class Burgers(HashedByIdentity, Summarised):
         return self._template._spaces[0]
 
     def _facts(self) -> Facts:
-        return {"space": self.space, "law": self._law, **self._coefficients, **super()._facts()}
+        streamline = {
+            "sd_delta": self._sd_delta,
+            "sd_nu": self._sd_nu,
+            "sd_v_norm": self._sd_v_norm,
+        }
+        return {"space": self.space, "law": self._law, **self._coefficients, **streamline}
 
     def at(self, v: ArrayLike) -> Operator:
         """A(v) as a linear operator, to `solve` with or to apply many times."""
         field = Field(self.space, self.space._checked(v, "v"))
-        params = (
-            self._law,
-            self._coefficients,
-            field,
-            PerRow(_streamline_weights(self, field.array)),
-        )
+        delta = PerRow(_streamline_weights(self, field.array))
+        params = self._law, self._coefficients, field, delta
         return eqx.tree_at(lambda op: op._point, self._template, Function(_Frozen(params)))
 
     def apply(self, v: ArrayLike, u: ArrayLike) -> Array:
@@ -124,7 +121,9 @@ class Burgers(HashedByIdentity, Summarised):
         field = Field(self.space, self.space._checked(v, "v"))
         return self._template(u, (self._law, self._coefficients, field, None))
 
-    def matrix(self, v: ArrayLike, alpha: ArrayLike = 1, into: BlockCSR | None = None) -> BlockCSR:
+    def matrix(
+        self, v: ArrayLike, *, alpha: ArrayLike = 1, into: BlockCSR | None = None
+    ) -> BlockCSR:
         """`alpha` A(v), plus the matrix `into` if one is given."""
         return self.at(v).matrix(v, alpha=alpha, into=into)
 
@@ -134,10 +133,10 @@ def _streamline_weights(burgers: Burgers, v: Array) -> Array:
     space, v = burgers.space, v.astype(working_dtype(v.dtype))
     middle, eps = space.mesh._geometry(gauss(1)), jnp.finfo(v.dtype).eps
     centre = interpolate(space.gather(v), space.degree, middle.points)[..., 0]
-    largest = (v**2).sum(1).max() if burgers.sd_v_norm is None else burgers.sd_v_norm**2
+    largest = (v**2).sum(1).max() if burgers._sd_v_norm is None else burgers._sd_v_norm**2
     moving = ((centre**2).sum(1) > eps) & (largest > eps)
     centre = jnp.where(moving[:, None], centre, 1)  # keeps derivatives finite at rest
     speed = jnp.linalg.norm(centre, axis=1)
     h = 2 * speed / jnp.linalg.norm((middle.inverse[..., 0] * centre[:, None]).sum(2), axis=1)
-    damping = 2 * speed * h / (burgers.sd_nu + speed * h)
-    return moving * burgers.sd_delta * h / jnp.sqrt(jnp.maximum(largest, eps)) * damping
+    damping = 2 * speed * h / (burgers._sd_nu + speed * h)
+    return moving * burgers._sd_delta * h / jnp.sqrt(jnp.maximum(largest, eps)) * damping

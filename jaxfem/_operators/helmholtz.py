@@ -36,11 +36,8 @@ class _AbstractHelmholtz(AbstractOperator):
         self, space: Space, h1: Any, h2: Any, quadrature: Quadrature, backend: Backend
     ) -> None:
         self.space, self._geometry = space, cell_geometry((space,), quadrature)
-        self.h1, self.h2, self.backend = (
-            as_varying(h1, "h1"),
-            as_varying(h2, "h2"),
-            checked_backend(backend),
-        )
+        self.h1, self.h2 = as_varying(h1, "h1"), as_varying(h2, "h2")
+        self.backend = checked_backend(backend)
 
     def _bind(self, params: PyTree = None) -> WeakForm:
         if params is not None:

@@ -62,6 +62,7 @@ class AbstractOperator(HashedByIdentity, Summarised):
         self,
         u: Any = None,
         params: PyTree = None,
+        *,
         alpha: ArrayLike = 1,
         into: BlockCSR | None = None,
     ) -> BlockCSR:
@@ -123,14 +124,10 @@ class UserIntegrand(eqx.Module):
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise ValueError("A point function must return a pair: (source, flux).")
         else:
-            result, name = (
-                (self.function(u, x, normal, self.params), None),
-                f"term on {self.boundary!r}",
-            )
-        source, flux = (
-            _shaped(result[0], u, name),
-            _shaped(result[1], grad_u, "point function's flux"),
-        )
+            result = self.function(u, x, normal, self.params), None
+            name = f"term on {self.boundary!r}"
+        source = _shaped(result[0], u, name)
+        flux = _shaped(result[1], grad_u, "point function's flux")
         return tuple(map(FieldValue, source, flux)) if self.mixed else (FieldValue(source, flux),)
 
 
@@ -174,10 +171,8 @@ class Operator(AbstractOperator):
         backend: Backend = "auto",
     ):
         self.space = tuple(space) if isinstance(space, Sequence) else space
-        self._geometry, self.backend = (
-            cell_geometry(self.space, quadrature),
-            checked_backend(backend),
-        )
+        self._geometry = cell_geometry(self.space, quadrature)
+        self.backend = checked_backend(backend)
         self._point = Function(_callable(point, "point(u, grad_u, x, params)"))
         mesh = self._spaces[0].mesh
         self._boundary = {

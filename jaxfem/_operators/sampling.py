@@ -44,9 +44,8 @@ def _of_cells(array: Array, geometry: Geometry) -> Slot:
 
 
 def _of_frames(frames: Array, geometry: Geometry) -> Slot:
-    return Slot(
-        Per.CELL, frames if geometry.faces is None else geometry.faces.shapes_behind(frames)
-    )
+    faces = geometry.faces
+    return Slot(Per.CELL, frames if faces is None else faces.shapes_behind(frames))
 
 
 def _of_nodes(
@@ -79,9 +78,8 @@ class Sampler:
         if space.discontinuous:
             return _of_cells(space.gather(u.reshape(space.shape)), self.geometry)
         if self.local:
-            return _of_nodes(
-                u.reshape(-1, *space._value_shape), None, nodes(space.degree), self.geometry
-            )
+            by_node = u.reshape(-1, *space._value_shape)
+            return _of_nodes(by_node, None, nodes(space.degree), self.geometry)
         assert space._cell_nodes is not None
         extended = space._cell_nodes.halo.extend(space._with_hanging(u))
         return _of_nodes(extended, space._cell_nodes.table, nodes(space.degree), self.geometry)

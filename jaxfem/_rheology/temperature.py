@@ -41,9 +41,8 @@ class TemperatureShift(ViscosityLaw):
         """ln a = (E/R) (1/T − 1/T_ref), with temperatures in kelvin and E in J/mol."""
         now = _positive(temperature, "temperature, in kelvin,")
         then = _positive(reference, "reference, in kelvin,")
-        return cls(
-            law, jnp.exp(float_array(activation_energy) / _GAS_CONSTANT * (1 / now - 1 / then))
-        )
+        exponent = float_array(activation_energy) / _GAS_CONSTANT * (1 / now - 1 / then)
+        return cls(law, jnp.exp(exponent))
 
     @classmethod
     def wlf(

@@ -39,9 +39,8 @@ def _adapted(step: Coarsening, matrix: NodalMatrix) -> Coarsening:
         return step
     scalar, parents = jnp.trace(matrix.blocks, axis1=2, axis2=3), step.parents.indices()
     relaxed = scalar * _weights(matrix._replace(blocks=scalar[..., None, None]))
-    image = (
-        relaxed[:, None] * (matrix.at_columns(step.groups)[:, None] == parents[..., None])
-    ).sum(2)
+    in_parent = matrix.at_columns(step.groups)[:, None] == parents[..., None]
+    image = (relaxed[:, None] * in_parent).sum(2)
     return dataclasses.replace(step, weights=(step.groups[:, None] == parents) - _SMOOTHING * image)
 
 
@@ -69,16 +68,14 @@ class Assembled(NamedTuple):
 
     def solve(self, found: Patterns, b: Array) -> Array:
         columns, levels = found.columns, []
-        for (entries, weights, prolongation), step in zip(
-            self.levels, found.coarsenings, strict=True
-        ):
+        pairs = zip(self.levels, found.coarsenings, strict=True)
+        for (entries, weights, prolongation), step in pairs:
             matvec = functools.partial(multiply, columns, entries)
             prolong = dataclasses.replace(step, weights=prolongation).prolong
             columns = step.coarse
             shape = len(columns.table), self.free.shape[1]
-            levels.append(
-                Level(matvec, functools.partial(jnp.multiply, weights), CHEBYSHEV, prolong, shape)
-            )
+            relax = functools.partial(jnp.multiply, weights)
+            levels.append(Level(matvec, relax, CHEBYSHEV, prolong, shape))
         b = self.free * b.reshape(self.free.shape)
         if not levels:
             return self.bottom.solve(b).ravel()

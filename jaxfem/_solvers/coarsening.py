@@ -37,10 +37,10 @@ def _aggregates(graph: Any) -> scipy.sparse.csr_array:
     starts, neighbours = graph.indptr.tolist(), graph.indices
     group, count = np.full(graph.shape[0], -1), 0
     for node in range(graph.shape[0]):
-        if (
-            group[node] < 0
-            and group[around := neighbours[starts[node] : starts[node + 1]]].max() < 0
-        ):
+        if group[node] >= 0:
+            continue
+        around = neighbours[starts[node] : starts[node + 1]]
+        if group[around].max() < 0:
             group[around], count = count, count + 1
     group = np.where(group < 0, np.maximum.reduceat(group[neighbours], graph.indptr[:-1]), group)
     return scipy.sparse.csr_array((np.ones(len(group)), (np.arange(len(group)), group)))

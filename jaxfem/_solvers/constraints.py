@@ -83,12 +83,9 @@ class Constraints(eqx.Module):
 
     def balance(self, residual: Array) -> Array:
         """Spread out the part of a residual that no field can remove."""
-        means = self.means
-        return (
-            residual
-            if means is None
-            else _remove(residual, means.integrals, means.constants, means.active)
-        )
+        if self.means is None:
+            return residual
+        return _remove(residual, self.means.integrals, self.means.constants, self.means.active)
 
     def centre(self, x: Array) -> Array:
         """Shift by a constant, to zero mean."""

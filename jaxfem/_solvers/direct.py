@@ -40,9 +40,8 @@ def _solve_on_host(
     with np.errstate(all="ignore"):
         if blocks is not None:
             _, rows, columns, weights = label
-            fixed = scipy.sparse.csr_array(
-                (weights.astype(float), (rows, columns)), (pattern.size,) * 2
-            )
+            entries = weights.astype(float), (rows, columns)
+            fixed = scipy.sparse.csr_array(entries, (pattern.size,) * 2)
             _latest[0] = None, None  # free the old factors first
             _latest[0] = key, factorise(pattern, blocks.astype(float, copy=False), fixed)
         known, factors = _latest[0]

@@ -50,9 +50,8 @@ def parse_dirichlet(op: AbstractOperator, values: Mapping[str, Any]) -> list[lis
 
 def free_components(space: Space, conditions: Sequence[Dirichlet]) -> list[int]:
     named = {condition.component for condition in conditions}
-    return (
-        [] if None in named else [c for c in range(math.prod(space._value_shape)) if c not in named]
-    )
+    every = range(math.prod(space._value_shape))
+    return [] if None in named else [c for c in every if c not in named]
 
 
 def prescribe(space: Space, conditions: Sequence[Dirichlet], dtype: np.dtype) -> Prescribed:
@@ -63,9 +62,8 @@ def prescribe(space: Space, conditions: Sequence[Dirichlet], dtype: np.dtype) ->
     x = space.positions(nodes) if conditions else values
     for each, own in zip(conditions, on, strict=True):
         rows, first = np.searchsorted(nodes, own), each.component
-        columns, shape = (
-            (slice(None), space._value_shape) if first is None else (slice(first, first + 1), ())
-        )
+        columns = slice(None) if first is None else slice(first, first + 1)
+        shape = space._value_shape if first is None else ()
         value = values_at(each.value, x[rows], shape, f"The condition on {each.name!r}")
         values = values.at[rows, columns].set(value.reshape(len(rows), -1).astype(dtype))
         fixed[rows, columns] = 1

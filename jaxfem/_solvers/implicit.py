@@ -57,7 +57,8 @@ class _Derivative(eqx.Module):
 
         x, good = run_opaque(run, b)
         x = jnp.where(good, x, jnp.nan)
-        return self.devices.error_if(x, ~good, _DERIVATIVE_MESSAGE) if self.throw else x
+        check = lambda x, failed: eqx.error_if(x, failed, _DERIVATIVE_MESSAGE)
+        return self.devices.guard(check, x, ~good) if self.throw else x
 
 
 @jax.custom_jvp
@@ -120,12 +121,9 @@ def find_next_root(
     converged = end.status == Status.CONVERGED
     x = jnp.where(converged, end.x, jnp.nan)
     if throw:
-        # Every device raises: if only one did, the others would wait for it for ever.
         check = functools.partial(raise_unless_converged, advice=messages or {})
-        report, axes = (end.status, end.steps, end.history), (0, None)
-        x, converged = devices.map(
-            check, (x, converged), *report, axes=(axes, None, None, None), out_axes=axes
-        )
+        report = end.status, end.steps, end.history
+        x, converged = devices.guard(check, (x, converged), *report, axes=(0, None))
 
     project, default = system.constraints.project, Tolerance.default(x.dtype)
     derivative = _Derivative(

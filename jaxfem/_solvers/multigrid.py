@@ -39,11 +39,8 @@ class _Transfer(eqx.Module):
             return by_node[within, ..., cells]
 
         fine = space._devices.map(in_part, space.gather(u.reshape(space.shape)), self.owners)
-        return (
-            place_nodes(space.mesh._topology.forest, self.degree, space._devices)[1]
-            .masked(fine)
-            .ravel()
-        )
+        _, layout = place_nodes(space.mesh._topology.forest, self.degree, space._devices)
+        return layout.masked(fine).ravel()
 
 
 class _Prepared(NamedTuple):
@@ -94,7 +91,6 @@ class Multigrid(Preconditioner):
             matvec, prolong = functools.partial(act, form), lambda u: transfer(free * u)
             return Level(matvec, lambda r: weights * r, CHEBYSHEV, prolong, free.shape)
 
-        levels = map(
-            level, self._forms(jacobian), prepared.weights, self.transfers, prepared.free[1:]
-        )
+        forms = self._forms(jacobian)
+        levels = map(level, forms, prepared.weights, self.transfers, prepared.free[1:])
         return v_cycle(list(levels), lambda r: prepared.assembled.solve(self.patterns, r), b)

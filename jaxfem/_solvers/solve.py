@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PyTree
 
-from .._basis.polynomials import is_count
+from .._checks import check_choice, is_count
 from .._operators.operator import AbstractOperator
 from .._operators.weak_form import Fields, WeakForm, flatten
 from .._ranges import within_ranges
@@ -44,11 +44,6 @@ class Solution(Summarised):
     converged: Array
     steps: Array
     iterations: Array
-
-
-def check_choice(name: str, value: Any, choices: Any) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 def checked_limits(rtol: ArrayLike | None, max_steps: int) -> Array | None:
@@ -99,9 +94,8 @@ def solve(
     check_choice("method", method, METHODS)
     rtol = checked_limits(rtol, max_steps)
     settings = Settings(_preconditioner(preconditioner, op._spaces), rtol, method, max_steps)
-    rhs, initial = (
-        None if u is None else op._pack(u, n) for u, n in [(rhs, "rhs"), (initial, "initial")]
-    )
+    rhs = None if rhs is None else op._pack(rhs, "rhs")
+    initial = None if initial is None else op._pack(initial, "initial")
     conditions = parse_dirichlet(op, dirichlet or {})
     fields, *report = _solve(op._bind(params), conditions, rhs, initial, settings, throw)
     return Solution(op._unpack(fields), *report)

@@ -124,9 +124,8 @@ class Lookup(eqx.Module):
 
         def in_part(values: Array, table: Array) -> Array:
             flat = lax.collapse(values, 0, table.ndim)
-            return jax.ops.segment_sum(
-                flat, table.ravel(), self.halo.extended_size // self.devices.count
-            )
+            size = self.halo.extended_size // self.devices.count
+            return jax.ops.segment_sum(flat, table.ravel(), size)
 
         return self.halo.condense(self.devices.map(in_part, values, self.table))
 

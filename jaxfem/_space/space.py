@@ -10,14 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from .._basis.polynomials import (
-    Quadrature,
-    checked_degree,
-    gauss,
-    is_count,
-    nodes,
-    select_rule,
-)
+from .._basis.polynomials import Quadrature, checked_degree, gauss, nodes, select_rule
+from .._checks import is_count
 from .._devices import Devices
 from .._mesh.geometry import Geometry, interpolate
 from .._mesh.layout import Layout
@@ -27,8 +21,9 @@ from .._mesh.partition import place_nodes
 from .._mesh.probes import Probes
 from .._summary import Facts, Summarised
 from .._tracing import as_coefficient, float_array, on_device, values_at
+from .evaluation import at_points, at_probes, check_probes, project
 from .lookup import Lookup
-from .modes import cell_frames, modal_value, mode_orders
+from .modes import cell_frames, mode_orders
 from .sparse import SparseMap
 
 T = TypeVar("T")
@@ -102,10 +97,9 @@ class Space(Summarised):
 
     @property
     def _nodes_per_cell(self) -> int:
-        dim = self.mesh.dim
-        return (
-            len(mode_orders(dim, self.degree)) if self.discontinuous else (self.degree + 1) ** dim
-        )
+        if self.discontinuous:
+            return len(mode_orders(self.mesh.dim, self.degree))
+        return (self.degree + 1) ** self.mesh.dim
 
     @property
     def num_nodes(self) -> int:
@@ -167,7 +161,7 @@ class Space(Summarised):
         return [joined] if hanging is None else self._devices.parted(joined, hanging.shape[::-1])
 
     def _condense(self, joined: Array, squared: bool = False) -> Array:
-        """The transpose of `with_hanging`, or of that with its weights squared."""
+        """The transpose of `_with_hanging`, or of that with its weights squared."""
         if self._hanging is None:
             return joined
         free, tied = self._apart(joined)
@@ -214,27 +208,29 @@ class Space(Summarised):
             return self._layout.masked(values)
         geometry = self.mesh._geometry(gauss(self.degree + self.mesh.degree + 1))
         x = geometry.x.swapaxes(1, 2)
-        return _project(
-            self, x, geometry.weights, values_at(as_coefficient(f), x, self._value_shape, "f")
-        )
+        values = values_at(as_coefficient(f), x, self._value_shape, "f")
+        return project(self, x, geometry.weights, values)
 
     def evaluate(self, u: ArrayLike, probes: Probes) -> Array:
         """The field at probes from `mesh.locate`. Between cells it is the mean of them all."""
         check_probes(probes, self.mesh)
-        return _evaluate(self, self._checked(u), probes)
+        return at_probes(self, self._checked(u), probes)
 
     def integrate(
         self,
         integrand: Callable[[Array, Array, Array], PyTree],
         u: ArrayLike,
+        *,
         quadrature: Quadrature | None = None,
     ) -> PyTree:
         """∫ integrand(u, grad_u, x), by default with degree + 2 Gauss points a direction."""
         rule = select_rule(self.degree + 2 if quadrature is None else quadrature, self.degree)
         geometry = self.mesh._geometry(rule)
-        total = lambda values: jnp.tensordot(
-            geometry.weights.astype(values.dtype), values, 2, precision="highest"
-        )
+
+        def total(values: Array) -> Array:
+            weights = geometry.weights.astype(values.dtype)
+            return jnp.tensordot(weights, values, 2, precision="highest")
+
         return jax.tree.map(total, self._sample(integrand, u, geometry))
 
     def _sample(
@@ -242,15 +238,7 @@ class Space(Summarised):
     ) -> PyTree:
         """`function(u, grad_u, x)` at the points of `geometry`, as (cells, points, ...)."""
         at_point = lambda *arguments: jax.tree.map(float_array, function(*arguments))
-        return jax.vmap(jax.vmap(at_point))(*_sample(self, self._checked(u), geometry))
-
-
-def check_probes(probes: Probes, mesh: Mesh) -> None:
-    if not isinstance(probes, Probes) or probes._forest is not mesh._topology.forest:
-        raise ValueError(
-            "probes must come from `mesh.locate(points)` on this mesh, or on one that it is "
-            "a transform of. After `refine`, locate the points again."
-        )
+        return jax.vmap(jax.vmap(at_point))(*at_points(self, self._checked(u), geometry))
 
 
 def _connections(space: Space) -> tuple[Lookup, SparseMap | None]:
@@ -291,49 +279,3 @@ def _positions(mesh: Mesh, degree: int, cells: Array, rank: Array, within: Array
 def _all_positions(mesh: Mesh, degree: int, owners: Array) -> Array:
     by_node = jax.lax.collapse(mesh._nodes_of_degree(degree), 0, 2)
     return mesh._devices.map(lambda x, owners: x[owners], by_node, owners)
-
-
-@jax.jit
-def _project(space: Space, x: Array, weights: Array, values: Array) -> Array:
-    def in_cell(frame: Array, x: Array, weights: Array, values: Array) -> Array:
-        identity = jnp.eye(space._nodes_per_cell, dtype=x.dtype)
-        modes = jax.vmap(lambda x: modal_value(identity, frame, x, space.degree))(x)
-        dot = lambda right: jnp.tensordot(modes.T * weights[None], right, 1, precision="highest")
-        return jnp.linalg.solve(dot(modes), dot(values))
-
-    # A batched LAPACK call can starve a small thread pool.
-    in_part = lambda *arrays: jax.lax.map(lambda each: in_cell(*each), arrays)
-    weights = space.mesh._topology.cells.filled(weights)
-    return space.scatter(space._devices.map(in_part, space._frames, x, weights, values))
-
-
-@jax.jit
-def _evaluate(space: Space, u: Array, probes: Probes) -> Array:
-    rows = space.mesh._rows(probes._cells)
-    if space._cell_nodes is not None:
-        by_node = space._cell_nodes.pick(space._with_hanging(u), rows)
-        return probes._average(probes._interpolate(by_node, space.degree))
-    assert space._frames is not None
-    hit = lambda by_cell: space._devices.pick(by_cell, rows)
-    x = probes._interpolate(hit(space.mesh.nodes), space.mesh.degree)
-    at_hits = jax.vmap(lambda modes, frame, x: modal_value(modes, frame, x, space.degree))
-    values = at_hits(hit(space.gather(u)), hit(space._frames), x)
-    return probes._average(values.astype(u.dtype))
-
-
-@jax.jit
-def _sample(space: Space, u: Array, geometry: Geometry) -> list[Array]:
-    """Values, gradients and positions, each (cells, points, ...)."""
-    by_cell, x = space.gather(u), geometry.x.swapaxes(1, 2)
-    if space._frames is not None:
-        value = lambda c, frame, x: modal_value(c, frame, x, space.degree)
-        everywhere = lambda f: jax.vmap(jax.vmap(f, (None, None, 0)))(by_cell, space._frames, x)
-        values, gradients = everywhere(value), everywhere(jax.jacfwd(value, 2))
-    else:
-        at = lambda slope: interpolate(by_cell, space.degree, geometry.points, slope)
-        inverse = geometry.inverse.reshape(
-            len(x), *[1] * len(space._value_shape), *geometry.inverse.shape[1:]
-        )
-        terms = [at(r)[..., None, :] * inverse[..., r, :, :] for r in range(space.mesh.dim)]
-        values, gradients = (jnp.moveaxis(a, -1, 1) for a in (at(None), sum(terms[1:], terms[0])))
-    return [array.astype(u.dtype) for array in (values, gradients, x)]

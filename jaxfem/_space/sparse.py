@@ -30,20 +30,13 @@ class SparseMap(eqx.Module):
         cls, rows: np.ndarray, columns: np.ndarray, weights: Any, shape: Any, devices: Devices
     ) -> "SparseMap":
         layout = layout_by(devices, rows, shape[0])
-        tables, weights = (
-            [layout.arranged(rows), layout.arranged(columns)],
-            layout.arranged(weights),
-        )
+        rows, columns, weights = map(layout.arranged, (rows, columns, weights))
         if layout.is_padded:
-            weights = weights * np.bincount(layout.rows, minlength=layout.size).astype(
-                weights.dtype
-            )
-            for table, size in zip(tables, shape, strict=True):
+            weights = weights * layout.is_real().astype(weights.dtype)
+            for table, size in zip((rows, columns), shape, strict=True):
                 table[layout.padding] = layout.padding // layout.width * (size // devices.count)
         return cls(
-            Lookup.of(tables[0], shape[0], devices),
-            Lookup.of(tables[1], shape[1], devices),
-            weights,
+            Lookup.of(rows, shape[0], devices), Lookup.of(columns, shape[1], devices), weights
         )
 
     @property

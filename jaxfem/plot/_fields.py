@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._basis.polynomials import is_count
+from .._checks import is_count
 from .._io.results import Quantity, Result, contents, even_points, sample
 from .._mesh.mesh import Mesh
 from .._operators.coefficients import Field

@@ -91,9 +91,8 @@ def _solid(
     for name, *limits in zip("xyz", low, high, strict=True):
         length = np.ptp(limits) / max(high - low)
         ax.set(**{f"{name}lim": limits, f"{name}label": name})
-        ax.locator_params(
-            name, nbins=max(2, round(5 * length)), prune="lower" if name == "z" else "upper"
-        )
+        prune = "lower" if name == "z" else "upper"
+        ax.locator_params(name, nbins=max(2, round(5 * length)), prune=prune)
     ax.grid(False)
     return ax, [Patch(facecolor=tuple(colour)) for colour in colours]
 

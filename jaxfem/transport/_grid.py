@@ -10,28 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from .._checks import checked_number
 from .._kernels.stencil import Slabs
 from .._summary import Summarised
-from .._tracing import float_array, is_concrete
-
-
-def checked_number(name: str, value: Any, sign: str | None = None) -> Array:
-    """One finite number as an array; `sign` is "positive" or "non-negative"."""
-    number = float_array(value)
-    if number.shape:
-        raise ValueError(f"{name} must be one number, not an array of shape {number.shape}.")
-    if is_concrete(number):
-        x = float(number)
-        if not (math.isfinite(x) and {"positive": x > 0, "non-negative": x >= 0, None: True}[sign]):
-            raise ValueError(f"{name} must be {sign + ' and ' if sign else ''}finite, not {x:g}.")
-    return number
+from .._tracing import float_array
 
 
 class Grid(Summarised):
     """A periodic grid of cubes, in 1 to 3 dimensions.
 
     A value on the grid is a constant, a function of position, an array of shape `cells`, or an
-    array with a row for each of `centres`. A vector's components come last.
+    array with a row for each of `centres()`. A vector's components come last.
 
     Attributes:
         cells: The count along each axis.
@@ -61,7 +50,6 @@ class Grid(Summarised):
         """The number of axes."""
         return len(self.cells)
 
-    @property
     def centres(self) -> Float[Array, "count dim"]:
         """The centres of all cells, as `mesh.locate` takes points."""
         indices = jnp.indices(self.cells, self.spacing.dtype).reshape(self.dim, -1).T
@@ -96,7 +84,7 @@ def _values_on(
     by_cell, by_row = (*grid.cells, *each), (math.prod(grid.cells), *each)
     if callable(value):
         # Rows do not in general split as cells do, so XLA would gather them.
-        points = _centres_by_cell(grid) if slabs else grid.centres
+        points = _centres_by_cell(grid) if slabs else grid.centres()
         at = lambda x: float_array(value(x))
         for _ in points.shape[:-1]:
             at = jax.vmap(at)

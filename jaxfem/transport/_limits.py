@@ -85,7 +85,7 @@ def _refuse_on(devices: Devices, dt: Array, largest: Array, peclet: Array) -> Ar
             dt = devices.total(jnp.where(devices.part() == 0, dt, 0))
         return jax.pure_callback(_refuse, jax.ShapeDtypeStruct((), dt.dtype), dt, largest, peclet)
 
-    return devices.map(on_each, dt, largest, peclet, axes=None, out_axes=None)
+    return devices.guard(on_each, dt, largest, peclet, axes=None)
 
 
 class Guard(eqx.Module):

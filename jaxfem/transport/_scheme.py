@@ -57,9 +57,8 @@ class Scheme(eqx.Module):
 
     def _move(self, solute: Solute, density: Array, potential: Array | None, dt: Array) -> Array:
         cell = Cell(density, dt, solute.diffusivity, velocity=self.velocity)
-        if solute.valency is not None and (
-            potential is not None or self.electric_field is not None
-        ):
+        driven = potential is not None or self.electric_field is not None
+        if solute.valency is not None and driven:
             cell = cell._replace(
                 valency=solute.valency, potential=potential, electric_field=self.electric_field
             )
@@ -80,9 +79,8 @@ class Scheme(eqx.Module):
             conductivity = sum(map(jnp.multiply, diffusion * valencies**2, densities), zero)
             relaxation = scheme.coupling * scheme._outside_walls(conductivity).max()
         peclet = jnp.where(diffusion > 0, abs(valencies) * drop, 0)
-        advection = (
-            jnp.stack([zero] * densities[0].ndim) if self.velocity is None else self.velocity
-        )
+        dim = densities[0].ndim
+        advection = jnp.stack([zero] * dim) if self.velocity is None else self.velocity
         return Rates(diffusion, peclet, relaxation, jax.lax.stop_gradient(advection))
 
     def _steepest_drop(self, potential: Array | None, like: Array) -> Array:

@@ -5,10 +5,10 @@ from typing import Any
 
 from jaxtyping import Array, ArrayLike, Float
 
+from .._checks import checked_number
 from .._ranges import parameter
 from .._summary import Facts, Summarised
 from .._tracing import Coefficient, as_coefficient
-from ._grid import checked_number
 
 
 class _Boundary(Summarised):
@@ -60,9 +60,8 @@ class Species(Summarised):
         valency: ArrayLike | None = None,
         boundaries: Sequence[FixedFlux | FixedDensity] = (),
     ):
-        if not isinstance(boundaries, Sequence) or not all(
-            isinstance(boundary, _Boundary) for boundary in boundaries
-        ):
+        is_list = isinstance(boundaries, Sequence)
+        if not is_list or not all(isinstance(each, _Boundary) for each in boundaries):
             raise TypeError("boundaries must be a list of FixedFlux and FixedDensity.")
         self.diffusivity = checked_number("diffusivity", diffusivity, "non-negative")
         self.valency = None if valency is None else checked_number("valency", valency)

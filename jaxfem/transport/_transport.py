@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
+from .._checks import checked_number
 from .._devices import Devices
 from .._kernels.dispatch import Backend, checked_backend
 from .._kernels.stencil import Slabs
 from .._loops import checkpointed_scan
 from .._summary import Facts, Summarised
 from .._tracing import Coefficient, Function, as_coefficient
-from ._grid import Grid, checked_number, scalar_on
+from ._grid import Grid, scalar_on
 from ._limits import Guard, Rates, largest_step
 from ._placement import adopt_field, split_fields, split_given
 from ._setup import build_scheme, is_species, thermal_voltage
@@ -83,17 +84,17 @@ class Transport(Summarised):
             None if value is None else split_given(self._slabs, as_coefficient(value), grid.cells)
             for value in (walls, velocity, electric_field, potential, fixed_charge)
         )
-        self.permittivity = (
-            None
-            if permittivity is None
-            else checked_number("permittivity", permittivity, "positive")
-        )
+        if permittivity is not None:
+            permittivity = checked_number("permittivity", permittivity, "positive")
+        self.permittivity = permittivity
         self.temperature = checked_number("temperature", temperature, "positive")
 
-    def __check_init__(self):
+    def __check_init__(self) -> None:
         jax.eval_shape(lambda problem: build_scheme(problem, float), self)
 
-    def advance(self, density: PyTree, dt: ArrayLike, steps: int = 1, throw: bool = True) -> PyTree:
+    def advance(
+        self, density: PyTree, dt: ArrayLike, steps: int = 1, *, throw: bool = True
+    ) -> PyTree:
         """The density after `steps` steps of `dt` seconds.
 
         A `dt` above `max_time_step` at any step raises, or with `throw=False` gives NaN.
@@ -106,6 +107,7 @@ class Transport(Summarised):
         dt: ArrayLike,
         steps: int,
         observe: Callable[[PyTree], PyTree],
+        *,
         every: int = 1,
         throw: bool = True,
     ) -> tuple[PyTree, PyTree]:

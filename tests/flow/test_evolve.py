@@ -171,8 +171,8 @@ def test_in_float32_a_batch_of_laws_settles_from_a_steady_solution_on_poiseuille
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"dt": 0}, "dt must be one positive number"),
-        ({"dt": [0.1, 0.2]}, "dt must be one positive number"),
+        ({"dt": 0}, "dt must be positive and finite, not 0"),
+        ({"dt": [0.1, 0.2]}, "dt must be one number"),
         ({"steps": 2.5}, "steps must be a positive integer"),
         ({"initial": 1.0}, "initial must be a vector"),
         ({"initial": lambda x: x[0]}, r"initial must give a value of shape \(2,\)"),

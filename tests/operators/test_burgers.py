@@ -66,7 +66,7 @@ def test_matrices_accumulate_and_convert(space):
     burgers = jf.Burgers(space, LAW, **ALL_TERMS)
     v, w, u = (random_field(space, seed) for seed in range(3))
     matrix = jax.jit(lambda b, first: b.matrix(w, alpha=-0.5, into=first))(
-        burgers, burgers.matrix(v, 2)
+        burgers, burgers.matrix(v, alpha=2)
     )
     expected = 2 * burgers.apply(v, u) - 0.5 * burgers.apply(w, u)
     assert matrix.values.shape[1:] == matrix.to_scipy().blocksize == (2, 2)

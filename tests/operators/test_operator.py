@@ -34,7 +34,9 @@ def test_the_action_is_the_integral_against_any_test_function(dim, discontinuous
         return source * values[1] + flux @ gradients[1]
 
     actual = jf.Operator(space, point, backend=backend)(both[:, 0], 0.5) @ both[:, 1]
-    assert actual == pytest.approx(float(pair.integrate(integrand, both, "gauss")), 1e-12)
+    assert actual == pytest.approx(
+        float(pair.integrate(integrand, both, quadrature="gauss")), 1e-12
+    )
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3])

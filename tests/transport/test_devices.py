@@ -181,7 +181,7 @@ def test_a_gradient_gathers_nothing_and_its_memory_falls(devices):
 
 def test_an_uneven_grid_is_gathered_only_to_leave_the_program(devices):
     problem = Transport(Grid((61, 9), 1.0), Species(0.1), devices=devices(8))
-    _, moved = compiled(lambda rho: problem.advance(rho, 0.1, 3, False).var(), blank(61, 9))
+    _, moved = compiled(lambda rho: problem.advance(rho, 0.1, 3, throw=False).var(), blank(61, 9))
     assert moved.pop("all-reduce") < 100
     assert moved == {"collective-permute": 2 * 9 * 8}
 

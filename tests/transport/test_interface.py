@@ -10,16 +10,16 @@ GRID, DYE = Grid((4, 3), 0.5, lower=(1, -1)), Species(0.01)
 
 
 def test_centres_are_rows_in_the_order_of_cells():
-    np.testing.assert_array_equal(GRID.centres[:2], [[1.25, -0.75], [1.25, -0.25]])
+    np.testing.assert_array_equal(GRID.centres()[:2], [[1.25, -0.75], [1.25, -0.25]])
     by_function = GRID.sample(lambda x: x[0] * x[1])
-    np.testing.assert_array_equal(GRID.sample(GRID.centres.prod(1)), by_function)
+    np.testing.assert_array_equal(GRID.sample(GRID.centres().prod(1)), by_function)
     assert by_function[3, 2] == 2.75 * 0.25
     assert GRID.integrate(2) == 2 * 2 * 1.5
 
 
 def test_velocity_in_every_form():
     swirl, rho = lambda x: jnp.array([x[1], -x[0]]), np.arange(12.0).reshape(4, 3)
-    rows = jax.vmap(swirl)(GRID.centres)
+    rows = jax.vmap(swirl)(GRID.centres())
     forms = swirl, rows, rows.reshape(4, 3, 2)
     first, *others = (Transport(GRID, DYE, velocity=u).advance(rho, 0.1) for u in forms)
     np.testing.assert_allclose(others, [first, first], rtol=1e-15)

@@ -16,7 +16,7 @@ FAILURE = (ValueError, jax.errors.JaxRuntimeError)
 
 
 def diffused(diffusivity, throw=True):
-    return Transport(LINE, Species(diffusivity)).advance(jnp.arange(8.0), 1.0, 2, throw)
+    return Transport(LINE, Species(diffusivity)).advance(jnp.arange(8.0), 1.0, 2, throw=throw)
 
 
 def test_diffusion_limit_is_named_and_allowed():

@@ -54,7 +54,7 @@ def test_pulse_drifts_with_the_flow_and_the_field(dim):
     problem = Transport(
         grid, Species(diffusivity, valency), velocity=velocity, electric_field=field
     )
-    centre = lambda rho: rho.ravel() @ grid.centres / rho.sum()
+    centre = lambda rho: rho.ravel() @ grid.centres() / rho.sum()
     _, path = problem.evolve(gaussian(3e-12, dim), 1e-4, 20, centre)
     speed = velocity + diffusivity * valency * FARADAY / RT * field
     np.testing.assert_allclose(path, np.outer(1e-4 * np.arange(1, 21), speed), rtol=1e-8)
@@ -77,7 +77,7 @@ def counterion_error(count):
 
     strength = abs(sigma) * FARADAY * width / (2 * WATER * RT)
     k = optimize.brentq(lambda a: a * np.tan(a / 2) - strength, 0, 3.14) / width
-    cosine = np.cos(k * grid.centres[1:-1, 0])
+    cosine = np.cos(k * grid.centres()[1:-1, 0])
     potential = problem.electric_potential(final)[1:-1] - 2 * RT / FARADAY * np.log(cosine)
     exact = 2 * WATER * RT * (k / FARADAY) ** 2 / cosine**2
     return abs(final[1:-1] / exact - 1).max(), np.ptp(potential) * FARADAY / RT

@@ -114,9 +114,8 @@ def _tecplot(lines: list[str]) -> Iterator[Row]:
             title = re.search(r'(?i)\bt\s*=\s*"([^"]*)', content)
             yield Row(line, ["zone:", title[1] if title else ""])
         elif "=" not in content:
-            yield Row(
-                line, re.split(r",\s+|\s+" if " " in content.strip() else r",|\s+", content.strip())
-            )
+            separator = r",\s+|\s+" if " " in content.strip() else r",|\s+"
+            yield Row(line, re.split(separator, content.strip()))
 
 
 def _davis(lines: list[str]) -> Iterator[Row]:

@@ -61,9 +61,8 @@ class Table(NamedTuple):
                 self.require(name, good, "written with a decimal comma, since others are")
                 continue
             good = ["," not in cell for cell in cells]
-            self.require(
-                name, good, "written with a decimal point: that comma could group thousands"
-            )
+            demand = "written with a decimal point: that comma could group thousands"
+            self.require(name, good, demand)
             if doubted_points and any(cell.isdigit() for cell in cells):
                 good = ["." not in cell for cell in cells]
                 self.require(name, good, "written another way: that point could group thousands")

@@ -15,9 +15,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
+from jaxtyping import Array
 
 from ..program import Program
 from ..unroll.jaxpr import unroll
+
+# Applies one matrix a direction, to an array in a back end's own order.
+Contract = Callable[[Sequence[np.ndarray], Array], Array]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,6 +46,27 @@ class Nodal:
     def nodes(self) -> int:
         """The number of a cell's nodes along one direction."""
         return self.chains[0][0].shape[1]
+
+    def evaluator(self, contract: Contract, by_node: Array) -> Callable[[int], Array]:
+        """A function from a channel's number to its values at the points, each computed once."""
+
+        chained = functools.cache(lambda index: contract(self.chains[index], by_node))
+        sloped = functools.cache(lambda axis: contract(self._derivative(axis), chained(0)))
+        return lambda index: chained(index) if index < len(self.chains) else sloped(index - 1)
+
+    def integrate(self, contract: Contract, channels: dict[int, Array]) -> Array:
+        """The transpose of evaluating, for the channels that are not zero."""
+        back = lambda chain, values: contract([matrix.T for matrix in chain], values)
+        total = lambda terms: functools.reduce(jnp.add, terms)
+        if self.slopes is None:
+            return total(back(self.chains[c], values) for c, values in channels.items())
+        terms = (back(self._derivative(c - 1), v) if c else v for c, v in channels.items())
+        return back(self.chains[0], total(terms))
+
+    def _derivative(self, direction: int) -> list[np.ndarray]:
+        assert self.slopes is not None
+        identity, axes = np.eye(len(self.slopes)), range(len(self.chains[0]))
+        return [self.slopes if axis == direction else identity for axis in axes]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ past the last cell do no harm. A TPU kernel cannot gather or scatter, so XLA doe
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -117,16 +117,12 @@ def _from_lanes(kind: Kind, array: Array, tables: Sequence[Array]) -> Array:
 
 def _at_points(form: Form, refs: dict[int, Any]) -> list[list[Any]]:
     @functools.cache
-    def channel(operand: int, index: int) -> Array:
-        kind = form.operands[operand]
-        assert isinstance(kind, Nodal)
-        if kind.slopes is not None and index:
-            return _contract(kind.slopes, channel(operand, 0), index - 1)
-        return _contract_all(kind.chains[index], refs[operand][...])
+    def channels(operand: int, kind: Nodal) -> Callable[[int], Array]:
+        return kind.evaluator(_contract_all, refs[operand][...])
 
     def read(operand: int, entry: int) -> Array:
         if isinstance(kind := form.operands[operand], Nodal):
-            return channel(operand, entry % kind.channels)[entry // kind.channels]
+            return channels(operand, kind)(entry % kind.channels)[entry // kind.channels]
         return _spread(form, refs[operand][form.program.reads(operand).index(entry)])
 
     def apply(name: str, *arguments: Any) -> Array:
@@ -146,12 +142,7 @@ def _integrate(form: Form, result: int, entries: list[Any]) -> Array:
     if not isinstance(kind, Nodal):
         return stack(entries)
     live = sorted({entry % kind.channels for entry in form.program.writes(result)})
-    channels = {c: stack(entries[c :: kind.channels]) for c in live}
-    back = lambda c, values: _contract_all([matrix.T for matrix in kind.chains[c]], values)
-    if kind.slopes is None:
-        return functools.reduce(jnp.add, map(back, channels, channels.values()))
-    terms = [_contract(kind.slopes.T, v, c - 1) if c else v for c, v in channels.items()]
-    return back(0, functools.reduce(jnp.add, terms))
+    return kind.integrate(_contract_all, {c: stack(entries[c :: kind.channels]) for c in live})
 
 
 def _spread(form: Form, value: Any) -> Array:

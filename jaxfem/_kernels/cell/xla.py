@@ -30,27 +30,9 @@ _IN_BOUNDS: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 Entries = list[Array | float]  # flattened; each has a shape that broadcasts to (z, y, x, cells)
 
 
-def _derivative(kind: Nodal, direction: int) -> list[np.ndarray]:
-    assert kind.slopes is not None
-    identity = np.eye(len(kind.slopes))
-    return [kind.slopes if axis == direction else identity for axis in range(len(kind.chains[0]))]
-
-
-def _evaluate(kind: Nodal, by_node: Array) -> list[Array]:
-    """From (entries, nodes, cells) to each channel's (entries, points, cells)."""
-    channels = [contract_all(chain, by_node, 1) for chain in kind.chains]
-    slopes = range(kind.channels - len(channels))
-    return channels + [contract_all(_derivative(kind, axis), channels[0], 1) for axis in slopes]
-
-
-def _integrate(kind: Nodal, channels: dict[int, Array]) -> Array:
-    """The transpose of `_evaluate`, for the channels that are not zero."""
-    back = lambda chain, values: contract_all([matrix.T for matrix in chain], values, 1)
-    total = lambda terms: functools.reduce(jnp.add, terms)
-    if kind.slopes is None:
-        return total(back(kind.chains[c], values) for c, values in channels.items())
-    terms = (back(_derivative(kind, c - 1), v) if c else v for c, v in channels.items())
-    return back(kind.chains[0], total(terms))
+def _contract(matrices: Sequence[np.ndarray], u: Array) -> Array:
+    """On an array (entries, nodes or points, cells)."""
+    return contract_all(matrices, u, 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +72,7 @@ class _Chunk:
             else:
                 gathered = flat.at[self.nodes[kind.table]].get(**_IN_BOUNDS)
                 by_node = gathered.T.reshape(flat.shape[1], -1, self.width)
-            channels = _evaluate(kind, by_node)
+            channels = list(map(kind.evaluator(_contract, by_node), range(kind.channels)))
         elif kind is Per.POINT_CELLS_LAST:
             channels = [lax.dynamic_slice_in_dim(array, self.start, self.width, -1)]
         elif isinstance(kind, Along):
@@ -141,7 +123,7 @@ class _Chunk:
             live = {c: self.stack(part) for c, part in channels.items() if not is_zero(part)}
             if not live:
                 return target
-            by_node = _integrate(kind, live)
+            by_node = kind.integrate(_contract, live)
             if kind.table is not None:
                 return self.scatter(by_node, self.nodes[kind.table], target)
             by_cell = by_node.T

@@ -33,11 +33,8 @@ def index(arrays: Arrays, equation: JaxprEqn, xs: Sequence[np.ndarray]) -> np.nd
     ]
     size = max(xs[0].shape, default=1)
     # Traced indices must act independently: at most one in each index vector of a gather or sum.
-    vectors = (
-        {at[:-1] for _, at in traced}
-        if equation.primitive.name in ("gather", "scatter-add")
-        else {()}
-    )
+    by_vector = equation.primitive.name in ("gather", "scatter-add")
+    vectors = {at[:-1] for _, at in traced} if by_vector else {()}
     if len(traced) > len(vectors) or len(traced) * size > _MOST_CHOICES:
         raise Unsupported("the point function indexes an array with traced integers")
 

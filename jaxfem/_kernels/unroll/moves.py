@@ -11,6 +11,10 @@ def _broadcast(x: np.ndarray, shape: Any, broadcast_dimensions: Any, **_: Any) -
     return np.broadcast_to(x.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
 
 
+def _reshape(x: np.ndarray, new_sizes: Any, dimensions: Any, **_: Any) -> np.ndarray:
+    return x.transpose(dimensions or range(x.ndim)).reshape(new_sizes)
+
+
 def _slice(x: np.ndarray, start_indices: Any, limit_indices: Any, strides: Any) -> np.ndarray:
     return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
 
@@ -31,9 +35,7 @@ MOVES: dict[str, Callable[..., Any]] = {
     "concatenate": lambda *xs, dimension: np.concatenate(xs, dimension),
     "copy": lambda x: x,
     "pad": _pad,
-    "reshape": lambda x, new_sizes, dimensions, **_: x.transpose(
-        dimensions or range(x.ndim)
-    ).reshape(new_sizes),
+    "reshape": _reshape,
     "reshard": lambda x, **_: x,
     "rev": lambda x, dimensions: np.flip(x, dimensions),
     "slice": _slice,

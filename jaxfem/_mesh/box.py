@@ -1,4 +1,4 @@
-"""Meshes of simple domains."""
+"""An interval, rectangle or cuboid of equal cells."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from .._basis.polynomials import is_count, lattice
+from .._basis.polynomials import lattice
+from .._checks import is_count
 from .._tracing import is_concrete, on_device
 from .forest import Forest, aligned_links, join_links, root_level
 from .mesh import Mesh

@@ -1,0 +1,77 @@
+"""Checks that boundary conditions suit a mesh."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from .._mesh.mesh import Mesh
+from .._tracing import is_concrete, values_at
+from .axis import faces_on_axis
+from .conditions import Condition, FlowRate, NoSlip, Open, Velocity, of_kind
+from .surface import is_bent
+
+
+def check_kinds(boundaries: Mapping[str, Any]) -> None:
+    if not isinstance(boundaries, Mapping):
+        raise TypeError(f"boundaries must map names to conditions, not be {boundaries!r}.")
+    for name, condition in boundaries.items():
+        if not isinstance(condition, Condition):
+            raise TypeError(
+                f"The condition on {name!r} must be Velocity(v), NoSlip(), Slip(), FlowRate(q), "
+                f"Pressure(p) or Traction(t), not {condition!r}."
+            )
+
+
+def check_cover(mesh: Mesh, names: list[str]) -> None:
+    """Every boundary face needs exactly one condition."""
+    topology, owner = mesh._topology, np.full(mesh._topology.forest.outer.size, -1)
+    for number, name in enumerate(names):
+        faces = topology.faces(name)
+        if (other := owner[faces].max()) >= 0:
+            raise ValueError(
+                f"{(owner[faces] == other).sum()} faces have two conditions, as part of both "
+                f"{names[other]!r} and {name!r}. Give each face exactly one."
+            )
+        owner[faces] = number
+    bare = topology.outer_faces[owner[topology.outer_faces] < 0]
+    if len(bare):
+        within = [repr(n) for n, faces in topology.boundaries.items() if np.isin(faces, bare).any()]
+        centre = mesh._face_centres(bare[:1])[0]
+        place = f", the first at {np.round(centre, 6).tolist()}" if is_concrete(centre) else ""
+        advice = f"Add one for {', '.join(within)}" if within else "Name them by mesh.name_boundary"
+        raise ValueError(f"{len(bare)} boundary faces have no condition{place}. {advice}.")
+
+
+def check_values(mesh: Mesh, boundaries: Mapping[str, Condition]) -> None:
+    x = jax.ShapeDtypeStruct((mesh.dim,), mesh.nodes.dtype)
+
+    def evaluate(x: Array) -> None:
+        for name, condition in of_kind(boundaries, Velocity).items():
+            values_at(condition.value, x, x.shape, f"The condition on {name!r}")
+        for name, condition in of_kind(boundaries, Open).items():
+            condition._traction(name, x, x)
+        for name, condition in of_kind(boundaries, FlowRate).items():
+            condition._rate(name)
+
+    jax.eval_shape(evaluate, x)
+
+
+def check_places(mesh: Mesh, boundaries: Mapping[str, Condition], axisymmetric: bool) -> None:
+    """That each condition makes sense where it is. Of a traced mesh, the solve judges that."""
+    if not is_concrete(mesh):
+        return
+    for name in of_kind(boundaries, FlowRate):
+        if is_bent(mesh, mesh._topology.faces(name)):
+            raise ValueError(
+                f"A FlowRate needs a boundary that is flat, and {name!r} is not. Give each flat "
+                "part a name and a FlowRate of its own, or use Velocity."
+            )
+    for name, condition in of_kind(boundaries, NoSlip | FlowRate | Open).items():
+        if axisymmetric and faces_on_axis(mesh, mesh._topology.faces(name)).any():
+            raise ValueError(
+                f"{name!r} has faces on the axis y = 0, where the condition must be Slip(), not "
+                f"{type(condition).__name__}."
+            )
