@@ -92,7 +92,7 @@ def main(points=10_000_000):
     print_header("Work", "Unknowns", "Million unknowns/s", "Of copy bandwidth")
     for name, unknowns, moved, time in *flow_operators(points), bp5(points), assembly(points // 10):
         share = moved / time / bandwidth
-        print_row(name, f"{unknowns:,}", f"{unknowns / time / 1e6:.3g}", f"{share:.1%}")
+        print_row(name, f"{unknowns:,}", f"{unknowns / time / 1e6:,.1f}", f"{share:.1%}")
 
 
 if __name__ == "__main__":

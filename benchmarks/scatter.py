@@ -28,7 +28,7 @@ def measure(op, fields, options):
     apply = jax.jit(lambda op, fields: jax.vmap(op)(fields), compiler_options=options)
     result = apply(op, fields)
     time = seconds(lambda: apply(op, fields), repeats=3, samples=3)
-    return result, f"{fields.size / time / 1e6:.3g}", bool((apply(op, fields) == result).all())
+    return result, f"{fields.size / time / 1e6:,.0f}", bool((apply(op, fields) == result).all())
 
 
 def main(points=4_000_000):

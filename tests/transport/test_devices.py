@@ -105,10 +105,12 @@ def test_jvp_of_a_batch(devices):
 
 
 @pytest.mark.parametrize("kernel", ["gpu_kernel", slow("tpu_kernel")])
-def test_the_kernels_run_on_each_slab(request, devices, kernel):
+def test_the_kernels_run_on_each_slab(request, kernel):
     rho, flux = random(7, 4, 5).astype(np.float32), random(13, 7, 4, 5).astype(np.float32)
     expected = continuity(rho, flux, backend="xla")
-    actual = continuity(rho, flux, backend=request.getfixturevalue(kernel), devices=devices(2))
+    actual = continuity(
+        rho, flux, backend=request.getfixturevalue(kernel), devices=jax.devices()[:2]
+    )
     assert_same(actual, expected, 16 * np.finfo(np.float32).eps)
 
 
