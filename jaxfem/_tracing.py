@@ -1,6 +1,8 @@
 """Helpers that let users' values and functions pass through JAX's transformations."""
 
-from collections.abc import Callable
+import contextlib
+import reprlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
@@ -11,18 +13,25 @@ import numpy as np
 from jax.extend.core import Jaxpr
 from jaxtyping import Array, PyTree
 
+from ._closures import outer_values
+
+_ADVICE = (
+    "jaxfem traces your functions. In them use jax.numpy in place of numpy and math, and "
+    "jnp.where in place of `if`."
+)
+
 
 def is_concrete(tree: PyTree) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def float_array(value: Any) -> Array:
+def float_array(value: Any, expected: str = "Expected a number or an array of numbers") -> Array:
     """`value` as a strongly typed float array, so that 1 and 1.5 share a compiled program."""
     with jax.ensure_compile_time_eval():
         try:
             array = jnp.asarray(value)
         except TypeError:
-            raise TypeError(f"Expected a number or an array of numbers, not {value!r}.") from None
+            raise TypeError(f"{expected}, not {reprlib.repr(value)}.") from None
         return real(array).astype(array.dtype if eqx.is_inexact_array(array) else float)
 
 
@@ -52,23 +61,28 @@ def on_device(array: np.ndarray) -> Array:
 
 
 class Function(eqx.Module):
-    """A function or callable module whose arrays are leaves and whose code is static."""
+    """A function or callable module whose arrays are leaves and whose code is static.
+
+    So are the values that it now reads from outside: with others, it is compiled anew.
+    """
 
     arrays: list[Array | None]
     others: tuple[Any, ...] = eqx.field(static=True)
     structure: Any = eqx.field(static=True)
+    outside: tuple[Any, ...] = eqx.field(static=True, repr=False)
 
     def __init__(self, function: Callable[..., Any]):
         leaves, self.structure = jax.tree.flatten(floats_as_arrays(function))
         self.arrays, others = eqx.partition(leaves, eqx.is_array)
-        self.others = tuple(others)
+        self.others, self.outside = tuple(others), outer_values(filter(callable, others))
 
     def unwrap(self) -> Any:
         pairs = zip(self.arrays, self.others, strict=True)
         return jax.tree.unflatten(self.structure, [b if a is None else a for a, b in pairs])
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.unwrap()(*arguments)
+        with tracing_advice():
+            return self.unwrap()(*arguments)
 
 
 Coefficient = Array | Function
@@ -78,7 +92,19 @@ def as_coefficient(value: Any) -> Coefficient:
     """Store a number, an array, a function of position or a callable module."""
     if isinstance(value, Function):
         return value
-    return Function(value) if callable(value) else float_array(value)
+    expected = "Expected a number, an array or a function of position"
+    return Function(value) if callable(value) else float_array(value, expected)
+
+
+@contextlib.contextmanager
+def tracing_advice() -> Iterator[None]:
+    """JAX's own message points into this package, where the user has changed nothing."""
+    try:
+        yield
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        if _ADVICE not in getattr(error, "__notes__", ()):
+            error.add_note(_ADVICE)
+        raise
 
 
 def value_at(coefficient: Coefficient, x: Array) -> Array:
@@ -106,7 +132,8 @@ class Hoisted(eqx.Module):
     structure: Any = eqx.field(static=True)
 
     def __init__(self, function: Callable[..., Any], *examples: PyTree):
-        closed, result = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*examples)
+        with tracing_advice():
+            closed, result = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*examples)
         self.consts, self.jaxpr = list(closed.consts), closed.jaxpr
         self.structure = jax.tree.structure(result)
 

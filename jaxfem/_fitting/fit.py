@@ -1,6 +1,6 @@
 """Fit any pytree of parameters to measurements."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -47,6 +47,10 @@ def fit(
     if max_steps is None:
         max_steps = 200 if optimizer is None else 10_000
     _check_options(optimizer, max_steps)
+    if isinstance(fixed, Mapping):
+        raise TypeError("fixed takes names, not a dictionary. Set their values in `initial`.")
+    if callable(observed):
+        raise TypeError("The order is fit(predict, initial, observed): the data come third.")
     _check_concrete((initial, observed, sigma))
     fixed = (fixed,) if isinstance(fixed, str) else tuple(map(str, fixed))
     unknowns = Unknowns(initial, fixed, bounds)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from .._basis.polynomials import gauss
 from .._mesh.mesh import Mesh
 from .._tracing import is_concrete, values_at
 from .axis import faces_on_axis
@@ -19,9 +20,10 @@ def check_kinds(boundaries: Mapping[str, Any]) -> None:
         raise TypeError(f"boundaries must map names to conditions, not be {boundaries!r}.")
     for name, condition in boundaries.items():
         if not isinstance(condition, Condition):
+            advice = " Add the brackets." * isinstance(condition, type)
             raise TypeError(
                 f"The condition on {name!r} must be Velocity(v), NoSlip(), Slip(), FlowRate(q), "
-                f"Pressure(p) or Traction(t), not {condition!r}."
+                f"Pressure(p) or Traction(t), not {condition!r}.{advice}"
             )
 
 
@@ -43,6 +45,23 @@ def check_cover(mesh: Mesh, names: list[str]) -> None:
         place = f", the first at {np.round(centre, 6).tolist()}" if is_concrete(centre) else ""
         advice = f"Add one for {', '.join(within)}" if within else "Name them by mesh.name_boundary"
         raise ValueError(f"{len(bare)} boundary faces have no condition{place}. {advice}.")
+
+
+def check_seams(mesh: Mesh) -> None:
+    """Periodic sides that are shifted copies have opposite normals, so the others sum to zero."""
+    forest, faces = mesh._topology.forest, mesh._topology.outer_faces
+    if not (is_concrete(mesh) and len(faces) and forest.levels[0].links.wraps.any()):
+        return
+    with jax.ensure_compile_time_eval():
+        geometry = mesh._geometry(gauss(mesh.degree + 1), faces)
+        inward, weights = np.asarray(geometry.inverse[:, 0]), np.asarray(geometry.weights)
+    areas = inward / np.linalg.norm(inward, axis=1, keepdims=True) * weights[:, None]
+    tolerance = max(1e-6, 300 * np.finfo(areas.dtype).eps)
+    if np.linalg.norm(areas.sum((0, 2), float)) > tolerance * weights.sum():
+        raise ValueError(
+            "The mesh's periodic sides are not shifted copies of each other, as in a sector, and "
+            "the velocity is not turned between them. Mesh the whole ring."
+        )
 
 
 def check_values(mesh: Mesh, boundaries: Mapping[str, Condition]) -> None:

@@ -24,7 +24,7 @@ from .._space.space import Space
 from .._summary import Facts, Summarised
 from .._tracing import Coefficient, Function, HashedByIdentity
 from .axis import check_section
-from .checks import check_cover, check_kinds, check_places, check_values
+from .checks import check_cover, check_kinds, check_places, check_seams, check_values
 from .conditions import Condition, Open, of_kind, vector_coefficient
 from .equations import Opening, navier_stokes
 from .evolution import evolve
@@ -85,6 +85,7 @@ class Flow(HashedByIdentity, Summarised):
         self.axisymmetric = bool(axisymmetric)
         if axisymmetric:
             check_section(mesh)
+        check_seams(mesh)
         check_kinds(boundaries)
         check_cover(mesh, list(boundaries))
         check_places(mesh, boundaries, self.axisymmetric)

@@ -42,10 +42,14 @@ def shear_rate(fluid: Fluid, gradient: Array) -> Array:
     return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
 
 
+def axial(matrix: Array) -> Array:
+    """From the outer product of b and a, a × b; in 2D its one component."""
+    spin = matrix - matrix.T
+    return spin[1, 0] if len(spin) == 2 else jnp.stack([spin[2, 1], spin[0, 2], spin[1, 0]])
+
+
 def vorticity(fluid: Fluid, gradient: Array) -> Array:
-    spin = gradient - gradient.T
-    plane = fluid.axisymmetric or len(gradient) == 2
-    return spin[1, 0] if plane else jnp.stack([spin[2, 1], spin[0, 2], spin[1, 0]])
+    return axial(gradient[:2, :2] if fluid.axisymmetric else gradient)
 
 
 def wall_shear(fluid: Fluid, gradient: Array, normal: Array) -> Array:

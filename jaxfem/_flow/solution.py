@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from .._mesh.forest import on_faces
 from .._mesh.probes import Probes
@@ -16,8 +16,9 @@ from .._operators.operator import Operator
 from .._operators.weak_form import Fields, Term, WeakForm
 from .._space.space import Space
 from .._summary import Facts, Summarised
+from .._tracing import float_array
 from .equations import Fluid, Reaction
-from .gradients import gradient_at, shear_rate, vorticity, wall_shear
+from .gradients import axial, gradient_at, shear_rate, vorticity, wall_shear
 from .surface import face_geometry, mean_normals, normal_weights
 
 
@@ -134,15 +135,19 @@ class FlowSolution(Summarised):
         It comes from the residual at the boundary's nodes, which converges much faster than the
         stress. At the boundary's rim that includes a share of its neighbours, which is taken out.
         """
-        form, space = self._operator._bind(self._fluid), self._operator._spaces[0]
-        faces, terms = space.mesh._topology.faces(name), form.terms[:1]
-        nodes = space.boundary_nodes(name)
-        if len(rim := _faces_touching(space, nodes, faces)):
-            geometry = space.mesh._geometry(self._operator._geometry.rule, rim)
-            terms += (Term(geometry, Reaction(self._fluid)),)
-        residual, _ = WeakForm(form.spaces, terms, form.backend)(self._fields)
-        total = -space._devices.pick(residual, nodes).sum(0)
+        total = self._nodal_forces(name).sum(0)
         return total.at[1].subtract(total[1]) if self._fluid.axisymmetric else total
+
+    def torque(self, name: str, about: ArrayLike = 0) -> Float[Array, "..."]:
+        """The moment of `force` about a point; in plane flow its z component, per unit depth."""
+        space, about = self._operator._spaces[0], float_array(about)
+        if self._fluid.axisymmetric:
+            raise ValueError("A flow around an axis has no swirl, and so exerts no torque.")
+        if about.shape not in ((), (space.mesh.dim,)):
+            raise ValueError(f"about must have shape ({space.mesh.dim},), not {about.shape}.")
+        arms = space.positions(space.boundary_nodes(name)) - about.reshape(1, -1)
+        moments = jnp.matmul(arms.T, self._nodal_forces(name), precision="highest")
+        return axial(moments.T)
 
     @eqx.filter_jit
     def flow_rate(self, name: str) -> Float[Array, ""]:
@@ -150,6 +155,17 @@ class FlowSolution(Summarised):
         space = self._operator._spaces[0]
         geometry = face_geometry(space, space.mesh._topology.faces(name), self._fluid.axisymmetric)
         return (normal_weights(space, geometry)[0] * self._fields[0]).sum()
+
+    @eqx.filter_jit
+    def _nodal_forces(self, name: str) -> Float[Array, "nodes dim"]:
+        form, space = self._operator._bind(self._fluid), self._operator._spaces[0]
+        faces, terms = space.mesh._topology.faces(name), form.terms[:1]
+        nodes = space.boundary_nodes(name)
+        if len(rim := _faces_touching(space, nodes, faces)):
+            geometry = space.mesh._geometry(self._operator._geometry.rule, rim)
+            terms += (Term(geometry, Reaction(self._fluid)),)
+        residual, _ = WeakForm(form.spaces, terms, form.backend)(self._fields)
+        return -space._devices.pick(residual, nodes)
 
     @eqx.filter_jit
     def _derived(self, quantity: Callable, probes: Probes | None = None) -> Array:

@@ -37,7 +37,10 @@ def box(
     if {low.shape, high.shape} - {(), (dim,)}:
         raise ValueError(f"lower and upper must each be one number or {dim}, one for each axis.")
     if is_concrete((low, high)) and not np.all((low < high) & np.isfinite(high - low)):
-        raise ValueError(f"lower must be below upper, and both finite, not {lower} and {upper}.")
+        advice = " For several axes, give the counts as one tuple." * (np.ndim(cells) == 0)
+        raise ValueError(
+            f"lower must be below upper, and both finite, not {lower} and {upper}.{advice}"
+        )
 
     index = lattice(*counts)
     cell, links, boundaries = np.arange(len(index)), [], {}

@@ -41,10 +41,8 @@ def _signs(cell_nodes: Any, degree: int) -> Any:
 
 @np.errstate(all="ignore")
 def orientations(cell_nodes: np.ndarray, degree: int) -> np.ndarray:
-    parts = (
-        min(cell_nodes.size * 2 ** cell_nodes.shape[-1] // _ENTRIES_AT_ONCE, len(cell_nodes) // 64)
-        + 1
-    )
+    entries = cell_nodes.size * 2 ** cell_nodes.shape[-1]
+    parts = 1 + min(entries // _ENTRIES_AT_ONCE, len(cell_nodes) // 64)
     return np.concatenate([_signs(part, degree) for part in np.array_split(cell_nodes, parts)])
 
 

@@ -105,7 +105,11 @@ def _shaped(value: Any, like: Any, name: str) -> Any:
         return tuple(_shaped(v, each, f"{name} of space {i}") for i, (v, each) in pairs)
     array = jnp.zeros_like(like) if value is None else real(jnp.asarray(value)).astype(like.dtype)
     if array.shape != like.shape:
-        raise ValueError(f"The {name} must have shape {like.shape}, or be 0, not {array.shape}.")
+        raise ValueError(
+            f"The {name} must have shape {like.shape}, or be 0, not {array.shape}. It is that of "
+            "one point: an array in params arrives whole, unless it is wrapped in Field, PerCell "
+            "or PerPoint."
+        )
     return array
 
 

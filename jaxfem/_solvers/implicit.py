@@ -114,7 +114,9 @@ def find_next_root(
     def iterate() -> Any:
         start = None if initial is None else system.unknowns(initial)
         end = find_path(build, start, settings, in_range, memory or blank_memory(system, settings))
-        unbalanced = (end.status == Status.CONVERGED) & _unbalanced(system, end.x)
+        # A failed solve is judged at rest: of a uniform source, spreading leaves only rounding.
+        x = jnp.where(end.status == Status.CONVERGED, end.x, 0)
+        unbalanced = in_range & _unbalanced(system, x)
         return end._replace(status=jnp.where(unbalanced, jnp.int32(Status.UNBALANCED), end.status))
 
     end = run_opaque(iterate)

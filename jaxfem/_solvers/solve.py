@@ -91,6 +91,12 @@ def solve(
     """
     if not isinstance(op, AbstractOperator):
         raise TypeError(f"op must be an operator, not {type(op).__name__}.")
+    names = op._spaces[0].mesh.boundary_names
+    if dirichlet is None and isinstance(params, Mapping) and params and set(params) <= set(names):
+        raise TypeError(
+            "params has only names of boundaries. If those are boundary values, pass them as "
+            "dirichlet=…; if not, add dirichlet={}."
+        )
     check_choice("method", method, METHODS)
     rtol = checked_limits(rtol, max_steps)
     settings = Settings(_preconditioner(preconditioner, op._spaces), rtol, method, max_steps)

@@ -67,11 +67,16 @@ def along_curves(
     sets = at_data(result, lambda params: predict(params, x), observed, sigma, None)
     if [each.shape for each in jax.tree.leaves(x)] != [each.observed.shape for each in sets]:
         raise ValueError("x must have one number for each observed value, in 1D arrays.")
-    between = np.geomspace if logarithmic else np.linspace
-    fine = jax.tree.map(lambda each: between(each.min(), each.max(), _CURVE_POINTS), x)
+    fine = jax.tree.map(lambda each: _between(each.min(), each.max(), logarithmic), x)
     _, curves = _intervals(result, lambda params: predict(params, fine), level, logarithmic)
     rows = zip(sets, jax.tree.leaves(x), jax.tree.leaves(fine), curves, strict=True)
     return [each._replace(x=coarse, curve=(line, curve)) for each, coarse, line, curve in rows]
+
+
+def _between(low: float, high: float, logarithmic: bool) -> np.ndarray:
+    """Over decades the curve must be smooth on a logarithmic axis, which the user may set."""
+    geometric = logarithmic or 0 < 10 * low < high
+    return (np.geomspace if geometric else np.linspace)(low, high, _CURVE_POINTS)
 
 
 def _intervals(

@@ -1,5 +1,6 @@
 """A fit beside its data, with its confidence band and residuals."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -43,9 +44,7 @@ def fit(
         observed = jax.tree.map(lambda curve: curve.viscosity, observed, is_leaf=is_curve)
         if isinstance(result.params, ViscosityLaw):
             predict = predict or jax.tree.map
-    if not callable(predict):
-        arguments = "params" if x is None else "params, x"
-        raise TypeError(f"Pass predict({arguments}), which gives the values that were observed.")
+    predict = _taking(predict, ["params"] if x is None else ["params", "x"])
 
     if isinstance(observed, Measurements):
         sigma = observed.sigma if sigma is None else sigma
@@ -74,6 +73,16 @@ def fit(
         _draw(ax, below, each, scale, with_sigma=sigma is not None)
     _explain(ax, level, sets[0].curve is not None)
     return ax
+
+
+def _taking(predict: Any, arguments: list[str]) -> Callable[..., PyTree]:
+    try:
+        inspect.signature(predict).bind(*arguments)
+    except TypeError:
+        raise TypeError(
+            f"Pass predict({', '.join(arguments)}), which gives the values that were observed."
+        ) from None
+    return predict
 
 
 def _residual_axes(ax: Axes) -> Axes:

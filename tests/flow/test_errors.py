@@ -92,7 +92,7 @@ def test_failure_is_nan_for_one_member_or_raises_under_jit(cavity):
 def test_a_number_is_no_velocity_and_a_function_is_no_number():
     with pytest.raises(ValueError, match="must be a vector"):
         jf.Velocity(1.0)
-    with pytest.raises(TypeError, match="Expected a number or an array"):
+    with pytest.raises(TypeError, match="Expected a number, an array or a function"):
         jf.Velocity((lambda x: x[1], 0))
 
 

@@ -105,3 +105,14 @@ def test_mistakes(result):
     with pytest.raises(ValueError, match="between 0 and 1"):
         plot.fit(result, Y, line, x=X, level=95)
     assert not plt.get_fignums()
+
+
+def test_a_curve_over_decades_is_smooth_on_a_logarithmic_axis():
+    x, model = np.geomspace(0.01, 100, 5), lambda slope, x: slope * x
+    result = jf.fit(lambda slope: model(slope, x), 1.0, 2 * x, sigma=0.1)
+    curve = max(
+        jf.plot.fit(result, 2 * x, model, x=x).lines, key=lambda line: len(line.get_xdata())
+    )
+    assert np.diff(np.log(curve.get_xdata())).max() < 0.05
+    with pytest.raises(TypeError, match=r"Pass predict\(params, x\)"):
+        jf.plot.fit(result, 2 * x, lambda slope: model(slope, x), x=x)

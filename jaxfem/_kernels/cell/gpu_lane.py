@@ -46,10 +46,9 @@ class CellLane:
         return [self.block.shared.load(self.starts[axis], buffer + k * stride) for k in places]
 
     def store(self, buffer: int, axis: int, line: Line, first: int = 0) -> None:
+        stride = self.layout.strides[axis]
         for k, value in enumerate(line, first):
-            self.block.shared.store(
-                self.starts[axis], buffer + k * self.layout.strides[axis], value
-            )
+            self.block.shared.store(self.starts[axis], buffer + k * stride, value)
 
     def sweep(self, jobs: Iterable[tuple[np.ndarray, int, int, int]]) -> None:
         """Contract along directions: (matrix, direction, source buffer, target buffer)."""
