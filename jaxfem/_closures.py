@@ -29,7 +29,7 @@ def _readings(values: Iterable[Any], seen: set[Any]) -> Iterator[Hashable]:
             yield np.asarray(value).tobytes()
         elif inspect.isfunction(value) and value not in seen:
             seen.add(value)
-            yield value.__code__
+            yield hash(value.__code__)  # code itself could not be pickled
             for each in _outside(value):
                 if not isinstance(each, list):  # more often a function's log than its data
                     yield from _readings(_leaves(each), seen)

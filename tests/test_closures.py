@@ -1,5 +1,8 @@
 """A function that reads a changed value from outside is never served by a stale program."""
 
+import pickle
+from statistics import fmean
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +27,12 @@ def test_a_global_behind_other_functions(monkeypatch):
     for speed in 1.0, 2.0, 3:
         monkeypatch.setitem(globals(), "SPEED", speed)
         assert call(Function(through_a_helper)) == speed
+
+
+def test_a_helper_that_is_defined_again(monkeypatch):
+    assert call(Function(through_a_helper)) == 1
+    monkeypatch.setitem(globals(), "helper", lambda: 5 * SPEED)
+    assert call(Function(through_a_helper)) == 5
 
 
 @pytest.mark.parametrize(
@@ -63,6 +72,10 @@ def test_what_cannot_be_compared_is_passed_over():
 
     later = traced = None
     assert slope(1.0) == 1
+
+
+def test_a_condition_can_be_pickled():
+    assert pickle.loads(pickle.dumps(jf.Pressure(fmean))).value([1.0, 2.0]) == 1.5
 
 
 def test_a_boundary_value_follows_a_loop():
