@@ -35,6 +35,7 @@ def test_poiseuille_flow_and_its_forces_are_exact(backend):
     assert_close([solution.flow_rate(name) for name in ("xmin", "xmax", "ymin")], [-1, 1, 0], 1e-10)
 
 
+@pytest.mark.slow
 def test_pressure_drives_carreau_flow_along_a_tilted_channel():
     turn = np.array([[0.8, -0.6], [0.6, 0.8]])
     grade = lambda x: turn @ x.at[1].add(0.1 * jnp.sin(2 * np.pi * x[1]))
@@ -183,6 +184,7 @@ def cavity(size, lid, density):
     return jf.Flow(mesh, everywhere(mesh, jf.NoSlip()) | {"ymax": jf.Velocity([lid, 0])}, density)
 
 
+@pytest.mark.slow
 def test_units_do_not_matter_and_no_slip_wins_at_corners():
     points = np.array([[0.3, 0.6], [0.0, 1.0], [0.5, 1.0]])
     results = []
@@ -196,6 +198,7 @@ def test_units_do_not_matter_and_no_slip_wins_at_corners():
     assert_close(results[0][0][1:], [0, 0, 1, 0], 1e-13)
 
 
+@pytest.mark.slow
 def test_float32_agrees_with_float64():
     def results():
         flow = channel(jf.box((2, 6)), density=2.0)
