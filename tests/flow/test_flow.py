@@ -248,16 +248,16 @@ def test_the_cavity_at_reynolds_1000_converges_from_rest():
     np.testing.assert_allclose([v[0, 0], *v[1:, 1]], [-0.3885698, 0.3769447, -0.5270771], 1e-4)
 
 
-def lowered_gradient(flow, platform):
+def lowered_gradient(flow, platforms=None):
     slope = jax.grad(lambda law, flow: flow.solve(law, throw=False).force("ymin")[0])
     traced = jax.jit(slope).trace(jf.Carreau(1.0, 0.05, 2.0, 0.5), flow)
-    return traced.lower(lowering_platforms=(platform,)).as_text()
+    return traced.lower(lowering_platforms=platforms).as_text()
 
 
 @pytest.mark.slow
 def test_a_flow_that_is_an_argument_leaves_no_mesh_in_the_program():
     small, large = (channel(jf.box((n, n)), preconditioner="direct") for n in (10, 99))
-    growth = len(lowered_gradient(large, "cpu")) - len(lowered_gradient(small, "cpu"))
+    growth = len(lowered_gradient(large)) - len(lowered_gradient(small))
     assert growth < 8 * large.mesh.num_cells  # in characters; one integer a cell takes 8
 
 
@@ -267,6 +267,6 @@ def test_no_product_in_float32_may_drop_to_tf32_on_a_gpu(preconditioner):
     with jax.enable_x64(False):
         mesh, inlet = jf.box((24, 24)), jf.FlowRate(1.0)
         flow = channel(mesh, inlet, preconditioner=preconditioner, backend="xla")
-        products = re.findall(r"stablehlo\.dot_general.*", lowered_gradient(flow, "cuda"))
+        products = re.findall(r"stablehlo\.dot_general.*", lowered_gradient(flow, ("cuda",)))
     assert len(products) > 20
     assert [line for line in products if "[HIGHEST, HIGHEST]" not in line] == []
