@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,10 +20,11 @@ from .._basis.polynomials import gauss, lattice, tensor_values
 from .._devices import Devices
 from .._mesh.forest import on_faces
 from .._mesh.geometry import adjugate
+from .._solvers.implicit import at_root
 from .._solvers.krylov import dot, length
 from .._space.space import Space
 from .._space.sparse import SparseMap
-from .._tracing import run_opaque
+from .._tracing import Hoisted, run_opaque
 from .equations import Fluid
 from .surface import face_geometry, face_nodes, normal_weights
 
@@ -78,6 +80,35 @@ class Section(NamedTuple):
         return self.spread.squared().T @ by_face.ravel()
 
 
+class _Changes(eqx.Module):
+    """The changes of speed that keep the given values and the flow rate."""
+
+    loose: Bool[Array, " nodes"]
+    unit: Float[Array, " nodes"]  # along which the flow rate changes
+
+    def project(self, x: Array) -> Array:
+        return jnp.where(self.loose, x, 0) - dot(self.unit, x) * self.unit
+
+
+class _Inverse(eqx.Module):
+    """Conjugate gradients among those changes."""
+
+    changes: _Changes
+    diagonal: Float[Array, " nodes"]
+
+    def __call__(self, matvec: Callable, b: Array) -> Array:
+        project, eps = self.changes.project, float(jnp.finfo(b.dtype).eps)
+        b = project(b)
+        size = jnp.where(length(b) > 0, length(b), 1)
+        return size * cg(matvec, b / size, tol=eps**0.75, M=lambda r: project(r / self.diagonal))[0]
+
+    def solve(self, matvec: Callable, b: Array, transpose: bool) -> Array:
+        """NaN if it fails. The matrix is symmetric."""
+        y, tolerance = self(matvec, b), float(jnp.finfo(b.dtype).eps) ** 0.25
+        missed = length(matvec(y) - self.changes.project(b))
+        return jnp.where(missed <= tolerance * length(b), y, jnp.nan)
+
+
 def developed_speeds(
     section: Section, fluid: Fluid, q: Array, given: Array, loose: Bool[Array, " nodes"]
 ) -> Float[Array, " nodes"]:
@@ -85,7 +116,8 @@ def developed_speeds(
     areas, given = jnp.where(loose, section.areas, 0), jnp.where(loose, 0, given)
     unit, eps = areas / length(areas), float(jnp.finfo(areas.dtype).eps)
     start = given + (q - dot(section.areas, given)) / length(areas) * unit
-    project = lambda x: jnp.where(loose, x, 0) - dot(unit, x) * unit
+    changes = _Changes(loose, unit)
+    project = changes.project
 
     def viscosity(x: Array, newtonian: Any = False) -> Array:
         at_point = lambda slope: fluid.viscosity(jnp.outer(section.inward, slope))
@@ -95,16 +127,11 @@ def developed_speeds(
     def residual(x: Array, newtonian: Any = False) -> Array:
         return project(section.forces(start + project(x), viscosity(x, newtonian)))
 
-    def invert(matvec: Callable, b: Array, diagonal: Array) -> Array:
-        b = project(b)
-        size = jnp.where(length(b) > 0, length(b), 1)
-        return size * cg(matvec, b / size, tol=eps**0.75, M=lambda r: project(r / diagonal))[0]
-
     def newton(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         x, step, _ = state
         equations = functools.partial(residual, newtonian=step == 0)
         r, jacobian = jax.linearize(equations, x)
-        dx = invert(jacobian, -r, section.diagonal(viscosity(x, step == 0)))
+        dx = _Inverse(changes, section.diagonal(viscosity(x, step == 0)))(jacobian, -r)
         small = length(dx) <= eps**0.5 * length(start + x)
         overshoots = lambda t: (t > eps) & (dot(dx, equations(x + t * dx)) > abs(dot(dx, r)) / 4)
         t = lax.while_loop(lambda t: ~small & overshoots(t), lambda t: t / 2, jnp.ones_like(x[0]))
@@ -117,11 +144,5 @@ def developed_speeds(
         return jnp.where(converged, x, jnp.nan)
 
     x = run_opaque(iterate)
-    diagonal = lax.stop_gradient(section.diagonal(viscosity(x)))
-
-    def checked(matvec: Callable, b: Array) -> Array:
-        y = invert(matvec, b, diagonal)
-        return jnp.where(length(matvec(y) - project(b)) <= eps**0.25 * length(b), y, jnp.nan)
-
-    tangent_solve = functools.partial(lax.custom_linear_solve, solve=checked, symmetric=True)
-    return start + project(lax.custom_root(residual, x, lambda _, x: x, tangent_solve))
+    inverse = lax.stop_gradient(_Inverse(changes, section.diagonal(viscosity(x))))
+    return start + project(at_root(Hoisted(residual, x), x, inverse))

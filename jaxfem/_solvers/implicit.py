@@ -62,15 +62,16 @@ class _Derivative(eqx.Module):
 
 
 @jax.custom_jvp
-def _at_root(equations: Hoisted, x: Array, derivative: _Derivative) -> Array:
+def at_root(equations: Hoisted, x: Array, derivative: Any) -> Array:
+    """The root `x`, with derivatives by `derivative.solve(matvec, b, transpose)`."""
     return x
 
 
-@functools.partial(_at_root.defjvp, symbolic_zeros=True)
+@functools.partial(at_root.defjvp, symbolic_zeros=True)
 def _(primals: Any, tangents: Any) -> Any:
     """`lax.custom_root` would differentiate by every array of the mesh, moving or not."""
     equations, _, derivative = primals
-    x = _at_root(*primals)
+    x = at_root(*primals)
     moving = {i: t for i, t in enumerate(tangents[0].consts) if type(t) is not SymbolicZero}
 
     def at(consts: dict[int, Array]) -> Array:
@@ -138,7 +139,7 @@ def find_next_root(
         devices,
     )
     equations = Hoisted(lambda x: system.residual(x) + x - project(x), x)
-    fields = system.fields(_at_root(equations, x, lax.stop_gradient(derivative)))
+    fields = system.fields(at_root(equations, x, lax.stop_gradient(derivative)))
     # Through this factor a failure reaches derivatives too, even those of a linear problem.
     fields = tuple(field * jnp.where(converged, 1, jnp.nan).astype(x.dtype) for field in fields)
     return Root(fields, converged, end.steps, end.iterations), end.memory

@@ -185,3 +185,18 @@ def test_a_flow_rate_must_be_one_number_on_a_flat_boundary():
         jf.FlowRate(jnp.sin)
     with pytest.raises(ValueError, match="A Traction must be a vector"):
         jf.Traction(1.0)
+
+
+@pytest.mark.slow
+def test_a_batch_of_profiles_is_linearised():
+    """As `fit` does to a batch of flow rates."""
+    mesh, rates = jf.box((1, 2)), jnp.array([0.5, 2.0])
+    walls = dict.fromkeys(["ymin", "ymax"], jf.NoSlip())
+
+    def profiles(scale):
+        at = lambda q: prescribed(mesh, 2, walls | {"xmin": jf.FlowRate(q)}, jf.Newtonian(scale))[2]
+        return jax.vmap(jax.jit(at))(scale * rates)
+
+    values, slopes = jax.linearize(profiles, 1.0)
+    assert_close(values.max((1, 2)), 1.5 * rates, 1e-10)
+    assert_close(slopes(1.0), values, 1e-10)
