@@ -1,6 +1,8 @@
 """Meshes and checks that many tests share."""
 
 import itertools
+import math
+import re
 from pathlib import Path
 
 import jax
@@ -84,6 +86,14 @@ def dense_jacobian(op, u, params=None):
     """Column by column from the action, independently of element matrices."""
     x, unravel = ravel_pytree(u)
     return np.asarray(jax.jacfwd(lambda x: ravel_pytree(op(unravel(x), params))[0])(x))
+
+
+def largest_constant(lowered_text):
+    """The most entries in a program's constant. From JAX 0.12, large ones are hidden arguments."""
+    embedded = re.findall(r'constant dense<"0x\w*"> : tensor<([\dx]*)', lowered_text)
+    hoisted = re.findall(r"tensor<([\dx]*)\w+> {[^%]*jax\.const = true", lowered_text)
+    shapes = (map(int, re.findall(r"\d+", shape)) for shape in embedded + hoisted)
+    return max(map(math.prod, shapes), default=0)
 
 
 def formula(texts):

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from support import largest_constant
 
 import jaxfem as jf
 
@@ -277,7 +278,8 @@ def test_one_compilation_without_constants_and_one_evaluation_a_step(tmp_path):
     assert_allclose(result.params, [2, 3])
     assert len(calls) == result.steps + 1
     (program,) = tmp_path.glob("*linearise*")
-    assert program.stat().st_size < 100_000
+    closed_over = jax.jit(predict).lower(np.ones(2)).as_text()
+    assert largest_constant(program.read_text()) < table.size == largest_constant(closed_over)
 
 
 def test_progress(capsys):

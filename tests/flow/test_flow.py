@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import assert_close, central_differences, everywhere, flat, l2_error
+from support import assert_close, central_differences, everywhere, flat, l2_error, largest_constant
 
 import jaxfem as jf
 
@@ -248,17 +248,18 @@ def test_the_cavity_at_reynolds_1000_converges_from_rest():
     np.testing.assert_allclose([v[0, 0], *v[1:, 1]], [-0.3885698, 0.3769447, -0.5270771], 1e-4)
 
 
-def lowered_gradient(flow, platforms=None):
-    slope = jax.grad(lambda law, flow: flow.solve(law, throw=False).force("ymin")[0])
-    traced = jax.jit(slope).trace(jf.Carreau(1.0, 0.05, 2.0, 0.5), flow)
-    return traced.lower(lowering_platforms=platforms).as_text()
+@jax.grad
+def wall_force_gradient(law, flow):
+    return flow.solve(law, throw=False).force("ymin")[0]
 
 
 @pytest.mark.slow
-def test_a_flow_that_is_an_argument_leaves_no_mesh_in_the_program():
-    small, large = (channel(jf.box((n, n)), preconditioner="direct") for n in (10, 99))
-    growth = len(lowered_gradient(large)) - len(lowered_gradient(small))
-    assert growth < 8 * large.mesh.num_cells  # in characters; one integer a cell takes 8
+@pytest.mark.parametrize("preconditioner", ["direct", "jacobi", "vanka"])
+def test_a_flow_that_is_an_argument_leaves_no_mesh_in_the_program(preconditioner):
+    """The boundary's tables are constants, so the mesh has more cells than those have entries."""
+    flow = channel(jf.box((96, 96)), preconditioner=preconditioner)
+    text = jax.jit(wall_force_gradient).lower(LAW, flow).as_text()
+    assert 0 < largest_constant(text) < flow.mesh.num_cells
 
 
 @pytest.mark.slow
@@ -267,6 +268,8 @@ def test_no_product_in_float32_may_drop_to_tf32_on_a_gpu(preconditioner):
     with jax.enable_x64(False):
         mesh, inlet = jf.box((24, 24)), jf.FlowRate(1.0)
         flow = channel(mesh, inlet, preconditioner=preconditioner, backend="xla")
-        products = re.findall(r"stablehlo\.dot_general.*", lowered_gradient(flow, ("cuda",)))
+        traced = jax.jit(wall_force_gradient).trace(jf.Carreau(1.0, 0.05, 2.0, 0.5), flow)
+        text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    products = re.findall(r"stablehlo\.dot_general.*", text)
     assert len(products) > 20
     assert [line for line in products if "[HIGHEST, HIGHEST]" not in line] == []
