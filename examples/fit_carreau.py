@@ -63,7 +63,7 @@ def draw(solution, data, result, predict, start):
     jf.plot.streamlines(solution, ax=axes["flow"])
     axes["flow"].plot(*data.points.T, ".", color="tab:red", markersize=4)
     axes["flow"].set_title("The fitted flow, and the probes")
-    jf.plot.fit(result, data, predict, level=None, ax=axes["match"])
+    jf.plot.fit(result, data, predict=predict, level=None, ax=axes["match"])
 
     rates = np.logspace(-2, 3) / float(result.params.relaxation_time)
     logarithm, error = result.propagate(lambda law: jnp.log(law(rates)))

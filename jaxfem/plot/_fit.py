@@ -22,9 +22,9 @@ _GUIDE: dict[str, Any] = {"color": "0.4", "linewidth": 0.6, "zorder": 1}
 def fit(
     result: FitResult,
     observed: FlowCurve | Measurements | PyTree,
+    *,
     predict: Callable[..., PyTree] | None = None,
     sigma: PyTree | None = None,
-    *,
     x: PyTree | None = None,
     level: float | None = 0.95,
     ax: Axes | None = None,

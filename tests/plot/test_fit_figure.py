@@ -46,7 +46,7 @@ def result():
 
 
 def test_a_curve_with_known_noise(result):
-    ax = plot.fit(result, Y, line, 0.1, x=list(X), level=0.9)
+    ax = plot.fit(result, Y, predict=line, sigma=0.1, x=list(X), level=0.9)
     x, y = band(ax)
     np.testing.assert_allclose(distance_from_the_line(x, y), 0.16449 * leverage(x), rtol=1e-3)
     np.testing.assert_allclose(residuals(ax), RESIDUALS / 0.1, atol=1e-3)
@@ -57,7 +57,7 @@ def test_a_flow_curve_has_students_band_in_the_logarithm():
     curve = jf.FlowCurve(np.exp(X), np.exp(Y), r"_$\a$")
     power = lambda params, rate: jnp.exp(line(params, jnp.log(rate)))
     result = jf.fit(lambda params: line(params, X), (1.0, 1.0), Y)
-    ax = plot.fit(result, curve, power)
+    ax = plot.fit(result, curve, predict=power)
     x, y = np.log(band(ax))
     expected = stats.t.ppf(0.975, 5) * NOISE * leverage(x)
     np.testing.assert_allclose(distance_from_the_line(x, y), expected, rtol=1e-3)
@@ -80,7 +80,7 @@ def test_several_curves_of_one_law_and_fits_that_share_axes():
 def test_predicted_against_observed_by_quantity(result, tmp_path):
     rows = [f"0,0,{'up'[i % 2]},{value},0.1" for i, value in enumerate(Y)]
     (tmp_path / "probes.csv").write_text("\n".join(["x,y,quantity,value,sigma", *rows]))
-    ax = plot.fit(result, jf.read_probes(tmp_path / "probes.csv"), lambda p: line(p, X))
+    ax = plot.fit(result, jf.read_probes(tmp_path / "probes.csv"), predict=lambda p: line(p, X))
     assert names(ax) == ["u", "p", "95% confidence"]
     bars, x = np.array(ax.collections[-1].get_segments()), X[1::2]
     np.testing.assert_allclose(bars[:, 0, 0], Y[1::2])
@@ -91,7 +91,7 @@ def test_predicted_against_observed_by_quantity(result, tmp_path):
 
 def test_what_the_data_do_not_determine_fills_the_axes():
     result = jf.fit(lambda params: line(params, 0 * X), (1.0, 1.0), Y, 0.1)
-    ax = plot.fit(result, Y, line, x=X)
+    ax = plot.fit(result, Y, predict=line, x=X)
     (_, y), (low, high) = band(ax), ax.get_ylim()
     assert -2 < low < high < 7
     assert ((y < low) | (y > high)).all()
@@ -101,9 +101,9 @@ def test_mistakes(result):
     with pytest.raises(TypeError, match=r"Pass predict\(params, x\)"):
         plot.fit(result, jf.FlowCurve(X, Y))
     with pytest.raises(ValueError, match=r"observed has shape \(6,\)"):
-        plot.fit(result, Y[1:], line, x=X)
+        plot.fit(result, Y[1:], predict=line, x=X)
     with pytest.raises(ValueError, match="between 0 and 1"):
-        plot.fit(result, Y, line, x=X, level=95)
+        plot.fit(result, Y, predict=line, x=X, level=95)
     assert not plt.get_fignums()
 
 
@@ -111,8 +111,8 @@ def test_a_curve_over_decades_is_smooth_on_a_logarithmic_axis():
     x, model = np.geomspace(0.01, 100, 5), lambda slope, x: slope * x
     result = jf.fit(lambda slope: model(slope, x), 1.0, 2 * x, sigma=0.1)
     curve = max(
-        jf.plot.fit(result, 2 * x, model, x=x).lines, key=lambda line: len(line.get_xdata())
+        jf.plot.fit(result, 2 * x, predict=model, x=x).lines, key=lambda line: len(line.get_xdata())
     )
     assert np.diff(np.log(curve.get_xdata())).max() < 0.05
     with pytest.raises(TypeError, match=r"Pass predict\(params, x\)"):
-        jf.plot.fit(result, 2 * x, lambda slope: model(slope, x), x=x)
+        jf.plot.fit(result, 2 * x, predict=lambda slope: model(slope, x), x=x)
