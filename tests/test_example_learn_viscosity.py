@@ -6,6 +6,7 @@ import pytest
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_learn_viscosity():
     script = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "learn_viscosity.py"))
     law, misfit = script["main"]()

@@ -43,6 +43,7 @@ def test_every_example_has_a_test():
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_helmholtz():
     norms, iterations = zip(*example("helmholtz")["main"](), strict=True)
     assert [round(norm, 7) for norm in norms] == [0.0205439, 0.0205269, 0.0205261]  # deal.II's
@@ -50,6 +51,7 @@ def test_helmholtz():
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_l_shape():
     script = example("l_shape")
     errors = script["main"]()
@@ -60,6 +62,7 @@ def test_l_shape():
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_hyperelasticity():
     def stress(stretch, across):  # principal, in uniaxial tension to 1.5 with μ = 1 and λ = 2
         return stretch + (2 * np.log(1.5 * across**2) - 1) / stretch
@@ -71,6 +74,7 @@ def test_hyperelasticity():
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_recover_coefficient():
     log_k = example("recover_coefficient")["main"]()
     probes = log_k.space.mesh.locate([[0.35, 0.6], [0.8, 0.2]])  # the patch, and far from it
@@ -78,6 +82,7 @@ def test_recover_coefficient():
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_fit_diffusivity():
     def shear_rate(distance):  # from the centre line, where the stress is the force times it
         stress = lambda rate: rate * (0.00345 + 0.05255 * (1 + (3.313 * rate) ** 2) ** -0.3216)

@@ -32,6 +32,7 @@ def developed_wall_stress(law, radius, q):
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_capillary(script):
     (result, drops), radius = script["main"](), script["RADIUS"]
     for name in "eta_0", "relaxation_time", "n":
@@ -87,6 +88,7 @@ def test_pulsatile_blood(script):
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_shape_optimisation(script):
     def spheroid(e):  # Oberbeck's drag at eccentricity e, for the volume of the unit sphere
         along = 8 / 3 * e**3 / ((1 + e**2) * np.log((1 + e) / (1 - e)) - 2 * e)

@@ -137,6 +137,7 @@ def channel(cells):
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_channel_flows_from_rest_have_their_closed_forms():
     flow, y = channel(60), np.array([0.5, 0.43, 0.27, 0.12, 0.03])
     probes = flow.mesh.locate(np.c_[0 * y + 0.5, y])
@@ -155,6 +156,7 @@ def test_channel_flows_from_rest_have_their_closed_forms():
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_a_flow_is_differentiated_by_the_weights_of_a_network():
     flow = channel(2)
     probes = flow.mesh.locate([[0.5, 0.5]])

@@ -33,6 +33,7 @@ def channel_rate(law, gradient):
     return wall / 4 * (1 - quad(lambda s: (stress(s * wall) / stress(wall)) ** 2, 0, 1)[0])
 
 
+@pytest.mark.unoptimised
 def test_steep_laws_in_a_channel():
     mesh = jf.box((2, 24))
     ends = {"xmin": jf.Pressure(4), "xmax": jf.Pressure(0)}

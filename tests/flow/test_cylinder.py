@@ -87,6 +87,7 @@ def test_a_free_fit_of_noisy_measurements_ends_on_its_bound(flow):
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_derivatives_by_the_radius():
     mesh = jf.cylinder_channel()
     centre, probes = jnp.array([0.2, 0.2]), mesh.locate([[0.3, 0.25], [0.25, 0.2]])

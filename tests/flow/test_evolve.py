@@ -150,6 +150,7 @@ def test_a_run_of_prime_length_goes_on_restarts_fails_and_shows_progress(capsys,
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_in_float32_a_batch_of_laws_settles_from_a_steady_solution_on_poiseuille_flow():
     with jax.enable_x64(False):
         mesh = jf.box((1, 2))

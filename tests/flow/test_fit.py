@@ -31,6 +31,7 @@ def test_a_step_at_which_the_solve_fails_is_rejected(flow):
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_optax_fits_through_a_solve(flow):
     centre = flow.mesh.locate([[0.5, 0.5]])
     predict = lambda law: flow.solve(law).velocity(centre)[:, 0]

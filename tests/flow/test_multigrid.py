@@ -49,6 +49,7 @@ def test_a_channel_askew_with_hanging_nodes_and_a_wall_that_slips(backend):
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_value_and_gradient_agree_with_the_direct_solve(monkeypatch):
     monkeypatch.setattr(equal_order, "_LARGEST_DENSE", 150)  # so that a small mesh has levels
     mesh = jf.box((8, 8)).refine(lambda x: x[1] > 0.8)
@@ -103,6 +104,7 @@ def test_cells_stretched_fifty_times():
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_around_an_axis_in_float32():
     mesh = jf.box((64, 12), upper=(4, 0.5))
     mesh = jf.Mesh(mesh.nodes.astype(np.float32), 1, mesh._topology)

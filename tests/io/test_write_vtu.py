@@ -280,6 +280,7 @@ def test_mistakes_write_nothing(tmp_path, monkeypatch, write, error, cause):
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_a_flow_alone_and_in_a_batch(tmp_path, path):
     def solve(eta):  # Poiseuille flow, with the pressure 8 (1 − x)
         walls = dict.fromkeys(["ymin", "ymax"], jf.NoSlip())

@@ -42,6 +42,7 @@ MESHES = {
         slow("distorted and refined 3D", 2),
     ],
 )
+@pytest.mark.unoptimised
 def test_the_l2_order_is_the_degree_plus_one(name, degree):
     mesh = MESHES[name]()
     assert np.log2(error(mesh, degree) / error(mesh.refine(), degree)) == pytest.approx(
@@ -50,6 +51,7 @@ def test_the_l2_order_is_the_degree_plus_one(name, degree):
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_the_error_falls_exponentially_with_the_degree():
     errors = np.array([error(curved((2, 2)), degree) for degree in (3, 6, 9, 12)])
     assert (errors[1:] < errors[:-1] / 300).all()

@@ -61,6 +61,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", ["imported", "hanging", *map(slow, list(CASES)[2:])])
+@pytest.mark.unoptimised
 def test_few_iterations_solve_the_equations(name):
     build, point, method, limit = CASES[name]
     op = jf.Operator(build(), point)
