@@ -1,4 +1,4 @@
-"""A loop whose gradient needs memory for only the square root of its length."""
+"""Loops that bound memory, of a gradient or of a batch."""
 
 import itertools
 import math
@@ -6,13 +6,16 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 
 def checkpointed_scan(
     step: Callable[[PyTree], tuple[PyTree, PyTree]], state: PyTree, length: int, unroll: int = 1
 ) -> tuple[PyTree, PyTree]:
-    """Like `lax.scan`. Equinox's checkpointed loop has no forward mode, so no Hessian either."""
+    """Like `lax.scan`, with a gradient that needs memory for only the square root of `length`.
+
+    Equinox's checkpointed loop has no forward mode, so no Hessian either.
+    """
 
     def stretch(state: PyTree, count: int) -> tuple[PyTree, PyTree]:
         return jax.lax.scan(lambda state, _: step(state), state, length=count, unroll=unroll)
@@ -27,6 +30,19 @@ def checkpointed_scan(
         state, rest = stretch(state, length % size)
         outputs = jax.tree.map(lambda *parts: jnp.concatenate(parts), outputs, rest)
     return state, outputs
+
+
+def in_pieces(function: Callable[[Array], PyTree], size: int, most: int) -> PyTree:
+    """`function(arange(size))`, which gives a row for each index, on up to `most` at once.
+
+    The last piece is filled up with repeats, as a shorter one would be compiled again.
+    """
+    count = math.ceil(size / most)
+    if count <= 1:
+        return function(jnp.arange(size))
+    indices = jnp.minimum(jnp.arange(count * math.ceil(size / count)), size - 1)
+    pieces = jax.lax.map(function, indices.reshape(count, -1))
+    return jax.tree.map(lambda stacked: jax.lax.collapse(stacked, 0, 2)[:size], pieces)
 
 
 def even_length(least: int) -> int:

@@ -74,7 +74,8 @@ def portable_primitive(
 
     `shapes`, `xla` and the `kernels` of each platform take its operands and other parameters;
     `xla` takes the `platform` too. A kernel may raise `Unsupported`. Behind a primitive,
-    transformations never see a kernel's mutable references.
+    transformations never see a kernel's mutable references. Unless its rule is replaced, `vmap`
+    runs one member at a time.
     """
     primitive = Primitive(name)
     primitive.multiple_results = True

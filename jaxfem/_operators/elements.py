@@ -13,12 +13,16 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float
 
+from .._loops import in_pieces
 from .._mesh.numbering import Numbering
 from .._space.lookup import Lookup
 from .._space.space import Space
 from .._space.sparse import SparseMap
 from .coefficients import Field, FieldValue
 from .weak_form import Fields, Integrand, Values, WeakForm, unflatten
+
+_TEMPORARY_BYTES = 1 << 30  # on each device, for the columns that are computed at once
+_COPIES = 6  # of a column, as it is spread, applied to cells and faces, and joined
 
 
 class Support(NamedTuple):
@@ -101,7 +105,16 @@ def _columns(form: WeakForm, fields: Fields, keep: Callable[[Array, Array], Arra
         results = map(_through, [s and s.T for s in spreads], form.spaces, results)
         return keep(jnp.concatenate([result.reshape(cells, -1) for result in results], 1), j)
 
-    return jax.lax.map(column, jnp.arange(sum(widths)))
+    rows = cells // form.spaces[0]._devices.count * sum(widths)
+    at_once = _columns_at_once(rows * fields[0].dtype.itemsize)
+    if at_once <= 1:
+        return jax.lax.map(column, jnp.arange(sum(widths)))
+    return in_pieces(jax.vmap(column), sum(widths), at_once)
+
+
+def _columns_at_once(column_bytes: int) -> int:
+    """Only a GPU runs a batch faster than a loop."""
+    return _TEMPORARY_BYTES // (_COPIES * column_bytes) if jax.default_backend() == "gpu" else 1
 
 
 class _Rows(eqx.Module):

@@ -31,10 +31,11 @@ def interpreted(function, *arguments):
     """Runs here what a TPU would."""
     real, calls = dispatch.run_on, []
 
-    def kernel(*arrays, form):
+    def kernel(*arrays, form, batch):
         calls.append(form)
         count = len(form.operands)
-        return tpu.run(form, arrays[:count], arrays[count:], interpret=True)
+        run = lambda _, *arrays: tpu.run(form, arrays[:count], arrays[count:], interpret=True)
+        return batch.split(run, arrays, 1)
 
     run_on = lambda _, xla, __, *a, **p: real("tpu", xla, {"tpu": kernel}, *a, **p)
     with mock.patch.object(dispatch, "run_on", run_on):

@@ -1,6 +1,7 @@
 """Launch the cell kernel on a GPU, if it fits."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 
@@ -9,24 +10,74 @@ from jaxtyping import Array
 
 from .. import machine
 from ..dispatch import Unsupported
-from ..machine import LANES, SHARED_BYTES, Block, Memory, Output
+from ..machine import LANES, SHARED_BYTES, Block, Lane, Memory, Output
+from .batch import Batch
 from .form import Form, Nodal, Per
 from .gpu_body import work
 from .gpu_lane import CellLane
 from .gpu_layout import padded_layout
 from .gpu_plan import Plan
 
+_INDEX_LIMIT = 2**31
 
-def run(form: Form, operands: Sequence[Array], tables: Sequence[Array]) -> list[Array]:
+
+def run(*arguments: Array, form: Form, batch: Batch) -> list[Array]:
+    """The arguments are the form's operands, then the tables. A batch is one launch, if it fits."""
+    shapes = [x.shape[len(own) :] for x, own in zip(arguments, batch.levels, strict=True)]
+    sizes = list(map(math.prod, shapes))
+    results = [form.cells, *(shape.size for shape in form.result_shapes())]
+    if max(*sizes, *results) >= _INDEX_LIMIT:
+        raise Unsupported("an array has over 2³¹ entries")
+    largest = max(results + [size for size, own in zip(sizes, batch.levels, strict=True) if own])
+    launch = functools.partial(_run_in_any_order, form)
+    return batch.split(launch, arguments, (_INDEX_LIMIT - 1) // largest)
+
+
+def _run_in_any_order(form: Form, batch: Batch, *arguments: Array) -> list[Array]:
     turn = lambda kind, x, *axes: jnp.moveaxis(x, *axes) if kind is Per.POINT_CELLS_LAST else x
     first = lambda kinds: tuple(Per.POINT if k is Per.POINT_CELLS_LAST else k for k in kinds)
     turned = dataclasses.replace(form, operands=first(form.operands), results=first(form.results))
-    arrays = [turn(kind, x, -1, 0) for kind, x in zip(form.operands, operands, strict=True)]
-    results = _run_cells_first(turned, arrays, tables)
-    return [turn(kind, x, 0, -1) for kind, x in zip(form.results, results, strict=True)]
+    arrays = [turn(k, arguments[i], -1, len(batch.levels[i])) for i, k in enumerate(form.operands)]
+    results = _run_cells_first(turned, batch, arrays, arguments[len(arrays) :])
+    return [turn(k, x, len(batch.sizes), -1) for k, x in zip(form.results, results, strict=True)]
 
 
-def _run_cells_first(form: Form, operands: Sequence[Array], tables: Sequence[Array]) -> list[Array]:
+@dataclasses.dataclass(frozen=True)
+class _Share:
+    """One member's part of an array."""
+
+    whole: Memory
+    start: Lane
+
+    def load(self, index: Lane, offset: int = 0) -> Lane:
+        return self.whole.load(self.start + index, offset)
+
+    def store(self, index: Lane, offset: int, value: Lane) -> None:
+        self.whole.store(self.start + index, offset, value)
+
+    def add(self, index: Lane, offset: int, value: Lane) -> None:
+        self.whole.add(self.start + index, offset, value)
+
+    def prefetch(self, index: Lane, offset: int = 0) -> None:
+        self.whole.prefetch(self.start + index, offset)
+
+
+def _share(batch: Batch, member: Lane, memory: Memory, levels: Sequence[int], size: int) -> Memory:
+    """Of an array with `size` entries in all, and a leading axis for each of `levels`."""
+    if not levels:
+        return memory
+    if len(levels) == len(batch.sizes):
+        return _Share(memory, member * (size // batch.members))
+    starts = []
+    for level in levels:
+        size //= batch.sizes[level]
+        starts.append(member // math.prod(batch.sizes[level + 1 :]) % batch.sizes[level] * size)
+    return _Share(memory, sum(starts[1:], starts[0]))
+
+
+def _run_cells_first(
+    form: Form, batch: Batch, operands: Sequence[Array], tables: Sequence[Array]
+) -> list[Array]:
     program, dim, shapes = form.program, len(form.grid), form.result_shapes()
     used = [i for i in range(len(operands)) if program.reads(i)]
     nodal = [k for k in (*(form.operands[i] for i in used), *form.results) if isinstance(k, Nodal)]
@@ -36,19 +87,28 @@ def _run_cells_first(form: Form, operands: Sequence[Array], tables: Sequence[Arr
     plan = Plan(form, padded_layout(dim, extent, form.dtype.itemsize))
     if plan.shared * form.dtype.itemsize > SHARED_BYTES:
         raise Unsupported("so many components at this degree do not fit in shared memory")
-    if max(array.size for array in (*operands, *tables, *shapes)) >= 2**31:
-        raise Unsupported("an array has over 2³¹ entries")
     inputs = {i: operands[i].astype(form.dtype) for i in used}
     inputs |= dict(enumerate(tables, len(operands)))
+    is_summed = lambda kind: isinstance(kind, Nodal) and kind.table is not None
     outputs = [
-        Output(shape.size, form.dtype, isinstance(kind, Nodal) and kind.table is not None)
+        Output(batch.members * shape.size, form.dtype, is_summed(kind))
         for shape, kind in zip(shapes, form.results, strict=True)
     ]
 
     def body(block: Block, sources: Sequence[Memory], targets: Sequence[Memory]) -> None:
-        work(CellLane(plan, block, dict(zip(inputs, sources, strict=True)), targets))
+        group, by_argument = block.index, dict(zip(inputs, sources, strict=True))
+        if batch.sizes:
+            # Members take the same cells at the same time, so the cache serves what they share.
+            group = block.index // batch.members
+            share = functools.partial(_share, batch, block.index % batch.members)
+            by_argument = {
+                i: share(m, batch.levels[i], inputs[i].size) for i, m in by_argument.items()
+            }
+            pairs = zip(targets, outputs, strict=True)
+            targets = [share(memory, batch.every_level, output.size) for memory, output in pairs]
+        work(CellLane(plan, block, group, by_argument, targets))
 
-    blocks = math.ceil(form.cells / plan.layout.cells)
+    blocks = batch.members * math.ceil(form.cells / plan.layout.cells)
     arrays = list(inputs.values())
     results = machine.launch(body, arrays, outputs, blocks, plan.shared, plan.registers)
-    return [result.reshape(shape.shape) for result, shape in zip(results, shapes, strict=True)]
+    return [x.reshape(batch.sizes + shape.shape) for x, shape in zip(results, shapes, strict=True)]

@@ -14,12 +14,18 @@ from .gpu_plan import Plan
 
 class CellLane:
     def __init__(
-        self, plan: Plan, block: Block, inputs: dict[int, Memory], outputs: Sequence[Memory]
+        self,
+        plan: Plan,
+        block: Block,
+        group: Lane,
+        inputs: dict[int, Memory],
+        outputs: Sequence[Memory],
     ):
+        """`group` numbers the block among those that share out the cells."""
         self.plan, self.form, self.layout, self.block = plan, plan.form, plan.layout, block
         self.inputs, self.outputs = inputs, outputs
         lane, layout = block.lane, plan.layout
-        self.cell = block.index * layout.cells + lane // layout.lines
+        self.cell = group * layout.cells + lane // layout.lines
         self.sweeps = lane < layout.cells * layout.lines
         self.active = self.sweeps & (self.cell < plan.form.cells)
         self.starts = [layout.line_start(lane, axis) for axis in range(layout.dim)]

@@ -1,4 +1,4 @@
-"""The cell kernel as a JAX primitive, with derivatives of every order."""
+"""The cell kernel as a JAX primitive, with derivatives of every order and batches."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -8,56 +8,93 @@ import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
-from jax.interpreters import ad
+from jax.interpreters import ad, batching
 from jaxtyping import Array, PyTree
 
 from ..._devices import Devices
 from ..._tracing import Hoisted, is_concrete
 from ..dispatch import Backend, portable_primitive
 from . import gpu, tpu, xla
+from .batch import Batch
 from .form import Form, Kind, Nodal, Per, is_uniform, point_shape
 
 
-def _adapted(run: Callable[..., Any]) -> Callable[..., Any]:
-    """The primitive's arguments are the form's operands, then the tables."""
+def _batched(run: Callable[..., Any], at_once: Callable[..., int]) -> Callable[..., Any]:
+    """From a back end that takes one member to one that takes a batch, `at_once` at a time.
 
-    def implementation(*arguments: Array, form: Form, **options: Any) -> Any:
+    The primitive's arguments are the form's operands, then the tables.
+    """
+
+    def implementation(*arguments: Array, form: Form, batch: Batch, **options: Any) -> Any:
         count = len(form.operands)
-        return run(form, arguments[:count], arguments[count:], **options)
+        member = lambda *arrays: run(form, arrays[:count], arrays[count:], **options)
+        piece = lambda batch, *arrays: batch.vectorised(member)(*arrays)
+        return batch.split(piece, arguments, at_once(form, **options))
 
     return implementation
 
 
+def _shapes(*_: Any, form: Form, batch: Batch) -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct(batch.sizes + s.shape, s.dtype) for s in form.result_shapes()]
+
+
 _cells_p = portable_primitive(
     "cell_kernel",
-    lambda *_, form: form.result_shapes(),
-    _adapted(xla.run),
-    {"cuda": _adapted(gpu.run), "tpu": _adapted(tpu.run)},
+    _shapes,
+    _batched(xla.run, xla.members_at_once),
+    {"cuda": gpu.run, "tpu": _batched(tpu.run, lambda _: 1)},
 )
 
 
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, form: Form, backend: Backend) -> Any:
-    count = len(form.operands)
+def _vmap(
+    arguments: Sequence[Array], axes: Sequence[int | None], *, batch: Batch, **parameters: Any
+) -> Any:
+    pairs = list(zip(arguments, axes, strict=True))
+    size = next(a.shape[axis] for a, axis in pairs if axis is not None)
+    arguments = [a if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs]
+    batch = batch.within(size, [axis is not None for axis in axes])
+    if size:
+        results = _cells_p.bind(*arguments, batch=batch, **parameters)
+    else:
+        results = [
+            jnp.zeros(s.shape, s.dtype) for s in _shapes(form=parameters["form"], batch=batch)
+        ]
+    return results, [0] * len(results)
+
+
+def _jvp(
+    primals: Sequence[Any], tangents: Sequence[Any], *, form: Form, batch: Batch, backend: Backend
+) -> Any:
+    count, levels = len(form.operands), batch.levels
     moving = tuple(i for i in range(count) if type(tangents[i]) is not ad.Zero)
+    results = _cells_p.bind(*primals, form=form, batch=batch, backend=backend)
     arguments = *primals[:count], *(tangents[i] for i in moving), *primals[count:]
-    results = _cells_p.bind(*primals, form=form, backend=backend)
-    return results, _cells_p.bind(*arguments, form=form.tangent(moving), backend=backend)
+    batch = Batch(batch.sizes, (*levels[:count], *(levels[i] for i in moving), *levels[count:]))
+    return results, _cells_p.bind(
+        *arguments, form=form.tangent(moving), batch=batch, backend=backend
+    )
 
 
-def _transpose(cotangents: Sequence[Any], *arguments: Any, form: Form, backend: Backend) -> Any:
+def _transpose(
+    cotangents: Sequence[Any], *arguments: Any, form: Form, batch: Batch, backend: Backend
+) -> Any:
     count = len(form.operands)
     linear = tuple(i for i in range(count) if ad.is_undefined_primal(arguments[i]))
-    known = [arguments[i] for i in range(count) if i not in linear]
-    arguments = *known, *map(ad.instantiate_zeros, cotangents), *arguments[count:]
-    results = _cells_p.bind(*arguments, form=form.transpose(linear), backend=backend)
+    pairs = list(zip(arguments, batch.levels, strict=True))
+    known = [pairs[i] for i in range(count) if i not in linear]
+    given = [(ad.instantiate_zeros(cotangent), batch.every_level) for cotangent in cotangents]
+    arrays, levels = zip(*known, *given, *pairs[count:], strict=True)
+    results = _cells_p.bind(
+        *arrays, form=form.transpose(linear), batch=Batch(batch.sizes, levels), backend=backend
+    )
     pulled = {
-        i: result.sum(0) if form.operands[i] is Per.MESH else result
+        i: batch.summed(result.sum(len(batch.sizes)) if form.operands[i] is Per.MESH else result, i)
         for i, result in zip(linear, results, strict=True)
     }
-    tables = len(arguments) - len(known) - len(cotangents)
-    return [pulled.get(i) for i in range(count + tables)]
+    return [pulled.get(i) for i in range(len(arguments))]
 
 
+batching.primitive_batchers[_cells_p] = _vmap
 ad.primitive_jvps[_cells_p] = _jvp
 ad.primitive_transposes[_cells_p] = _transpose
 
@@ -102,7 +139,10 @@ def over_cells(
         jaxpr, extras = _traced(flat_function, list(map(_at_point, kinds, arrays)), dtype)
         read, written = (*kinds, *[Per.MESH] * len(extras)), tuple(map(kind, results))
         form = Form(jaxpr, read, written, cells // devices.count, grid, dtype)
-        return _cells_p.bind(*arrays, *extras, *tables, form=form, backend=backend)
+        arguments = *arrays, *extras, *tables
+        return _cells_p.bind(
+            *arguments, form=form, batch=Batch.single(len(arguments)), backend=backend
+        )
 
     kinds, arrays = list(map(kind, slots)), [_cast(slot.array, dtype) for slot in slots]
     axes = list(map(_cells_axis, kinds, arrays))

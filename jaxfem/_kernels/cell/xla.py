@@ -145,6 +145,11 @@ class _Chunk:
         return target.at[nodes].add(update, **_IN_BOUNDS)
 
 
+def members_at_once(form: Form, platform: str) -> int:
+    """How much of a batch to vectorise. On a CPU a loop is as fast, and compiles sooner."""
+    return 1 if platform == "cpu" else _POINTS_ON_ACCELERATOR // (form.cells * form.points)
+
+
 def run(
     form: Form, operands: Sequence[Array], tables: Sequence[Array], platform: str
 ) -> list[Array]:

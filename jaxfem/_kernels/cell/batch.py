@@ -1,0 +1,80 @@
+"""The axes that `vmap` puts in front of the cell kernel's arguments and results."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ..._loops import in_pieces
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """Each `vmap` is a level, outermost first. Results have a leading axis for every level.
+
+    An argument has one only for its own levels, and is shared along the others.
+    """
+
+    sizes: tuple[int, ...]
+    levels: tuple[tuple[int, ...], ...]  # of each argument, ascending
+
+    @classmethod
+    def single(cls, arguments: int) -> "Batch":
+        return cls((), ((),) * arguments)
+
+    @property
+    def members(self) -> int:
+        return math.prod(self.sizes)
+
+    @property
+    def every_level(self) -> tuple[int, ...]:
+        return tuple(range(len(self.sizes)))
+
+    def within(self, size: int, mapped: Sequence[bool]) -> "Batch":
+        """With a new outermost level, which the `mapped` arguments have."""
+        pairs = zip(mapped, self.levels, strict=True)
+        levels = tuple((0,) * has + tuple(level + 1 for level in own) for has, own in pairs)
+        return Batch((size, *self.sizes), levels)
+
+    def inner(self) -> "Batch":
+        """Without the outermost level."""
+        levels = tuple(tuple(level - 1 for level in own if level) for own in self.levels)
+        return Batch(self.sizes[1:], levels)
+
+    def vectorised(self, run: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
+        """From a function of one member's arguments to one of the whole batch's."""
+        for level in reversed(self.every_level):
+            axes = tuple(0 if level in own else None for own in self.levels)
+            run = jax.vmap(run, axes, axis_size=self.sizes[level])
+        return run
+
+    def split(
+        self, run: Callable[..., list[Array]], arguments: Sequence[Array], most: int
+    ) -> list[Array]:
+        """Call `run(batch, *arguments)` on up to `most` members at once.
+
+        If that is 1 or less, `run` is given no levels.
+        """
+        if not self.sizes or (most > 1 and self.members <= most):
+            return run(self, *arguments)
+        inner, mapped = self.inner(), [0 in own for own in self.levels]
+
+        def given(rows: Sequence[Array | None]) -> list[Array]:
+            return [a if row is None else row for a, row in zip(arguments, rows, strict=True)]
+
+        def piece(chosen: Array) -> list[Array]:
+            rows = [a if a is None else a.at[chosen].get(mode="promise_in_bounds") for a in own]
+            return run(inner.within(len(chosen), mapped), *given(rows))
+
+        own = [a if has else None for a, has in zip(arguments, mapped, strict=True)]
+        if most >= 2 * inner.members:
+            return in_pieces(piece, self.sizes[0], most // inner.members)
+        return jax.lax.map(lambda rows: inner.split(run, given(rows), most), own)
+
+    def summed(self, cotangent: Array, argument: int) -> Array:
+        """A result, added up along the levels at which that argument is shared."""
+        shared = tuple(level for level in self.every_level if level not in self.levels[argument])
+        return jnp.sum(cotangent, shared) if shared else cotangent
