@@ -1,12 +1,17 @@
-"""Fit Carreau parameters to a capillary rheometer's pressure drop against flow rate.
+"""Fit a melt's Carreau law to a capillary rheometer's pressure drop against flow rate.
 
-The model holds the barrel and the cone as well as the capillary, so the data need no correction for
-the entrance or for the shape of the profile. They are simulated, with 1% of noise, for a polymer
-solution with η₀ = 10 Pa·s, η∞ = 0.001 Pa·s, λ = 0.5 s and n = 0.45.
+    python examples/capillary.py [MESH.msh]
+
+The Gmsh mesh holds the barrel as well as the capillary, so the data need no correction for the
+entrance or for the shape of the profile. They are simulated, with 1% of noise, for η₀ = 10,000
+Pa·s, η∞ = 0, λ = 1 s and n = 0.35. `benchmarks/meshes/contraction.msh` is a finer mesh, for a GPU.
 """
 
+import sys
+import time
+from pathlib import Path
+
 import jax
-import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 
@@ -14,39 +19,34 @@ import jaxfem as jf
 
 jax.config.update("jax_enable_x64", True)
 
-BARREL, RADIUS, LENGTH = 2e-3, 0.5e-3, 10e-3  # in metres: two radii, and the capillary's length
-FLOW_RATES = np.geomspace(1e-11, 1e-7, 9)  # m³/s
-FLUID, NOISE = jf.Carreau(10.0, 0.001, 0.5, 0.45), 0.01
+MESH = Path(__file__).with_name("capillary.msh")
+TRANSDUCER = -10e-3, 7.5e-3  # in metres: on the barrel's wall, before the capillary starts at x = 0
+FLOW_RATES = np.geomspace(1e-11, 1e-7, 8)  # m³/s, for apparent shear rates from 0.1 to 1,000 /s
+MELT, NOISE = jf.Carreau(eta_0=1e4, eta_inf=0.0, relaxation_time=1.0, n=0.35), 0.01
 
 
-def rheometer():
-    """The capillary starts at x = 0, after a cone 1.5 mm long."""
-    stations = 1e-3 * np.array([-6, -4, -2.5, -1.5, -0.8, -0.35, -0.1, 0, 0.1, 0.35, 1, 3, 10])
-
-    def shape(x):
-        along = jnp.interp(x[0], np.linspace(0, 1, len(stations)), stations)
-        radius = jnp.interp(along, np.array([-1.5e-3, 0]), np.array([BARREL, RADIUS]))
-        return jnp.array([along, x[1] * radius])
-
-    mesh = jf.box((len(stations) - 1, 4)).transform(shape)
-    ends = {"xmin": jf.FlowRate(0), "xmax": jf.Pressure(0)}
-    sides = {"ymin": jf.Slip(), "ymax": jf.NoSlip()}
-    return jf.Flow(mesh, ends | sides, density=1000, degree=3, axisymmetric=True)
+@jax.jit
+def pressure_drops(law, flow, transducer):
+    """All the flow rates are solved as one batch."""
+    drop = lambda q: flow.solve(law, {"inlet": jf.FlowRate(q)}).pressure(transducer)[0]
+    return jax.vmap(drop)(FLOW_RATES)
 
 
-def main():
-    flow = rheometer()
-    transducer = flow.mesh.locate([[-5e-3, BARREL]])
+def main(path=MESH):
+    mesh = jf.read_mesh(path)
+    ends = {"inlet": jf.FlowRate(0), "outlet": jf.Pressure(0)}
+    sides = {"axis": jf.Slip(), "walls": jf.NoSlip()}
+    flow = jf.Flow(mesh, ends | sides, density=0, axisymmetric=True)
+    transducer = mesh.locate([TRANSDUCER])
+    predict = lambda law: pressure_drops(law, flow, transducer)
 
-    @jax.jit
-    def predict(law):
-        drop = lambda q: flow.solve(law, {"xmin": jf.FlowRate(q)}).pressure(transducer)[0]
-        return jax.vmap(drop)(FLOW_RATES)
-
-    measured = predict(FLUID) * np.random.default_rng(0).normal(1, NOISE, len(FLOW_RATES))
-    start = jf.Carreau(3.0, 0.001, 2.0, 0.7)
+    measured = predict(MELT) * np.random.default_rng(0).normal(1, NOISE, len(FLOW_RATES))
+    start = jf.Carreau(eta_0=5e3, eta_inf=0.0, relaxation_time=0.3, n=0.5)
+    began = time.perf_counter()
     result = jf.fit(predict, start, measured, NOISE * measured, fixed="eta_inf")
+    seconds = time.perf_counter() - began
     print(result)
+    print(f"With {flow.num_unknowns:,} unknowns the fit took {seconds:.1f} s, compiling included.")
 
     figure, ax = plt.subplots(layout="constrained")
     ax.loglog(FLOW_RATES, measured, "o", label="simulated measurements")
@@ -61,4 +61,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -34,13 +34,13 @@ def developed_wall_stress(law, radius, q):
 @pytest.mark.slow
 @pytest.mark.unoptimised
 def test_capillary(script):
-    (result, drops), radius = script["main"](), script["RADIUS"]
+    (result, drops), radius, length = script["main"](), 0.5e-3, 20e-3
     for name in "eta_0", "relaxation_time", "n":
-        fitted, std, true = (getattr(x, name) for x in (result.params, result.std, script["FLUID"]))
+        fitted, std, true = (getattr(x, name) for x in (result.params, result.std, script["MELT"]))
         assert abs(fitted - true) < 3 * std < 0.15 * true
     stresses = [developed_wall_stress(result.params, radius, q) for q in script["FLOW_RATES"]]
-    entrance = (np.asarray(drops) / stresses * radius / 2 - script["LENGTH"]) / radius
-    assert ((entrance > 0.5) & (entrance < 4)).all()  # as a length of capillary, in radii
+    entrance = (np.asarray(drops) / stresses * radius / 2 - length) / radius
+    assert ((entrance > 0.5) & (entrance < 2)).all()  # as a length of capillary, in radii
 
 
 @pytest.fixture(scope="module")
