@@ -140,13 +140,3 @@ class Hoisted(eqx.Module):
     def __call__(self, *arguments: PyTree) -> PyTree:
         results = jax.core.eval_jaxpr(self.jaxpr, self.consts, *jax.tree.leaves(arguments))
         return jax.tree.unflatten(self.structure, results)
-
-
-def run_opaque(function: Callable[..., Any], *arguments: PyTree) -> PyTree:
-    """Call `function` hidden from derivatives and, under `vmap`, one member at a time.
-
-    Iterations then stop when their own member has converged, branches stay branches, and host
-    callbacks never see a batch.
-    """
-    call = jax.custom_batching.sequential_vmap(lambda hoisted, values: hoisted(*values))
-    return call(*jax.lax.stop_gradient((Hoisted(function, *arguments), arguments)))

@@ -17,6 +17,7 @@ from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool, Float
 
 from .._basis.polynomials import gauss, lattice, tensor_values
+from .._batching import Workspace, run_opaque, size_in_bytes
 from .._devices import Devices
 from .._mesh.forest import on_faces
 from .._mesh.geometry import adjugate
@@ -24,7 +25,7 @@ from .._solvers.implicit import at_root
 from .._solvers.krylov import dot, length
 from .._space.space import Space
 from .._space.sparse import SparseMap
-from .._tracing import Hoisted, run_opaque
+from .._tracing import Hoisted
 from .equations import Fluid
 from .surface import face_geometry, face_nodes, normal_weights
 
@@ -143,6 +144,6 @@ def developed_speeds(
         x, _, converged = lax.while_loop(going, newton, first)
         return jnp.where(converged, x, jnp.nan)
 
-    x = run_opaque(iterate)
+    x = run_opaque(iterate, workspace=Workspace(size_in_bytes(section)))
     inverse = lax.stop_gradient(_Inverse(changes, section.diagonal(viscosity(x))))
     return start + project(at_root(Hoisted(residual, x), x, inverse))

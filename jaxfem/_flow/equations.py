@@ -1,7 +1,7 @@
 """The Navier–Stokes equations as point functions."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,7 +12,6 @@ from jaxtyping import Array
 from .._operators.coefficients import FieldValue
 from .._operators.weak_form import Values
 from .._solvers.newton import Stage
-from .._tracing import Function
 from .conditions import Open
 
 
@@ -33,21 +32,20 @@ class Inertia(eqx.Module):
     """A time step's ∂v/∂t, as `rate` v − `past`."""
 
     rate: Array
-    past: Any  # a `Field`
+    past: Any  # a `Field`, or None for zero
 
 
-class Frozen(NamedTuple):
-    """The coefficients of a Picard step at one point."""
+class Frozen(eqx.Module):
+    """The coefficients of a Picard step, stored at each point."""
 
-    viscosity: Array
-    wind: Array  # ρv
-    measure: Array  # the factor on the whole integrand
+    viscosity: Any  # a `PerPoint`
+    wind: Any  # a `PerPoint` of ρv; None in creeping flow
 
 
 class Fluid(eqx.Module):
     """The `params` of a flow's operator."""
 
-    law: Function  # a ViscosityLaw
+    law: Any  # a `Function` of a ViscosityLaw; None if `frozen`
     density: Array
     body_force: Any  # a vector, a `PerPoint` of them, or None
     openings: dict[str, Open]
@@ -55,6 +53,7 @@ class Fluid(eqx.Module):
     upwinding: Upwinding | None = None
     stage: Stage | None = None  # its pace makes the equations those of a slower flow, scaled up
     inertia: Inertia | None = None
+    frozen: Frozen | None = None  # in place of the law and of the convecting velocity
     axisymmetric: bool = eqx.field(static=True, default=False)
 
     def held(self, value: Array) -> Array:
@@ -67,7 +66,9 @@ class Fluid(eqx.Module):
         return value if self.stage is None else self.stage.pace * value
 
     def wind(self, v: Array) -> Array:
-        return self.paced(self.density) * self.held(v)
+        if self.frozen is None:
+            return self.paced(self.density) * self.held(v)
+        return jnp.zeros_like(v) if self.frozen.wind is None else self.frozen.wind
 
     def reaction(self) -> Array:
         """What multiplies v in ρ ∂v/∂t."""
@@ -84,11 +85,9 @@ class Fluid(eqx.Module):
         stretching = v[1] / jnp.where(x[1] > 0, x[1], 1)
         return jnp.pad(grad_v, (0, 1)) + stretching * np.diag([0, 0, 1]).astype(grad_v.dtype)
 
-    def frozen(self, v: Array, grad_v: Array, x: Array) -> Frozen:
-        viscosity = self.viscosity(self.gradient(v, grad_v, x))
-        return Frozen(viscosity, self.wind(v), self.measured(jnp.ones_like(x[0]), x))
-
     def viscosity(self, gradient: Array) -> Array:
+        if self.frozen is not None:
+            return self.frozen.viscosity
         strain = self.paced(gradient + gradient.T)
         viscosity = jnp.asarray(self.law.unwrap().viscosity(self.held(jnp.sum(strain**2) / 2)))
         if viscosity.shape:
@@ -111,7 +110,8 @@ def navier_stokes(u: Any, grad_u: Any, x: Array, fluid: Fluid) -> Any:
     if fluid.upwinding is not None:
         flux += fluid.upwinding.flux(wind, source, fluid.viscosity(gradient))
     if fluid.inertia is not None:
-        source += fluid.density * (fluid.inertia.rate * v - fluid.inertia.past.value)
+        past = 0 if fluid.inertia.past is None else fluid.inertia.past.value
+        source += fluid.density * (fluid.inertia.rate * v - past)
     if fluid.body_force is not None:
         source -= fluid.body_force
     if fluid.axisymmetric:

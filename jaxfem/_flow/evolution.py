@@ -110,6 +110,8 @@ def evolve(
         state = advance(state) if length == steps else jax.lax.cond(due, advance, idle, state)
         return state, schedule.observe(solution(state))
 
-    state = _first_state(flow, start, schedule, blank_memory(first.system(flow), settings))
+    at_rest = inertia_of(jnp.ones_like(dt), jnp.zeros(space.shape, flow.mesh.nodes.dtype))
+    memory = blank_memory(first.in_step(at_rest).build(flow), settings)
+    state = _first_state(flow, start, schedule, memory)
     end, observed = checkpointed_scan(step, state, length)
     return solution(end), jax.tree.map(lambda stacked: stacked[:steps], observed)

@@ -2,33 +2,33 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 import equinox as eqx
 import jax
+import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
 from .._basis.polynomials import checked_degree
 from .._checks import check_choice, checked_number
 from .._kernels.dispatch import Backend
 from .._mesh.mesh import Mesh
+from .._multigrid import Direct, Preconditioner, choose_preconditioner
 from .._operators.operator import Operator
 from .._operators.weak_form import Fields
 from .._ranges import check_ranges, parameter
 from .._rheology import ViscosityLaw, checked_law
-from .._solvers.direct import Direct
 from .._solvers.newton import Settings
 from .._solvers.solve import checked_limits
-from .._solvers.system import Preconditioner
 from .._space.space import Space
 from .._summary import Facts, Summarised
-from .._tracing import Coefficient, Function, HashedByIdentity
+from .._tracing import Coefficient, Function, HashedByIdentity, is_concrete
 from .axis import check_section
 from .checks import check_cover, check_kinds, check_places, check_seams, check_values
 from .conditions import Condition, Open, of_kind, vector_coefficient
 from .equations import Opening, navier_stokes
 from .evolution import evolve
-from .preconditioner import PreconditionerName, choose_preconditioner
+from .picard import Picard
 from .problem import Problem, bulk_fluid, replaced, sampled_force
 from .schedule import Schedule, Start
 from .solution import FlowSolution
@@ -36,6 +36,7 @@ from .solution import FlowSolution
 _PICARD_STEPS = 3
 
 Boundaries = Mapping[str, Condition]
+PreconditionerName = Literal["auto", "direct", "multigrid", "jacobi", "vanka"]
 
 
 class Flow(HashedByIdentity, Summarised):
@@ -101,7 +102,10 @@ class Flow(HashedByIdentity, Summarised):
         if body_force is not None:
             body_force = vector_coefficient(body_force, "body_force")
         self.streamline_diffusion, self.body_force = streamline_diffusion, body_force
-        self._preconditioner = choose_preconditioner(preconditioner, mesh, spaces, self.density)
+        check_choice("preconditioner", preconditioner, get_args(PreconditionerName))
+        creeping = is_concrete(self.density) and not np.asarray(self.density).any()
+        picard = Picard(creeping)
+        self._preconditioner = choose_preconditioner(preconditioner, spaces, creeping, picard)
         check_ranges(self, "Flow")
         jax.eval_shape(lambda: sampled_force(self, self.body_force))
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._solvers.constraints import Prescribed
+from .._operators.constraints import Prescribed
 from .._solvers.dirichlet import Dirichlet, prescribe
 from .._solvers.krylov import dot
 from .._space.space import Space

@@ -12,14 +12,14 @@ from jaxtyping import Array
 from .._checks import check_choice
 from .._mesh.geometry import outward_normal
 from .._operators.coefficients import PerPoint, PerRow
+from .._operators.constraints import Constraints, Means
 from .._operators.weak_form import Fields
 from .._ranges import within_ranges
-from .._solvers.constraints import Constraints, Means
 from .._solvers.dirichlet import prescribe
 from .._solvers.failure import Status
 from .._solvers.implicit import Root, find_next_root
 from .._solvers.means import zero_means
-from .._solvers.newton import Memory, Settings, Stage
+from .._solvers.newton import Build, Memory, Settings, Stage
 from .._solvers.system import System
 from .._tracing import Coefficient, Function, values_at
 from .axis import crosses_axis
@@ -142,6 +142,15 @@ class Problem(NamedTuple):
         scale = _pressure_scale(flow, self.fluid, abs(lift).max())
         return System(flow._operator._bind(self.fluid), self.constraints, scales=(1, scale))
 
+    def build(self, flow: "Flow") -> Build:
+        system = self.system(flow)
+
+        def at(stage: Stage | None) -> System:
+            form = flow._operator._bind(dataclasses.replace(self.fluid, stage=stage))
+            return dataclasses.replace(system, form=form)
+
+        return at
+
     def solve(
         self,
         flow: "Flow",
@@ -150,12 +159,7 @@ class Problem(NamedTuple):
         throw: bool,
         memory: Memory | None = None,
     ) -> tuple[Root, Memory]:
-        system, datum = self.system(flow), self.fluid.datum
-
-        def build(stage: Stage | None) -> System:
-            form = flow._operator._bind(dataclasses.replace(self.fluid, stage=stage))
-            return dataclasses.replace(system, form=form)
-
+        build, datum = self.build(flow), self.fluid.datum
         start = initial and _raised(flow, initial, -datum)
         root, memory = find_next_root(
             build, start, settings, self.in_range, throw, self.messages, memory

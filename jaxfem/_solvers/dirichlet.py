@@ -9,10 +9,10 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
+from .._operators.constraints import Prescribed
 from .._operators.operator import AbstractOperator, one_for_each
 from .._space.space import Space
 from .._tracing import Coefficient, as_coefficient, values_at
-from .constraints import Prescribed
 
 
 class Dirichlet(eqx.Module):

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from .._tracing import run_opaque
+from .._batching import in_any_member
 
 
 class Status(enum.IntEnum):
@@ -21,7 +21,8 @@ class Status(enum.IntEnum):
     UNBALANCED = 5
     OUT_OF_RANGE = 6
     LOST = 7
-    RUNNING = 8
+    TOO_SLOW = 8  # never reported, since the fallback then takes over
+    RUNNING = 9
 
 
 _MESSAGES = {
@@ -74,6 +75,8 @@ class _Report:
         return self.text
 
     def write(self, status: Any, steps: Any, history: Any) -> np.bool:
+        if status == Status.CONVERGED:  # a member of a batch in which another failed
+            return np.False_
         reason, rows = self.reasons[Status(int(status))], np.asarray(history)[: int(steps)]
         self.text = f"The solve failed: {reason}{_history_text(rows)}"
         return np.True_
@@ -85,9 +88,7 @@ def raise_unless_converged(
     """Pass `results` through. `advice` replaces the general message of some statuses."""
     report: Any = _Report(_MESSAGES | dict(advice))
 
-    def failed(status: Array, *rest: Array) -> Array:
-        flag = jax.ShapeDtypeStruct((), bool)
-        write = lambda: jax.pure_callback(report.write, flag, status, *rest)
-        return jax.lax.cond(status == Status.CONVERGED, lambda: False, write)
-
-    return eqx.error_if(results, run_opaque(failed, status, steps, history), report)
+    flag, evidence = jax.ShapeDtypeStruct((), bool), jax.lax.stop_gradient((status, steps, history))
+    write = lambda: jax.pure_callback(report.write, flag, *evidence, vmap_method="sequential")
+    failed = jax.lax.cond(in_any_member(status != Status.CONVERGED), write, lambda: False)
+    return eqx.error_if(results, failed, report)

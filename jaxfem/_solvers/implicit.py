@@ -7,23 +7,23 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
-from .._devices import Devices
+from .._batching import in_any_member, run_opaque, unless_too_many
 from .._operators.weak_form import Fields
-from .._tracing import Hoisted, run_opaque
+from .._tracing import Hoisted
 from .continuation import find_path
+from .derivative import Derivative, may_forget, workspace
 from .failure import Status, raise_unless_converged
-from .krylov import Map, Method, dot, krylov
-from .newton import Build, Memory, Settings, Tolerance, blank_memory
+from .krylov import dot
+from .newton import Build, Memory, Settings, State, Tolerance, blank_memory, memory_shapes
 from .system import System
 
-_DERIVATIVE_MESSAGE = (
-    "The solve converged, but the linear solve for its derivative did not: the Jacobian is nearly "
-    "singular there, or the tangent or cotangent is NaN. Try preconditioner='direct'."
-)
+# No other preconditioner would change these.
+_FINAL = Status.CONVERGED, Status.NOT_FINITE, Status.UNBALANCED, Status.OUT_OF_RANGE
 
 
 class Root(NamedTuple):
@@ -31,34 +31,6 @@ class Root(NamedTuple):
     converged: Array
     steps: Array
     iterations: Array
-
-
-class _Derivative(eqx.Module):
-    """What solves with the Jacobian at the root need. None of it is differentiated."""
-
-    inverse: Hoisted
-    project: Hoisted
-    tolerance: Tolerance
-    method: Method = eqx.field(static=True)
-    restart: int = eqx.field(static=True)
-    throw: bool = eqx.field(static=True)
-    devices: Devices = eqx.field(static=True)
-
-    def solve(self, matvec: Map, b: Array, transpose: bool) -> Array:
-        def run(b: Array) -> Any:
-            inverse = self.inverse
-            if transpose:
-                inverse = lambda r: jax.vjp(self.inverse, jnp.zeros_like(r))[1](r)[0]
-            free, (rtol, rounding) = self.project(b), self.tolerance
-            projected = lambda v: self.project(matvec(v))
-            outcome = krylov(self.method, projected, inverse, free, rtol, self.restart)
-            good = outcome.residual <= jnp.where(outcome.settled, jnp.maximum(rtol, rounding), rtol)
-            return outcome.x + (b - free), good
-
-        x, good = run_opaque(run, b)
-        x = jnp.where(good, x, jnp.nan)
-        check = lambda x, failed: eqx.error_if(x, failed, _DERIVATIVE_MESSAGE)
-        return self.devices.guard(check, x, ~good) if self.throw else x
 
 
 @jax.custom_jvp
@@ -112,15 +84,33 @@ def find_next_root(
     system = build(None)
     devices = system.form.spaces[0]._devices
 
-    def iterate() -> Any:
-        start = None if initial is None else system.unknowns(initial)
-        end = find_path(build, start, settings, in_range, memory or blank_memory(system, settings))
+    start = None if initial is None else system.unknowns(initial)
+
+    def attempt(settings: Settings, wanted: Array, memory: Memory | None = None) -> State:
+        end = find_path(build, start, settings, wanted, memory or blank_memory(build, settings))
         # A failed solve is judged at rest: of a uniform source, spreading leaves only rounding.
         x = jnp.where(end.status == Status.CONVERGED, end.x, 0)
-        unbalanced = in_range & _unbalanced(system, x)
+        unbalanced = wanted & _unbalanced(system, x)
         return end._replace(status=jnp.where(unbalanced, jnp.int32(Status.UNBALANCED), end.status))
 
-    end = run_opaque(iterate)
+    need = lambda settings: workspace(system, memory_shapes(build, settings))
+    end = run_opaque(lambda: attempt(settings, in_range, memory), workspace=need(settings))
+    memory, end = end.memory, end._replace(memory=None)
+    if spare := settings.fallback():
+
+        def once_more(first: State) -> State:
+            wanted = ~jnp.isin(first.status, np.array(_FINAL))
+
+            def merged() -> State:
+                second = attempt(spare, wanted)._replace(memory=None)
+                second = second._replace(iterations=first.iterations + second.iterations)
+                return jax.tree.map(functools.partial(jnp.where, wanted), second, first)
+
+            return lax.cond(in_any_member(wanted), merged, lambda: first)
+
+        end = run_opaque(once_more, end, workspace=need(spare))
+    if may_forget(memory):
+        memory = unless_too_many(memory)
     converged = end.status == Status.CONVERGED
     x = jnp.where(converged, end.x, jnp.nan)
     if throw:
@@ -128,18 +118,9 @@ def find_next_root(
         report = end.status, end.steps, end.history
         x, converged = devices.guard(check, (x, converged), *report, axes=(0, None))
 
-    project, default = system.constraints.project, Tolerance.default(x.dtype)
-    derivative = _Derivative(
-        Hoisted(system.inverse(settings.preconditioner, end.memory.prepared, x), x),
-        Hoisted(project, x),
-        default._replace(rtol=settings.tolerance(x.dtype).rtol),
-        settings.method,
-        settings.preconditioner.restart,
-        throw,
-        devices,
-    )
+    project, derivative = system.constraints.project, Derivative(build, x, memory, settings, throw)
     equations = Hoisted(lambda x: system.residual(x) + x - project(x), x)
     fields = system.fields(at_root(equations, x, lax.stop_gradient(derivative)))
     # Through this factor a failure reaches derivatives too, even those of a linear problem.
     fields = tuple(field * jnp.where(converged, 1, jnp.nan).astype(x.dtype) for field in fields)
-    return Root(fields, converged, end.steps, end.iterations), end.memory
+    return Root(fields, converged, end.steps, end.iterations), memory

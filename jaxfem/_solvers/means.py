@@ -9,8 +9,8 @@ from jax.tree_util import Partial
 from jaxtyping import Array
 
 from .._operators.coefficients import FieldValue
+from .._operators.constraints import Constraints, Means
 from .._operators.weak_form import Integrand, Term, Values, WeakForm, flatten, unflatten
-from .constraints import Constraints, Means
 
 # Terms such as u³ or min(u, 0) have no slope at some states, so several are tried.
 _SHIFTS = 0.7, -0.7, 1e3, -1e3

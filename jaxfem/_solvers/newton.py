@@ -1,5 +1,7 @@
 """Inexact Newton with a line search."""
 
+import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,15 +12,18 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PyTree
 
+from .._batching import in_any_member
+from .._multigrid import Preconditioner
 from .failure import Status
-from .krylov import Method, Outcome, dot, krylov, length
-from .system import Preconditioner, System
+from .krylov import RESTART, Method, Outcome, dot, krylov, length
+from .system import System
 
 _SHORTEST_STEP = 2.0**-12
 _LOOSEST_FORCING = 1e-2
 _FAST = 1 / 30  # while a step shrinks the residual by this, the preconditioner is kept
-_OLD_AGE = 60  # iterations that cost about as much as preparing again
+_LIFE = 60  # iterations that cost about as much as preparing again
 _PATIENCE = 7  # setbacks before continuation takes over
+_STALLED = 3 * RESTART
 _WAYPOINT_RTOL = 1e-4
 _LEAST_DAMPING = 1e-2
 
@@ -49,6 +54,16 @@ class Settings(eqx.Module):
     max_steps: int = eqx.field(static=True, default=50)
     picard_steps: int | None = eqx.field(static=True, default=None)  # None: there is no such form
 
+    def fallback(self) -> "Settings | None":
+        """The same settings with the preconditioner that takes over after a failure, if any."""
+        spare = self.preconditioner.fallback
+        return None if spare is None else dataclasses.replace(self, preconditioner=spare)
+
+    @property
+    def patience(self) -> float:
+        """The iterations of one linear solve after which the fallback is the better hope."""
+        return math.inf if self.preconditioner.fallback is None else _STALLED
+
     def tolerance(self, dtype: np.dtype) -> Tolerance:
         if self.rtol is None:
             return Tolerance.default(dtype)
@@ -57,7 +72,7 @@ class Settings(eqx.Module):
 
 class Memory(NamedTuple):
     prepared: PyTree
-    age: Array  # the iterations that it has served
+    life: Array  # the iterations that it may still serve later solves; 0 if nothing is prepared
 
 
 class State(NamedTuple):
@@ -114,8 +129,8 @@ def _direction(system: System, state: State, goal: _Goal, settings: Settings) ->
     forcing = jnp.maximum(forcing, jnp.finfo(x.dtype).eps)
     jacobian = lambda v: jax.jvp(system.residual, (x,), (v,))[1]
     inverse = system.inverse(settings.preconditioner, state.memory.prepared, x)
-    restart = settings.preconditioner.restart
-    return krylov(settings.method, jacobian, inverse, -state.residual, forcing, restart)
+    b = jnp.where(state.status == Status.RUNNING, -state.residual, 0)  # others of a batch go on
+    return krylov(settings.method, jacobian, inverse, b, forcing, patience=settings.patience)
 
 
 def _next_damping(state: State, t: Array) -> Array:
@@ -148,6 +163,7 @@ def _advance(
     endings = {
         Status.NOT_FINITE: ~jnp.isfinite(size),
         Status.CONVERGED: close | (rounded & (after <= goal.floor)),
+        Status.TOO_SLOW: state.stale & ~linear.settled & (settings.patience < math.inf),
         Status.LINEAR_SOLVE: last_resort & ~solved & (contraction > 0.9),
         Status.LOST: can_ease & ~rounded & (setbacks >= _PATIENCE),
         Status.STALLED: last_resort & (rounded | (t == 0)),
@@ -162,7 +178,7 @@ def _advance(
         status=status.astype(jnp.int32),
         steps=state.steps + 1,
         iterations=state.iterations + linear.iterations,
-        memory=state.memory._replace(age=state.memory.age + linear.iterations),
+        memory=state.memory._replace(life=jnp.maximum(state.memory.life - linear.iterations, 1)),
         stale=(contraction > _FAST) | (state.picard == 1),
         forcing=jnp.fmin(mismatch, _LOOSEST_FORCING),
         picard=jnp.where(back_to_picard, 2, jnp.maximum(state.picard - 1, 0)),
@@ -173,13 +189,28 @@ def _advance(
     )
 
 
-def _prepare(system: System, x: Array, settings: Settings) -> PyTree:
-    return settings.preconditioner.prepare(system.form, system.fields(x), system.constraints)
+@eqx.filter_jit
+def _prepared(system: System, x: Array, preconditioner: Preconditioner) -> PyTree:
+    return preconditioner.prepare(system.form, system.fields(x), system.constraints)
 
 
-def blank_memory(system: System, settings: Settings) -> Memory:
-    shapes = jax.eval_shape(lambda: _prepare(system, system.constraints.lift, settings))
-    return Memory(jax.tree.map(jnp.zeros_like, shapes), jnp.int32(_OLD_AGE))
+def prepare(system: System, x: Array, settings: Settings) -> Memory:
+    return Memory(_prepared(system, x, settings.preconditioner), jnp.int32(_LIFE))
+
+
+def final_stage(build: Build) -> System:
+    """The problem itself, in the form that every step has, so that it is traced only once."""
+    zero = jnp.zeros((), build(None).constraints.lift.dtype)
+    return build(Stage(zero, zero + 1))
+
+
+def memory_shapes(build: Build, settings: Settings) -> Memory:
+    system = final_stage(build)
+    return jax.eval_shape(lambda: prepare(system, system.constraints.lift, settings))
+
+
+def blank_memory(build: Build, settings: Settings) -> Memory:
+    return jax.tree.map(jnp.zeros_like, memory_shapes(build, settings))
 
 
 def at_rest(build: Build, settings: Settings, in_range: Array, memory: Memory) -> State:
@@ -193,7 +224,7 @@ def at_rest(build: Build, settings: Settings, in_range: Array, memory: Memory) -
         steps=none,
         iterations=none,
         memory=memory,
-        stale=memory.age >= _OLD_AGE,
+        stale=memory.life <= 1,
         forcing=zero,
         picard=jnp.int32(settings.picard_steps or 0),
         damping=zero,
@@ -221,8 +252,9 @@ def newton(build: Build, start: State, settings: Settings, from_rest: bool) -> S
 
     def step(state: State) -> State:
         now = build(Stage(jnp.where(state.picard > 0, 1, state.damping), state.pace))
-        prepare = lambda: Memory(_prepare(now, state.x, settings), jnp.int32(0))
-        state = state._replace(memory=lax.cond(state.stale, prepare, lambda: state.memory))
+        due = in_any_member(state.stale & (state.status == Status.RUNNING))
+        memory = lax.cond(due, lambda: prepare(now, state.x, settings), lambda: state.memory)
+        state = state._replace(memory=memory, stale=due)
         return _advance(system, state, _direction(now, state, goal, settings), goal, settings)
 
     first = start._replace(

@@ -9,25 +9,21 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PyTree
 
 from .._checks import check_choice, is_count
+from .._multigrid import choose_preconditioner
+from .._operators.constraints import Constraints
 from .._operators.operator import AbstractOperator
 from .._operators.weak_form import Fields, WeakForm, flatten
 from .._ranges import within_ranges
-from .._space.space import Space
 from .._summary import Summarised
 from .._tracing import float_array, is_concrete
-from .constraints import Constraints
-from .direct import Direct
 from .dirichlet import Dirichlet, free_components, parse_dirichlet, prescribe
 from .implicit import Root, find_next_root
 from .krylov import METHODS, Method
 from .means import undetermined, zero_means
-from .multigrid import Multigrid
 from .newton import Settings
-from .system import Preconditioner, System
+from .system import System
 
 PreconditionerName = Literal["auto", "direct", "multigrid"]
-
-_LARGEST_DIRECT = {1: float("inf"), 2: 100_000, 3: 8_000}
 
 
 class Solution(Summarised):
@@ -52,18 +48,6 @@ def checked_limits(rtol: ArrayLike | None, max_steps: int) -> Array | None:
     if rtol is not None and is_concrete(rtol) and not 0 < float(rtol) < 1:  # pyright: ignore
         raise ValueError(f"rtol must be between 0 and 1, or None, not {rtol}.")
     return None if rtol is None else float_array(rtol)
-
-
-def _preconditioner(name: PreconditionerName, spaces: tuple[Space, ...]) -> Preconditioner:
-    check_choice("preconditioner", name, get_args(PreconditionerName))
-    space = spaces[0]
-    possible = len(spaces) == 1 and not space.discontinuous
-    if name == "multigrid" and not possible:
-        raise ValueError("Multigrid needs a single continuous space. Pass preconditioner='direct'.")
-    large = space.size > _LARGEST_DIRECT[space.mesh.dim]
-    if name == "multigrid" or (name == "auto" and possible and large):
-        return Multigrid(space)
-    return Direct(spaces)
 
 
 def solve(
@@ -99,7 +83,8 @@ def solve(
         )
     check_choice("method", method, METHODS)
     rtol = checked_limits(rtol, max_steps)
-    settings = Settings(_preconditioner(preconditioner, op._spaces), rtol, method, max_steps)
+    check_choice("preconditioner", preconditioner, get_args(PreconditionerName))
+    settings = Settings(choose_preconditioner(preconditioner, op._spaces), rtol, method, max_steps)
     rhs = None if rhs is None else op._pack(rhs, "rhs")
     initial = None if initial is None else op._pack(initial, "initial")
     conditions = parse_dirichlet(op, dirichlet or {})

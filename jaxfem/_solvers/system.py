@@ -1,6 +1,5 @@
 """A weak form with its constraints, as equations on one flat vector."""
 
-import abc
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,36 +7,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
+from .._multigrid import Preconditioner
+from .._operators.constraints import Constraints
 from .._operators.weak_form import Fields, WeakForm, flatten, unflatten
-from .constraints import Constraints
-
-
-def act(form: WeakForm, x: Array) -> Array:
-    return flatten(form.spaces, form(unflatten(form.spaces, x)))
-
-
-def zeros(form: WeakForm, constraints: Constraints) -> Fields:
-    """In the precision of the solve."""
-    return tuple(jnp.zeros(space.shape, constraints.lift.dtype) for space in form.spaces)
-
-
-class Preconditioner(eqx.Module):
-    """An approximate inverse of the Jacobian on the unknowns that are not prescribed."""
-
-    @property
-    def restart(self) -> int:
-        """How many directions FGMRES keeps."""
-        return 30
-
-    @abc.abstractmethod
-    def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> PyTree:
-        """The costly part, at some state. Its arrays may serve for nearby states too."""
-
-    @abc.abstractmethod
-    def apply(
-        self, prepared: PyTree, jacobian: WeakForm, constraints: Constraints, b: Array
-    ) -> Array:
-        """Linear in `b`, so that reverse mode transposes it."""
 
 
 class System(eqx.Module):

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from .._batching import run_opaque
 from .._devices import Devices
-from .._tracing import is_concrete, run_opaque
+from .._tracing import is_concrete
 from ._links import total_weight
 
 MAX_PECLET = 2  # beyond it, migration makes densities negative however short the step

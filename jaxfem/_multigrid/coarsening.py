@@ -11,12 +11,15 @@ import equinox as eqx
 import numpy as np
 import scipy
 
+from .._devices import Devices
 from .._mesh.forest import Forest
 from .._mesh.layout import Layout
 from .._mesh.numbering import inherit, number_nodes
 from .._operators.elements import assemble_on_host, cell_support, numbering_support
 from .._space.lookup import Lookup
 from .._space.space import Space
+from .budget import UNLIMITED, Allowance
+from .coarsest import NodalSolver
 from .nodal import Coarsening
 
 # On a uniform grid this turns aggregates of three nodes into linear interpolation.
@@ -75,14 +78,21 @@ def _coarse_layout(prolongation: Any, fine: Layout) -> Layout:
 
 
 class Patterns(eqx.Module):
+    """The sparsity of the assembled levels, and the direct solver's tables for the last."""
+
     cell_nodes: Lookup
     columns: Lookup
     coarsenings: list[Coarsening]
-    last: Layout = eqx.field(static=True)
+    last: NodalSolver
+
+    def on(self, devices: Devices) -> "Patterns":
+        """Move the tables from the host to the devices."""
+        levels = devices.split((self.cell_nodes, self.columns, self.coarsenings))
+        return Patterns(*levels, last=devices.split(self.last, None))
 
 
-def patterns(space: Space, coarsest: int) -> Patterns:
-    """For a space of degree 1, down to a level with at most `coarsest` nodes. On the host.
+def patterns(space: Space, allowance: Allowance) -> Patterns:
+    """Coarsen a space of degree 1 at least once, until a factorisation is cheap enough.
 
     The levels are those of the whole mesh, so the number of devices changes no iteration count.
     """
@@ -90,8 +100,8 @@ def patterns(space: Space, coarsest: int) -> Patterns:
     nodes = numbering_support(number_nodes(forest, 1)).nodes
     ones = np.broadcast_to(1.0, (*nodes.shape, nodes.shape[1]))
     graph: Any = assemble_on_host(ones, nodes, len(layout.parts))
-    first, coarsenings = _columns(graph, layout), []
-    while graph.shape[0] > max(coarsest, 1):
+    first, coarsenings, last = _columns(graph, layout), [], None
+    while last is None:
         if len(forest.levels) == 1:
             tentative = _aggregates(graph)
             reach = scipy.sparse.diags_array(1 / graph.sum(1)) @ (graph @ tentative)
@@ -105,6 +115,9 @@ def patterns(space: Space, coarsest: int) -> Patterns:
         arrays: Any = weights, groups, _Rows.of(halfway, layout, coarse).columns
         parents = Lookup.of(parents, coarse.size, devices)
         coarsenings.append(Coarsening(parents, *arrays, coarse=_columns(graph, coarse)))
-        layout = coarse
+        # A graph whose nodes share no edge cannot be coarsened further.
+        allowed = allowance.on(forest) if graph.nnz > graph.shape[0] else UNLIMITED
+        columns, layout = _Rows.of(graph, coarse, coarse).columns, coarse
+        last = NodalSolver.within(allowed, graph, coarse, columns, space.components or 1)
     cell_nodes = Lookup.of(cell_support(space).nodes, space.num_nodes, devices)
-    return Patterns(cell_nodes, first, coarsenings, layout)
+    return Patterns(cell_nodes, first, coarsenings, last)

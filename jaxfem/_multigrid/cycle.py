@@ -1,6 +1,6 @@
 """The V-cycle, with a polynomial smoother on every level."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,36 +10,39 @@ from jax import lax
 from jax.numpy.linalg import norm
 from jaxtyping import Array
 
-from .krylov import Map
+Map = Callable[[Array], Array]
 
 _POWER_STEPS = 12
 _POWER_MARGIN = 1.15  # the estimate comes from below
 
 
-class Smoother(NamedTuple):
+class Polynomial(NamedTuple):
     """A polynomial in Horner's form: each stage adds its multiple of a correction to the start."""
 
     stages: tuple[float, ...]
     repeats: int = 1
 
     @classmethod
-    def with_roots(cls, roots: np.ndarray) -> "Smoother":
+    def with_roots(cls, roots: np.ndarray) -> "Polynomial":
         """It leaves no error at these eigenvalues of the relaxed operator."""
         coefficients = np.real(np.poly(roots))
         return cls(tuple((-coefficients[:-1] / coefficients[1:]).tolist()))
 
 
+CHEBYSHEV = Polynomial.with_roots(np.sin(np.pi * np.arange(1, 4) / 7) ** 2)  # of the fourth kind
+
+
 class Level(NamedTuple):
     matvec: Map
     relax: Map  # from a residual to a correction, scaled so that the eigenvalues end near 1
-    smoother: Smoother
+    polynomial: Polynomial
     prolong: Map
     coarse_shape: tuple[int, ...]
 
 
 def _stages(level: Level, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """For each stage its factor, and whether it begins a repeat."""
-    stages, repeats = level.smoother
+    stages, repeats = level.polynomial
     return np.array(stages * repeats, dtype), np.arange(len(stages) * repeats) % len(stages) == 0
 
 
@@ -50,7 +53,7 @@ def v_cycle(levels: Sequence[Level], bottom: Map, b: Array) -> Array:
 
     def advance(start: Array, x: Array, r: Array, stage: Any) -> tuple[Array, Array]:
         factor, begins = stage
-        start = jnp.where(begins, x, start) if level.smoother.repeats > 1 else start
+        start = jnp.where(begins, x, start) if level.polynomial.repeats > 1 else start
         return start, start + factor * level.relax(r)
 
     def before(state: Any, stage: Any) -> Any:

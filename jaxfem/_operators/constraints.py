@@ -1,18 +1,19 @@
 """Linear constraints on a flat vector of unknowns: prescribed values, and zero means."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._operators.weak_form import flatten
 from .._space.space import Space
 from .._space.sparse import SparseMap
-from .krylov import dot
+from .weak_form import flatten, unflatten
 
 
 class Prescribed(NamedTuple):
@@ -56,26 +57,25 @@ class Constraints(eqx.Module):
         fixed = SparseMap.of_entries(rows, columns, jnp.concatenate(weights), (start,) * 2, devices)
         return cls(devices.split(fixed), flatten(spaces, values))
 
-    def _in_parts(self, function: Callable[..., Array], *arrays: Array) -> Array:
-        """An entry of `fixed` joins unknowns of one node, so its tables need no halo."""
-        rows, columns, weights = self.fixed.rows, self.fixed.columns, self.fixed.weights
-        return rows.devices.map(function, rows.table, columns.table, weights, *arrays)
-
     def release(self, x: Array) -> Array:
         """Remove what is prescribed."""
+        # An entry of `fixed` joins unknowns of one node, so its tables need no halo.
+        rows, columns, weights = self.fixed.rows, self.fixed.columns, self.fixed.weights
         remove = lambda rows, columns, w, x: x.at[rows].add(-w.astype(x.dtype) * x[columns])
-        return self._in_parts(remove, x)
+        return rows.devices.map(remove, rows.table, columns.table, weights, x)
 
-    def free_directions(self, space: Space) -> Float[Array, "nodes components components"]:
-        """At each node of the first space, the projector onto what is not prescribed."""
-        count = math.prod(space._value_shape)
+    def free_directions(self, spaces: Sequence[Space]) -> list[Float[Array, "nodes n n"]]:
+        """For each space and node, the projector onto the components that are not prescribed."""
+        counts = [math.prod(space._value_shape) for space in spaces]
 
-        def in_part(rows: Array, columns: Array, weights: Array) -> Array:
-            entries = jnp.zeros((space.size // space._devices.count, count), weights.dtype)
-            entries = entries.at[rows, columns % count].add(weights, mode="drop")
-            return jnp.eye(count, dtype=entries.dtype)[None] - entries.reshape(-1, count, count)
+        def column(component: Array) -> list[Array]:
+            units = (jax.nn.one_hot(component, count, dtype=self.lift.dtype) for count in counts)
+            fields = map(jnp.tile, units, (space.num_nodes for space in spaces))
+            return list(unflatten(spaces, self.release(flatten(spaces, list(fields)))))
 
-        return self._in_parts(in_part)
+        columns = jax.vmap(column, out_axes=-1)(jnp.arange(max(counts)))
+        pairs = zip(columns, counts, strict=True)
+        return [each[..., :count].reshape(-1, count, count) for each, count in pairs]
 
     def project(self, x: Array) -> Array:
         x, means = self.release(x), self.means
@@ -97,4 +97,5 @@ class Constraints(eqx.Module):
 
 
 def _remove(x: Array, along: Array, measures: Array, active: Array) -> Array:
+    dot = functools.partial(jnp.matmul, precision="highest")
     return x - dot(active * dot(measures, x) / (along * measures).sum(1), along)

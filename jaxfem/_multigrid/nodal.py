@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from .._mesh.layout import Layout
 from .._space.lookup import Lookup
 
 Columns = Int[Array, "nodes width"]
@@ -59,15 +57,6 @@ class NodalMatrix(NamedTuple):
         left = (projectors[:, None, :, :, None] * self.blocks[:, :, None]).sum(3)
         both = (left[..., None] * self.at_columns(projectors)[:, :, None]).sum(3)
         return NodalMatrix(self.columns, both)
-
-    def dense(self, layout: Layout) -> Array:
-        """On every device, without padding."""
-        blocks, columns = layout.collect(self.blocks), layout.collect(self.columns.indices())
-        count, _, components, _ = blocks.shape
-        columns = jnp.asarray(np.r_[layout.items, count])[columns]
-        pairs = jnp.zeros((count, count, components, components), blocks.dtype)
-        pairs = pairs.at[jnp.arange(count)[:, None], columns].add(blocks, mode="drop")
-        return pairs.swapaxes(1, 2).reshape(count * components, -1)
 
     def for_products(self) -> Float[Array, "nodes components entries"]:
         """The blocks in the order that `multiply` reads."""

@@ -1,0 +1,159 @@
+"""The assembled levels of multigrid, whose nodes each have one unknown of every field.
+
+Their matrices are Galerkin products. Equal orders are not stable for a saddle point, nor is
+convection on a coarse grid, so each level of a saddle point gets the diffusion that it lacks.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from .coarsening import Patterns
+from .cycle import Level, reciprocal, v_cycle
+from .frontal import Factors
+from .nodal import Coarsening, NodalMatrix, assemble, multiply
+from .smoother import Smoothing
+
+_SMOOTHING = 1.6  # of aggregates
+_UPWINDING = 0.4
+
+
+class Group(NamedTuple):
+    """The components of a node that stand for one space."""
+
+    start: int
+    stop: int
+    is_multiplier: bool
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.stop)
+
+
+Groups = tuple[Group, ...]
+
+
+def _multipliers(groups: Groups) -> np.ndarray:
+    return np.concatenate([[g.is_multiplier] * (g.stop - g.start) for g in groups])
+
+
+def _diagonal(matrix: NodalMatrix) -> Float[Array, "nodes components"]:
+    return (jnp.diagonal(matrix.blocks, 0, 2, 3) * matrix.on_diagonal[..., None]).sum(1)
+
+
+def _row_scales(matrix: NodalMatrix, groups: Groups) -> Float[Array, " components"]:
+    """Factors for the equations that give a saddle point its usual signs, and symmetry."""
+    is_multiplier, sizes = _multipliers(groups), abs(matrix.blocks).sum((0, 1))
+    rows, columns = sizes[:, ~is_multiplier].sum(1), sizes[~is_multiplier].sum(0)
+    ratios = jnp.where(is_multiplier & (rows > 0) & (columns > 0), columns * reciprocal(rows), 1)
+    return jnp.where((_diagonal(matrix).sum(0) < 0) == is_multiplier, ratios, -ratios)
+
+
+def _weights(matrix: NodalMatrix, group: Group) -> Float[Array, "nodes components"]:
+    """Jacobi's weights, from the rows' absolute sums, so that the eigenvalues end below 1."""
+    own = matrix._replace(blocks=matrix.blocks[..., group.span, group.span])
+    return jnp.sign(_diagonal(own)) * reciprocal(abs(own.blocks).sum((1, 3)))
+
+
+def _adapted(step: Coarsening, matrix: NodalMatrix, group: Group) -> Coarsening:
+    """Smooth aggregates with the matrix itself, so that they follow jumps in its coefficients."""
+    if step.groups is None:
+        return step
+    scalar = jnp.trace(matrix.blocks[..., group.span, group.span], axis1=2, axis2=3)
+    relaxed = scalar * _weights(matrix._replace(blocks=scalar[..., None, None]), Group(0, 1, False))
+    parents = step.parents.indices()
+    in_parent = matrix.at_columns(step.groups)[:, None] == parents[..., None]
+    image = (relaxed[:, None] * in_parent).sum(2)
+    return dataclasses.replace(step, weights=(step.groups[:, None] == parents) - _SMOOTHING * image)
+
+
+def _upwinding(matrix: NodalMatrix, group: Group) -> Array:
+    """What to add to the blocks where a field's skew part outweighs its symmetric one."""
+    scalar = jnp.diagonal(matrix.blocks, 0, 2, 3)[..., group.span].mean(2)
+    mirrored, own = matrix.mirrored(scalar), np.zeros(matrix.blocks.shape[2], scalar.dtype)
+    skew, symmetric = abs(scalar - mirrored) / 2, abs(scalar + mirrored) / 2
+    share = jnp.maximum(_UPWINDING - symmetric.sum(1) / 2 * reciprocal(skew.sum(1)), 0)
+    added = matrix.laplacian(skew * jnp.maximum(share[:, None], matrix.at_columns(share)))
+    own[group.span] = 1
+    return added[..., None, None] * np.diag(own)[None, None]
+
+
+def _stabilise(matrix: NodalMatrix, groups: Groups) -> tuple[NodalMatrix, NodalMatrix, Array]:
+    """The matrix to coarsen, the one to smooth with, and its weights (nodes, components)."""
+    is_multiplier = _multipliers(groups)
+    if not is_multiplier.any():
+        return matrix, matrix, jnp.concatenate([_weights(matrix, each) for each in groups], 1)
+    primal, blocks = [each for each in groups if not each.is_multiplier], matrix.blocks
+    upwinding = sum(_upwinding(matrix, each) for each in primal)
+    weights = jnp.zeros((len(blocks), len(is_multiplier)), blocks.dtype)
+    for span in (each.span for each in primal):
+        sums = abs(blocks + upwinding)[..., span, span].sum((1, 3))
+        weights = weights.at[:, span].set(reciprocal(sums.max(1, keepdims=True)))
+    around = matrix.at_columns(weights)
+    for c in np.flatnonzero(is_multiplier).tolist():
+        schur = (blocks[..., c, :] ** 2 * around).sum((1, 2))
+        couplings = blocks[..., c, c] * ~matrix.on_diagonal
+        growth = jnp.sqrt(jnp.maximum(schur * reciprocal(couplings.sum(1)), 1))
+        more = matrix.laplacian((growth[:, None] * matrix.at_columns(growth) - 1) * couplings)
+        blocks = blocks.at[..., c, c].subtract(more)
+        weights = weights.at[:, c].set(-reciprocal(abs(blocks[..., c, c]).sum(1) + schur))
+    return matrix._replace(blocks=blocks), matrix._replace(blocks=blocks + upwinding), weights
+
+
+class _Prepared(NamedTuple):
+    entries: Array
+    weights: Array
+    prolongation: Array  # its weights
+
+
+class Assembled(NamedTuple):
+    free: Float[Array, "nodes components components"]  # projects onto what is not prescribed
+    row_scales: Array
+    levels: list[_Prepared]
+    bottom: Factors
+
+    @classmethod
+    def of(cls, found: Patterns, groups: Groups, elements: Array, free: Array) -> "Assembled":
+        matrix = assemble(found.columns, found.cell_nodes, elements).projected(free)
+        levels, scales = [], jnp.ones(free.shape[1], free.dtype)
+        if is_saddle := _multipliers(groups).any():
+            scales = _row_scales(matrix, groups)
+            matrix = matrix._replace(blocks=scales[None, None, :, None] * matrix.blocks)
+        for step in found.coarsenings:
+            matrix, smoothed, weights = _stabilise(matrix, groups)
+            step = step if is_saddle or len(groups) > 1 else _adapted(step, matrix, groups[0])
+            levels.append(_Prepared(smoothed.for_products(), weights, step.weights))
+            matrix = step.galerkin(matrix)
+        return cls(free, scales, levels, found.last.factorise(_stabilise(matrix, groups)[1]))
+
+    def solve(self, found: Patterns, groups: Groups, smoothing: Smoothing, b: Array) -> Array:
+        """Apply one cycle for a saddle point, and otherwise two, since those are cheap."""
+        columns, levels, is_multiplier = found.columns, [], _multipliers(groups)
+        project = lambda x: (self.free * x[:, None]).sum(2)
+        factors = np.where(is_multiplier, smoothing.multiplier_weight, 1).astype(b.dtype)[None]
+        for (entries, weights, prolongation), step in zip(
+            self.levels, found.coarsenings, strict=True
+        ):
+            keep = (lambda x: x) if levels else project
+            prolong = dataclasses.replace(step, weights=prolongation).prolong
+            levels.append(
+                Level(
+                    functools.partial(multiply, columns, entries),
+                    lambda r, weights=weights, keep=keep: keep(factors * weights * r),
+                    smoothing.others if levels else smoothing.first,
+                    lambda x, prolong=prolong, keep=keep: keep(prolong(x)),
+                    (len(step.coarse.table), b.shape[1]),
+                )
+            )
+            columns = step.coarse
+        bottom = functools.partial(found.last.solve, self.bottom, columns.devices)
+        b = project(self.row_scales[None] * b)
+        if is_multiplier.any():
+            return v_cycle(levels, bottom, b)
+        improve = lambda _, x: x + v_cycle(levels, bottom, b - levels[0].matvec(x))
+        return lax.fori_loop(0, 2, improve, jnp.zeros_like(b))

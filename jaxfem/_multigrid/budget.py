@@ -1,0 +1,60 @@
+"""Limits on a factorisation's time and memory, which are checked before any table is built."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._hardware import hardware
+from .._mesh.forest import Forest
+from .dissection import Dissection, bisect
+from .schedule import Batch, Schedule
+
+_ALWAYS = 200  # so few unknowns are within any budget
+_QUICK_LOOK = 5000  # vertices from which one cut of a graph is tried before all are made
+
+
+class Budget(NamedTuple):
+    seconds: float
+    memory: float  # in bytes
+    itemsize: int
+
+    @staticmethod
+    def least_entries(separator: int) -> int:
+        """What the root front and its two children hold, given the root's size."""
+        return 6 * separator**2
+
+    def excludes(self, separator: int) -> bool:
+        too_large = self.itemsize * self.least_entries(separator) > self.memory
+        return too_large or Batch(np.zeros(1), separator, 0).seconds(hardware()) > self.seconds
+
+    def allows(self, schedule: Schedule) -> bool:
+        fits = self.itemsize * schedule.peak_entries <= self.memory
+        quick = schedule.seconds(hardware()) <= self.seconds
+        return (fits and quick) or schedule.tree.size <= _ALWAYS
+
+    def schedule(
+        self, graph: Any, separator: Callable[[np.ndarray], int], tree: Callable[[], Dissection]
+    ) -> Schedule | None:
+        """The schedule for `tree()`, or None if it is beyond this budget.
+
+        `separator` counts the unknowns between two halves of the graph, given each vertex's half.
+        """
+        if graph.shape[0] > _QUICK_LOOK and self.excludes(separator(bisect(graph, 1))):
+            return None
+        schedule = Schedule.within(tree(), hardware(), self.itemsize)
+        return schedule if self.allows(schedule) else None
+
+
+UNLIMITED = Budget(math.inf, math.inf, 8)
+
+
+class Allowance(NamedTuple):
+    """What multigrid's last level may cost, by how well the level could be coarsened instead."""
+
+    before_mesh: Budget  # if a coarser mesh would be next
+    before_aggregates: Budget
+
+    def on(self, forest: Forest) -> Budget:
+        return self.before_mesh if len(forest.levels) > 1 else self.before_aggregates

@@ -1,0 +1,85 @@
+"""What the preconditioners need to know of cells: their neighbours, and the rows of their matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jaxtyping import Array, Float
+
+from .._mesh.forest import Forest
+from .._mesh.numbering import number_nodes
+from .._operators.elements import cell_support, numbering_support
+from .._space.space import Space
+from .dissection import Dissection, delays
+
+
+def face_graph(forest: Forest) -> Any:
+    """A sparse matrix that joins each cell to itself and to those that share a face with it."""
+
+    def derive() -> Any:
+        vertices = numbering_support(number_nodes(forest, 1)).nodes
+        cells = np.arange(len(vertices)).repeat(vertices.shape[1])
+        entries = np.ones(vertices.size, bool), (cells, vertices.ravel())
+        incidence = scipy.sparse.csr_array(entries).astype(np.int8)
+        return scipy.sparse.csr_array(incidence @ incidence.T >= 2 ** (forest.dim - 1))
+
+    return forest.cached("face graph", derive)
+
+
+def components(space: Space) -> int:
+    return math.prod(space._value_shape)
+
+
+def element_ranges(spaces: Sequence[Space]) -> list[range]:
+    """The rows of an element matrix that belong to each space."""
+    ends = np.cumsum([cell_support(s).nodes.shape[1] * components(s) for s in spaces]).tolist()
+    return list(map(range, [0, *ends], ends))
+
+
+def element_fields(spaces: Sequence[Space]) -> np.ndarray:
+    """For each row of an element matrix, a number that only the rows of its component have."""
+    pairs = zip(element_ranges(spaces), map(components, spaces), strict=True)
+    return np.concatenate([rows.start + np.arange(len(rows)) % count for rows, count in pairs])
+
+
+def dissected(
+    spaces: Sequence[Space], unknowns: np.ndarray, size: int, graph: Any, leaf: np.ndarray
+) -> Dissection:
+    """The dissection of cells with these unknowns, which delays discontinuous constants."""
+    pairs = zip(element_ranges(spaces), spaces, strict=True)
+    constants = [row for rows, s in pairs if s.discontinuous for row in rows[: components(s)]]
+    earliest = np.zeros(size + 1, int)
+    if constants:
+        earliest[unknowns[:, constants]] = delays(graph, leaf)[:, None]
+    return Dissection.of(unknowns, size, leaf, earliest[:-1])
+
+
+def constrained(
+    spaces: Sequence[Space], elements: Float[Array, "cells n n"], free: Float[Array, "cells n most"]
+) -> Float[Array, "cells n n"]:
+    """P A P + |diag A| (I − P), where `free` has each row of the projector P within its node."""
+    local = np.arange(elements.shape[1])
+    counts = np.repeat([components(s) for s in spaces], list(map(len, element_ranges(spaces))))
+    starts = np.repeat(*zip(*((r.start, len(r)) for r in element_ranges(spaces)), strict=True))
+    first = local - (local - starts) % counts
+    partners = [first + c % counts for c in range(free.shape[2])]
+    columns = list(zip(jnp.unstack(free, axis=2), partners, strict=True))
+    left = sum(weights[:, :, None] * elements[:, partner] for weights, partner in columns)
+    both = sum(weights[:, None] * jnp.asarray(left)[:, :, partner] for weights, partner in columns)
+    among = lambda partner: (partner[:, None] == local[None])[None].astype(elements.dtype)
+    fixed = among(local) - sum(weights[:, :, None] * among(partner) for weights, partner in columns)
+    return both + abs(jnp.diagonal(elements, 0, 1, 2))[:, :, None] * fixed
+
+
+def projector_rows(
+    spaces: Sequence[Space], projectors: Sequence[Array]
+) -> Float[Array, "unknowns most"]:
+    """Each unknown's row of its node's projector, in the order of a flat vector."""
+    most = max(map(components, spaces))
+    rows = (each.reshape(-1, each.shape[2]) for each in projectors)
+    return spaces[0]._devices.joined([jnp.pad(r, ((0, 0), (0, most - r.shape[1]))) for r in rows])

@@ -1,0 +1,80 @@
+"""The sparse direct solver, for the matrix of a form on its spaces."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array
+
+from .._devices import Devices
+from .._hardware import hardware
+from .._operators.constraints import Constraints
+from .._operators.elements import element_matrices, flat_unknowns
+from .._operators.weak_form import Fields, WeakForm
+from .._space.space import Space
+from .budget import Budget
+from .cells import constrained, dissected, element_fields, face_graph, projector_rows
+from .dissection import leaves
+from .frontal import Factors, Frontal
+from .preconditioner import Preconditioner
+from .schedule import Schedule
+
+
+def cached(spaces: Sequence[Space], key: Any, derive: Any) -> Any:
+    """Derive something once for these kinds of spaces on one topology."""
+    kinds = [(space.degree, space.components, space.discontinuous) for space in spaces]
+    forest = spaces[0].mesh._topology.forest
+    return forest.cached((key, spaces[0]._devices, hardware(), *kinds), derive)
+
+
+def _unknowns(spaces: Sequence[Space]) -> np.ndarray:
+    """Each cell's unknowns, with the cells in the order of the whole mesh."""
+    return flat_unknowns(tuple(spaces))[spaces[0].mesh._topology.cells.rows]
+
+
+def separator(spaces: Sequence[Space], half: np.ndarray) -> int:
+    """The number of unknowns that both halves of the cells have."""
+    touched = np.zeros((2, sum(space.size for space in spaces)), bool)
+    touched[half[:, None], _unknowns(spaces)] = True
+    return int(touched.all(0).sum())
+
+
+def direct_schedule(spaces: Sequence[Space], budget: Budget) -> Schedule | None:
+    """The schedule of a factorisation on these spaces, or None if it is beyond the budget."""
+    graph, size = face_graph(spaces[0].mesh._topology.forest), sum(s.size for s in spaces)
+    tree = lambda: dissected(spaces, _unknowns(spaces), size, graph, leaves(graph))
+    derive = lambda: budget.schedule(graph, lambda half: separator(spaces, half), tree)
+    return cached(spaces, ("schedule", budget), derive)
+
+
+class Direct(Preconditioner):
+    """A factorisation of the whole Jacobian. Of several devices, each holds all of it."""
+
+    frontal: Frontal
+    devices: Devices = eqx.field(static=True)
+    cost: int = eqx.field(static=True)
+    fallback: None = None
+
+    def __init__(self, spaces: Sequence[Space], schedule: Schedule):
+        self.devices, self.cost = spaces[0]._devices, schedule.cost(hardware())
+        self.frontal = self.devices.split(schedule.tables(Frontal.of), None)
+
+    def factorise(self, spaces: Sequence[Space], elements: Array, free: list[Array]) -> Factors:
+        """Factorise element matrices, where `free` has each space's projectors at its nodes."""
+        rows = self.devices.split(projector_rows(spaces, free), None)[self.frontal.unknowns]
+        elements = constrained(spaces, spaces[0].mesh._topology.cells.collect(elements), rows)
+        return self.devices.split(self.frontal.factorise(elements, element_fields(spaces)), None)
+
+    def solve(self, factors: Factors, b: Array) -> Array:
+        whole = lambda x: self.devices.split(x, None)
+        return self.devices.split(whole(self.frontal.solve(factors, whole(b))))
+
+    def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> Factors:
+        free = constraints.free_directions(form.spaces)
+        return self.factorise(form.spaces, element_matrices(form, fields), free)
+
+    def apply(
+        self, prepared: Factors, jacobian: WeakForm, constraints: Constraints, b: Array
+    ) -> Array:
+        return self.solve(prepared, b)

@@ -1,0 +1,96 @@
+"""Nested dissection: a binary tree over the elements of a matrix, and each unknown's place in it.
+
+A level of the tree is counted from the leaves. At level l, an element is in the subtree
+`leaf >> l`. An unknown is eliminated at the first level at which one subtree holds all its elements.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+_SMALLEST_PART = 4  # vertices; METIS leaves parts empty when it is asked for smaller ones
+
+
+def distinct(keys: np.ndarray) -> np.ndarray:
+    """Sort and drop repeats, which for millions of integers is far faster than `np.unique`."""
+    keys = np.sort(keys, None)
+    return keys[np.diff(keys, prepend=-1) > 0]
+
+
+def bisect(graph: Any, depth: int) -> np.ndarray:
+    """Halve a graph `depth` times across few edges. A vertex's number has a bit for each cut."""
+    import pymetis
+
+    if not depth:
+        return np.zeros(graph.shape[0], int)
+    edges = scipy.sparse.csr_array(scipy.sparse.triu(graph, 1) + scipy.sparse.tril(graph, -1))
+    adjacency = pymetis.CSRAdjacency(edges.indptr, edges.indices)
+    return np.asarray(pymetis.part_graph(2**depth, adjacency, recursive=True).vertex_part, int)
+
+
+def parts(graph: Any, size: float) -> np.ndarray:
+    """Bisect a graph until its parts have between `size` vertices and twice as many."""
+    return bisect(graph, int(math.log2(max(graph.shape[0] / size, 1))))
+
+
+def leaves(graph: Any) -> np.ndarray:
+    """Give each vertex a leaf of its own, in a tree whose subtrees have small boundaries."""
+    part = parts(graph, _SMALLEST_PART)
+    order, rank = np.argsort(part, kind="stable"), np.zeros_like(part)
+    rank[order] = np.arange(len(part)) - np.searchsorted(part[order], part[order])
+    return part << int(rank.max()).bit_length() | rank
+
+
+def delays(graph: Any, leaf: np.ndarray) -> np.ndarray:
+    """For each cell, the first level at which its constant modes may be eliminated.
+
+    With the unknowns around it held, a connected piece of cells may determine a discontinuous
+    field only up to a constant. So its first cell keeps that mode until the piece joins another.
+    """
+    links, cells = scipy.sparse.coo_array(graph), np.arange(len(leaf))
+    result = np.zeros(len(leaf), int)
+    for level in range(int(leaf.max()).bit_length()):
+        inside = leaf[links.row] >> level == leaf[links.col] >> level
+        entries = np.ones(inside.sum(), bool), (links.row[inside], links.col[inside])
+        within = scipy.sparse.csr_array(entries, graph.shape)
+        count, piece = scipy.sparse.csgraph.connected_components(within, directed=False)
+        first = np.full(count, len(leaf))
+        np.minimum.at(first, piece, cells)
+        result[first[piece[links.row[~inside]]]] = level + 1
+    return result
+
+
+class Dissection(NamedTuple):
+    """The tree, and how many unknowns each subtree has eliminated or shares with others."""
+
+    unknowns: np.ndarray  # (elements, width); `size` stands for a row that is left out
+    size: int
+    leaf: np.ndarray  # for each element
+    level: np.ndarray  # for each unknown, where it is eliminated
+    eliminated: list[np.ndarray]  # for each level, by subtree
+    shared: list[np.ndarray]
+
+    @classmethod
+    def of(
+        cls, unknowns: np.ndarray, size: int, leaf: np.ndarray, earliest: np.ndarray | int = 0
+    ) -> "Dissection":
+        """No unknown is eliminated below its level in `earliest`."""
+        depth = int(leaf.max()).bit_length()
+        keys = distinct((leaf[:, None] * size + unknowns)[unknowns < size])
+        subtree, unknown = np.divmod(keys, size)
+        first, last = np.full(size, 1 << depth), np.full(size, -1)
+        np.minimum.at(first, unknown, subtree)
+        np.maximum.at(last, unknown, subtree)
+        level = np.maximum(np.frexp(first ^ last)[1], earliest)
+        eliminated, shared, total = [], [], np.zeros(2 << depth, int)
+        for at in range(depth + 1):
+            now, count = level[unknown] <= at, 1 << depth - at
+            total = total.reshape(count, 2).sum(1) + np.bincount(subtree[now], minlength=count)
+            eliminated.append(total)
+            shared.append(np.bincount(subtree[~now], minlength=count))
+            subtree, unknown = np.divmod(distinct(subtree[~now] // 2 * size + unknown[~now]), size)
+        return cls(unknowns, size, leaf, level, eliminated, shared)

@@ -1,0 +1,182 @@
+"""A multifrontal factorisation of a sum of element matrices, in plain JAX.
+
+A front is a dense matrix. It sums some elements, or the Schur complements of smaller fronts, and
+eliminates the unknowns that occur nowhere else. Rows are exchanged only within a front.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from .dense import inverses, products
+from .schedule import Batch, Schedule
+
+
+class _Destination(NamedTuple):
+    """Where some square matrices are added to the fronts of the next level."""
+
+    rows: Int[Array, "count size"]  # where each row starts, in all the flattened fronts
+    columns: Int[Array, "count size"]  # negative for padding
+
+
+class _Stage(eqx.Module):
+    """One batch of fronts."""
+
+    unknowns: Int[Array, "fronts size"]  # the pivots first; padding is out of range
+    destination: _Destination | None  # of the Schur complements
+    pivots: int = eqx.field(static=True)
+
+
+class _Factor(NamedTuple):
+    """What solving adds to a vector, for a front [[A, B], [C, D]]."""
+
+    forward: Float[Array, "fronts size pivots"]  # A⁻¹ − I above −C A⁻¹
+    backward: Float[Array, "fronts pivots rest"]  # −A⁻¹ B
+
+
+class Factors(NamedTuple):
+    scales: Array
+    stages: list[_Factor]
+
+
+def _level_tables(
+    batches: list[Batch], sources: list[tuple[np.ndarray, np.ndarray]], done: np.ndarray
+) -> tuple[list[np.ndarray], list[_Destination]]:
+    """The unknowns of a level's fronts, and the destination of each source.
+
+    A source is a table of unknowns with the subtree of each row. `done` marks the level's pivots.
+    """
+    size = len(done)
+    keyed = [(subtree[:, None] * size + table)[table < size] for table, subtree in sources]
+    keys, inverse = np.unique(np.concatenate(keyed), return_inverse=True)
+    subtree, unknown = np.divmod(keys, size)
+    column, start = np.zeros((2, len(keys)), int)
+    tables, offset = [], 0
+    for batch in batches:
+        width, slots = batch.pivots + batch.rest, np.full(subtree.max() + 1, -1)
+        slots[batch.subtrees] = np.arange(len(batch.subtrees))
+        table, slot = np.full((len(batch.subtrees), width), size, np.int32), slots[subtree]
+        for first, kind in (0, done[unknown]), (batch.pivots, ~done[unknown]):
+            own = np.flatnonzero(kind & (slot >= 0))
+            column[own] = first + np.arange(len(own)) - np.searchsorted(subtree[own], subtree[own])
+            start[own] = offset + (slot[own] * width + column[own]) * width
+            table[slot[own], column[own]] = unknown[own]
+        tables.append(table)
+        offset += batch.front_entries
+    destinations, ends = [], np.cumsum(list(map(len, keyed)))
+    for (table, _), found in zip(sources, np.split(inverse, ends[:-1]), strict=False):
+        rows, columns = np.full((2, *table.shape), -1, np.int32 if offset < 2**31 else np.uint64)
+        rows[table < size], columns[table < size] = start[found], column[found]
+        destinations.append(_Destination(rows, columns))  # pyright: ignore[reportArgumentType]
+    return tables, destinations
+
+
+def _summed(parts: Sequence[tuple[Array, _Destination]], stages: list[_Stage]) -> list[Array]:
+    shapes = [(*stage.unknowns.shape, stage.unknowns.shape[1]) for stage in stages]
+    ends = list(itertools.accumulate(count * size * size for count, size, _ in shapes))
+    total = jnp.zeros(ends[-1], parts[0][0].dtype)
+    for matrices, (rows, columns) in parts:
+        real = (columns[:, :, None] >= 0) & (columns[:, None] >= 0)
+        places = jnp.where(real, rows[:, :, None] + columns[:, None], ends[-1])
+        total = total.at[places].add(matrices, mode="drop", wrap_negative_indices=False)
+    return list(map(jnp.reshape, jnp.split(total, ends[:-1]), shapes))
+
+
+def _at(vector: Array, table: Array, padding: float = 0) -> Array:
+    return vector.at[table].get(mode="fill", fill_value=padding, wrap_negative_indices=False)
+
+
+def _plus(vector: Array, table: Array, values: Array) -> Array:
+    return vector.at[table].add(values, mode="drop", wrap_negative_indices=False)
+
+
+def _eliminate(stage: _Stage, fronts: Array, shifts: Array) -> tuple[_Factor, Array]:
+    count = stage.pivots
+    eye = jnp.eye(count, dtype=fronts.dtype)[None]
+    shift = _at(shifts, stage.unknowns[:, :count], 1)[..., None] * eye
+    inverse, lower = inverses(fronts[:, :count, :count] + shift), fronts[:, count:, :count]
+    backward = -jnp.matmul(inverse, fronts[:, :count, count:], precision="highest")
+    forward = jnp.concatenate([inverse - eye, -jnp.matmul(lower, inverse, precision="highest")], 1)
+    update = fronts[:, count:, count:] + jnp.matmul(lower, backward, precision="highest")
+    return _Factor(forward, backward), update
+
+
+class Frontal(eqx.Module):
+    """The tables of a factorisation. They depend only on which unknowns each element has."""
+
+    unknowns: Int[Array, "elements width"]
+    destination: _Destination
+    levels: list[list[_Stage]]
+    size: int = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, schedule: Schedule) -> "Frontal":
+        """Build the tables, on the host."""
+        tree, tables, destinations = schedule.tree, [], []
+        sources, below = [(tree.unknowns, tree.leaf)], 0
+        for level, batches in schedule.levels.items():
+            sources = [(table, subtree >> level - below) for table, subtree in sources]
+            fronts, found = _level_tables(batches, sources, tree.level <= level)
+            tables.append(fronts)
+            destinations.append(found)
+            pairs = zip(fronts, batches, strict=True)
+            sources, below = [(f[:, b.pivots :], b.subtrees) for f, b in pairs], level
+        (first,), *onward = *destinations, [None] * len(tables[-1])
+        levels = [
+            list(map(_Stage, fronts, targets, [batch.pivots for batch in batches]))
+            for fronts, targets, batches in zip(
+                tables, onward, schedule.levels.values(), strict=True
+            )
+        ]
+        return cls(tree.unknowns.astype(np.int32), first, levels, tree.size)  # pyright: ignore
+
+    def _equilibration(self, elements: Array, fields: np.ndarray) -> tuple[Array, Array]:
+        """Scales that give each pivot a size near 1, and the sign that it is expected to have.
+
+        Only entries within one field are compared, so units do not matter. A field without such
+        entries, as a Lagrange multiplier is, is judged by the diagonal of its Schur complement.
+        """
+        total = lambda rows: _plus(jnp.zeros(self.size, elements.dtype), self.unknowns, rows)
+        own = total((abs(elements) * (fields[:, None] == fields[None])[None]).sum(2))
+        signs = jnp.where(total(jnp.diagonal(elements, 0, 1, 2)) < 0, -1, jnp.ones_like(own))
+        weights = _at(jnp.where(own > 0, signs / own, 0), self.unknowns)
+        schur = -total((elements * weights[:, None] * elements.mT).sum(2))
+        sizes = jnp.where(own > 0, signs * own, jnp.where(schur != 0, schur, 1))
+        present = total(jnp.ones(self.unknowns.shape, elements.dtype)) > 0
+        return present * lax.rsqrt(abs(sizes)), jnp.sign(sizes)
+
+    def factorise(
+        self, elements: Float[Array, "elements width width"], fields: np.ndarray
+    ) -> Factors:
+        """Factorise the sum. `fields` numbers the scalar field of each row of an element.
+
+        A tiny shift of the diagonal keeps a singular matrix, or a singular front, from failing.
+        """
+        scales, signs = self._equilibration(elements, fields)
+        shifts, local = jnp.finfo(elements.dtype).eps ** 0.75 * signs, _at(scales, self.unknowns)
+        parts, factors = [(local[..., None] * elements * local[:, None], self.destination)], []
+        for stages in self.levels:
+            pairs, parts = zip(stages, _summed(parts, stages), strict=True), []
+            for stage, fronts in pairs:
+                factor, update = _eliminate(stage, fronts, shifts)
+                factors.append(factor)
+                parts.append((update, stage.destination))
+        return Factors(scales, factors)
+
+    def solve(self, factors: Factors, b: Array) -> Array:
+        """Apply the inverse. An unknown that no element has gets zero."""
+        pairs = list(zip(itertools.chain(*self.levels), factors.stages, strict=True))
+        x = factors.scales * b
+        for stage, factor in pairs:
+            pivots = stage.unknowns[:, : stage.pivots]
+            x = _plus(x, stage.unknowns, products(factor.forward, _at(x, pivots)))
+        for stage, factor in reversed(pairs):
+            pivots, rest = jnp.split(stage.unknowns, [stage.pivots], 1)
+            x = _plus(x, pivots, products(factor.backward, _at(x, rest)))
+        return factors.scales * x

@@ -1,0 +1,70 @@
+"""The smoother that stores only a weight for each unknown."""
+
+from collections.abc import Callable, Sequence
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from .._operators.constraints import Constraints
+from .._operators.weak_form import WeakForm, flatten
+from .._space.space import Space
+from .cycle import CHEBYSHEV, Polynomial, eigenvalue_bound, reciprocal
+from .preconditioner import act, zeros
+from .saddle import multipliers, with_schur_mass
+from .smoother import Smoother, Smoothing
+
+
+def jacobi_weights(
+    operator: WeakForm, release: Callable[[Array], Array], dtype: jnp.dtype, factor: float = 1
+) -> Array:
+    """The inverse diagonal over the largest eigenvalue, and `factor` times that of multipliers."""
+    spaces, flags = operator.spaces, multipliers(operator.spaces)
+    diagonals = with_schur_mass(operator).lumped_diagonal(zeros(operator, dtype))
+    primal, dual = [], []
+    for space, diagonal, is_multiplier in zip(spaces, diagonals, flags, strict=True):
+        if any(flags) and not is_multiplier and diagonal.ndim > 1:
+            # One weight for a node's components commutes with an oblique constraint.
+            diagonal = jnp.broadcast_to(diagonal.mean(1, keepdims=True), diagonal.shape)
+        # A continuous mass matrix is up to 1.5 times its diagonal, along each axis.
+        spread = 1 if space.discontinuous else 1.5**space.mesh.dim
+        primal.append(reciprocal(diagonal) * (not is_multiplier))
+        dual.append(reciprocal(diagonal) * (is_multiplier * factor / spread))
+    weights = flatten(spaces, primal)
+    bound = eigenvalue_bound(lambda v: release(weights * act(operator, v)), weights)
+    return weights / bound + flatten(spaces, dual)
+
+
+class Jacobi(Smoother):
+    """It is the faster smoother on cells that are not much stretched.
+
+    Relaxed, a saddle point's eigenvalues fill an ellipse, on which the polynomial has its roots.
+    Distorted cells leave it small eigenvalues too. For those it takes more roots on a thinner
+    ellipse, which convection would leave.
+    """
+
+    polynomial: Polynomial = eqx.field(static=True)
+    below: Smoothing = eqx.field(static=True)
+    multiplier_weight: float = eqx.field(static=True)
+
+    def __init__(self, spaces: Sequence[Space], symmetric: bool, distorted: bool):
+        self.polynomial, self.below, self.multiplier_weight = CHEBYSHEV, Smoothing(), 1
+        if not any(multipliers(spaces)):
+            return
+        parts = 9 if distorted and symmetric else 5
+        angles = 2 * np.pi * np.arange(1, parts) / parts
+        roots = (1 - np.cos(angles)) / 2 + 1j / parts * np.sin(angles)
+        repeats = max(max(space.degree for space in spaces) - 1, 1)
+        self.polynomial = Polynomial.with_roots(roots)._replace(repeats=repeats)
+        self.multiplier_weight = 1.32 / float(np.sum(1 / roots).real)
+        # The assembled levels' weights for a multiplier are some five times the inverse mass.
+        alike = Smoothing.of_saddle(1, self.polynomial.stages, self.multiplier_weight / 5)
+        self.below = alike if symmetric else Smoothing.of_saddle(1)
+
+    def prepare(self, operator: WeakForm, constraints: Constraints) -> Array:
+        dtype = constraints.lift.dtype
+        return jacobi_weights(operator, constraints.release, dtype, self.multiplier_weight)
+
+    def relax(self, prepared: Array, constraints: Constraints, residual: Array) -> Array:
+        return constraints.release(prepared * residual)

@@ -1,0 +1,141 @@
+"""A multigrid cycle on all fields together: matrix-free levels, then those on the vertices."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from .._operators.constraints import Constraints
+from .._operators.weak_form import Fields, Integrand, Term, WeakForm, flatten, unflatten
+from .._space.space import Space
+from .._tracing import Function
+from .budget import Allowance
+from .cycle import CHEBYSHEV, Level, v_cycle
+from .direct import Direct
+from .jacobi import Jacobi, jacobi_weights
+from .preconditioner import Preconditioner, act
+from .saddle import multipliers
+from .smoother import Smoother, Smoothing
+from .transfer import DegreeTransfer
+from .vertices import VertexLevel
+
+# From a form and a state to a linear integrand for each term, or None where a term is only a load.
+Approximation = Callable[[WeakForm, Fields], Sequence[Integrand | None]]
+
+Transfers = tuple[DegreeTransfer, ...]  # one for each space
+
+
+def _coarse(transfers: Transfers) -> tuple[Space, ...]:
+    return tuple(each.coarse for each in transfers)
+
+
+def _prolong(transfers: Transfers, x: Array, magnitudes: bool = False) -> Array:
+    pairs = zip(transfers, unflatten(_coarse(transfers), x), strict=True)
+    return flatten(_coarse(transfers), [transfer(u, magnitudes) for transfer, u in pairs])
+
+
+class _Degree(NamedTuple):
+    free: Array  # 0 at prescribed unknowns and 1 at the others
+    weights: Array
+
+
+class _Prepared(NamedTuple):
+    integrands: list[Function | None] | None  # from the approximation, if there is one
+    finest: Any
+    degrees: list[_Degree]
+    vertices: Any
+
+
+class Multigrid(Preconditioner):
+    """The cycle inverts the Jacobian, or an `approximation` that is cheaper and better behaved.
+
+    Under Jacobi's smoother a definite problem halves its degree level by level. All others go from
+    their own spaces straight to the vertices.
+    """
+
+    smoother: Smoother | None  # None if the spaces are those of the vertices
+    transfers: tuple[Transfers, ...]
+    vertices: VertexLevel
+    fallback: Direct | None
+    approximation: Approximation | None = eqx.field(static=True)
+    cost: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        spaces: tuple[Space, ...],
+        smoother: Smoother,
+        allowance: Allowance,
+        cost: int,
+        approximation: Approximation | None = None,
+        fallback: Direct | None = None,
+    ):
+        is_plain = isinstance(smoother, Jacobi) and not any(multipliers(spaces))
+        above, transfers, split = spaces, [], spaces[0]._devices.split
+        while is_plain and above[0].degree > 3:
+            halved = lambda s: Space(s.mesh, s.degree // 2, s.components)
+            transfers.append(
+                tuple(DegreeTransfer(halved(s), split(s._owners()), s.degree) for s in above)
+            )
+            above = _coarse(transfers[-1])
+        self.smoother = None if is_plain and spaces[0].degree == 1 else smoother
+        self.transfers, self.vertices = tuple(transfers), VertexLevel(spaces, above, allowance)
+        self.approximation, self.fallback, self.cost = approximation, fallback, cost
+
+    def _operators(self, integrands: Any, jacobian: WeakForm) -> list[WeakForm]:
+        """The operator of each matrix-free level. On subspaces the same terms are Galerkin's."""
+        terms = jacobian.terms
+        if integrands is not None:
+            pairs = zip(terms, integrands, strict=True)
+            terms = tuple(
+                Term(term.geometry, new.unwrap()) for term, new in pairs if new is not None
+            )
+        levels = jacobian.spaces, *map(_coarse, self.transfers)
+        return [WeakForm(spaces, terms, jacobian.backend) for spaces in levels]
+
+    def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> _Prepared:
+        integrands = None
+        if self.approximation is not None:
+            integrands = [each and Function(each) for each in self.approximation(form, fields)]
+        operator, *lower = self._operators(integrands, form.linearized(fields))
+        free, degrees = constraints.release(jnp.ones_like(constraints.lift)), []
+        for coarse, transfers in zip(lower, self.transfers, strict=True):
+            reach = functools.partial(_prolong, transfers, magnitudes=True)
+            size = sum(space.size for space in coarse.spaces)
+            (marks,) = jax.vjp(reach, jnp.zeros(size, free.dtype))[1](1 - free)
+            free = (marks == 0).astype(free.dtype)
+            degrees.append(_Degree(free, free * jacobi_weights(coarse, free.__mul__, free.dtype)))
+        finest = self.smoother and self.smoother.prepare(operator, constraints)
+        return _Prepared(integrands, finest, degrees, self.vertices.prepare(operator, constraints))
+
+    def apply(
+        self, prepared: _Prepared, jacobian: WeakForm, constraints: Constraints, b: Array
+    ) -> Array:
+        vertices, smoother = self.vertices, self.smoother
+        below = smoother.below if smoother else Smoothing()
+        bottom = functools.partial(vertices.solve, prepared.vertices, below)
+        if smoother is None:
+            (coarse,) = jax.vjp(vertices.prolong, jnp.zeros(vertices.space.shape, b.dtype))[1](b)
+            return vertices.prolong(bottom(coarse))
+        releases = [constraints.release, *(each.free.__mul__ for each in prepared.degrees)]
+        relaxations = [functools.partial(smoother.relax, prepared.finest, constraints)]
+        relaxations += [each.weights.__mul__ for each in prepared.degrees]
+        prolongations = [
+            *(functools.partial(_prolong, t) for t in self.transfers),
+            vertices.prolong,
+        ]
+        shapes = [*(each.free.shape for each in prepared.degrees), vertices.space.shape]
+        levels = [
+            Level(
+                functools.partial(act, operator),
+                relaxations[i],
+                CHEBYSHEV if i else smoother.polynomial,
+                lambda x, i=i: releases[i](prolongations[i](x)),
+                shapes[i],
+            )
+            for i, operator in enumerate(self._operators(prepared.integrands, jacobian))
+        ]
+        return v_cycle(levels, bottom, jnp.asarray(b))

@@ -1,0 +1,180 @@
+"""The smoother that solves exactly on patches of cells: additive Schwarz, or Vanka's method."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jaxtyping import Array
+
+from .._hardware import hardware
+from .._mesh.layout import layout_by
+from .._operators.block_csr import block_pattern
+from .._operators.constraints import Constraints
+from .._operators.elements import cell_support, element_matrices, flat_unknowns
+from .._operators.weak_form import WeakForm, flatten
+from .._space.lookup import Lookup
+from .._space.space import Space
+from .cells import (
+    constrained,
+    dissected,
+    element_fields,
+    element_ranges,
+    face_graph,
+    projector_rows,
+)
+from .cycle import Polynomial
+from .dissection import Dissection, leaves
+from .frontal import Factors, Frontal
+from .preconditioner import zeros
+from .saddle import multipliers
+from .schedule import Schedule
+from .smoother import Smoother, Smoothing
+
+_DAMPING = 0.8
+_SWEEPS = 3
+
+
+def _patch_leaves(graph: Any, patch: np.ndarray) -> np.ndarray:
+    """Dissect each patch within a subtree of its own."""
+    order, sizes = np.argsort(patch, kind="stable"), np.bincount(patch)
+    graph, ends = graph[order][:, order], np.cumsum(sizes)
+    leaf, widths = np.zeros(len(patch), int), np.ones(len(sizes), int)
+    for index in np.flatnonzero(sizes > 1):
+        own = slice(ends[index] - sizes[index], ends[index])
+        leaf[order[own]] = found = leaves(graph[own, own])
+        widths[index] = 1 << int(found.max()).bit_length()
+    # From the widest on, every subtree starts at a multiple of its width.
+    by_width, starts = np.argsort(-widths, kind="stable"), np.zeros_like(widths)
+    starts[by_width] = np.cumsum(widths[by_width]) - widths[by_width]
+    return starts[patch] + leaf
+
+
+class Grouping(NamedTuple):
+    """The patches on the host. Each has its own copy of its cells' unknowns."""
+
+    patch: np.ndarray  # for each row of the mesh
+    originals: np.ndarray  # the unknown of each copy
+    schedule: Schedule  # for the copies in one device's part
+
+    @classmethod
+    def of_cells(cls, spaces: tuple[Space, ...], itemsize: int) -> "Grouping":
+        """Each cell is a patch, so all devices have the same schedule."""
+        unknowns, count = flat_unknowns(spaces), spaces[0].mesh._topology.cells.width
+        copies = np.arange(count * unknowns.shape[1]).reshape(count, -1)
+        tree = Dissection.of(copies, copies.size, np.arange(count))
+        schedule = Schedule.within(tree, hardware(), itemsize)
+        return cls(np.arange(len(unknowns)), unknowns.ravel(), schedule)
+
+    @classmethod
+    def of(cls, spaces: tuple[Space, ...], patch: np.ndarray, itemsize: int) -> "Grouping":
+        """Group the cells of a mesh that is not split between devices."""
+        size, links = (
+            sum(s.size for s in spaces),
+            face_graph(spaces[0].mesh._topology.forest).tocoo(),
+        )
+        keys = patch[:, None].astype(int) * size + flat_unknowns(spaces)
+        keys, copies = np.unique(keys, return_inverse=True)
+        inside = patch[links.row] == patch[links.col]
+        graph = scipy.sparse.csr_array((links.data[inside], (links.row[inside], links.col[inside])))
+        tree = dissected(spaces, copies, len(keys), graph, _patch_leaves(graph, patch))
+        return cls(patch, keys % size, Schedule.within(tree, hardware(), itemsize))
+
+
+class _Completion(eqx.Module):
+    """It gives a space's block of each element matrix the share of the cells outside its patch."""
+
+    slots: Lookup  # for each pair of a cell's nodes, the sum that it adds to
+    counts: Array  # how many cells of the patch have that pair; 0 for a repeated node
+
+    @classmethod
+    def of(cls, space: Space, patch: np.ndarray) -> "_Completion":
+        (columns, starts, slots), devices = block_pattern(space), space._devices
+        rows = np.arange(space.num_nodes).repeat(np.diff(starts))
+        pairs, nodes = layout_by(devices, rows, space.num_nodes), cell_support(space).nodes
+        real = (nodes != nodes[:, :1]) | (np.arange(nodes.shape[1]) == 0)
+        real = real[:, :, None] & real[:, None]
+        keys = (patch[:, None, None].astype(int) * len(columns) + slots)[real]
+        _, found, repeats = np.unique(keys, return_inverse=True, return_counts=True)
+        counts = np.zeros(slots.shape, np.uint8)
+        counts[real] = repeats[found]
+        return cls(Lookup.of(pairs.rows[slots], pairs.size, devices), counts)  # pyright: ignore
+
+    def __call__(self, block: Array) -> Array:
+        cells, nodes, _ = self.counts.shape
+        pairs = block.reshape(cells, nodes, block.shape[1] // nodes, nodes, -1).swapaxes(2, 3)
+        shares = jnp.where(self.counts > 0, 1 / self.counts.astype(block.dtype), 0)
+        sums = self.slots.take(self.slots.add(pairs)) * shares[..., None, None]
+        return sums.swapaxes(2, 3).reshape(block.shape)
+
+
+class PatchTables(NamedTuple):
+    originals: Lookup
+    is_used: Array  # false for the copies of padding and of repeated nodes
+    completions: list[_Completion | None]
+
+    @classmethod
+    def of(cls, spaces: tuple[Space, ...], grouping: Grouping) -> "PatchTables":
+        devices, size = spaces[0]._devices, sum(space.size for space in spaces)
+        unknowns, is_used = flat_unknowns(spaces), np.ones(len(grouping.originals), bool)
+        if unknowns.size == len(is_used):
+            order, used = np.argsort(unknowns, kind="stable"), is_used.reshape(unknowns.shape)
+            fresh = np.diff(np.take_along_axis(unknowns, order, 1), prepend=-1) > 0
+            np.put_along_axis(used, order, fresh, 1)
+            used &= spaces[0].mesh._topology.cells.is_real()[:, None]
+        completions = [
+            None if s.discontinuous else _Completion.of(s, grouping.patch) for s in spaces
+        ]
+        return cls(Lookup.of(grouping.originals, size, devices), is_used, completions)  # pyright: ignore
+
+
+class _Prepared(NamedTuple):
+    factors: Factors
+    shares: Array  # for each copy, applied before and after its solve
+
+
+class Patches(Smoother):
+    """It stores the factors of each patch, and copes with stretched cells."""
+
+    tables: PatchTables
+    frontal: Frontal
+    polynomial: Polynomial = eqx.field(static=True)
+    below: Smoothing = eqx.field(static=True)
+
+    def __init__(self, spaces: Sequence[Space], tables: PatchTables, schedule: Schedule):
+        self.tables = spaces[0]._devices.split(tables)
+        self.frontal = spaces[0]._devices.split(schedule.tables(Frontal.of), None)
+        self.polynomial = Polynomial((_DAMPING,), _SWEEPS)
+        self.below = Smoothing.of_saddle(2) if any(multipliers(spaces)) else Smoothing()
+
+    def prepare(self, operator: WeakForm, constraints: Constraints) -> _Prepared:
+        spaces, (originals, is_used, completions) = operator.spaces, self.tables
+        elements = element_matrices(operator, zeros(operator, constraints.lift.dtype))
+        elements = spaces[0].mesh._topology.cells.masked(elements)
+        for rows, complete in zip(element_ranges(spaces), completions, strict=True):
+            own = slice(None), slice(rows.start, rows.stop), slice(rows.start, rows.stop)
+            elements = elements.at[own].set(complete(elements[own])) if complete else elements
+        free = originals.take(projector_rows(spaces, constraints.free_directions(spaces)))
+
+        def factorise(frontal: Frontal, elements: Array, free: Array) -> Factors:
+            elements = constrained(spaces, elements, free[frontal.unknowns])
+            return frontal.factorise(elements, element_fields(spaces))
+
+        factors = originals.devices.map(factorise, self.frontal, elements, free, axes=(None, 0, 0))
+        # A patch has the whole equation of a primal unknown, but only its own part of a multiplier's.
+        pairs = zip(spaces, multipliers(spaces), strict=True)
+        powers = flatten(spaces, [jnp.full(s.size, 1 if m else 0.5, free.dtype) for s, m in pairs])
+        overlap = jnp.maximum(originals.add(is_used.astype(free.dtype)), 1)
+        return _Prepared(factors, is_used * originals.take(overlap**-powers))
+
+    def relax(self, prepared: _Prepared, constraints: Constraints, residual: Array) -> Array:
+        originals, (factors, shares) = self.tables.originals, prepared
+        copies = shares * originals.take(constraints.release(residual))
+        copies = originals.devices.map(
+            Frontal.solve, self.frontal, factors, copies, axes=(None, 0, 0)
+        )
+        return constraints.release(originals.add(shares * copies))

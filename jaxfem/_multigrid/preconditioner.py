@@ -1,0 +1,38 @@
+"""What Newton's method asks of a preconditioner."""
+
+import abc
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from .._operators.constraints import Constraints
+from .._operators.weak_form import Fields, WeakForm, flatten, unflatten
+
+
+def act(form: WeakForm, x: Array) -> Array:
+    """Apply a form to a flat vector."""
+    return flatten(form.spaces, form(unflatten(form.spaces, x)))
+
+
+def zeros(form: WeakForm, dtype: jnp.dtype) -> Fields:
+    return tuple(jnp.zeros(space.shape, dtype) for space in form.spaces)
+
+
+class Preconditioner(eqx.Module):
+    """An approximate inverse of the Jacobian on the unknowns that are not prescribed."""
+
+    # What takes over if Newton's method fails with this one.
+    fallback: eqx.AbstractVar["Preconditioner | None"]
+    # The number of Krylov iterations that take as long as `prepare`.
+    cost: eqx.AbstractVar[int]
+
+    @abc.abstractmethod
+    def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> PyTree:
+        """Do the costly part, at some state. Its arrays may serve for nearby states too."""
+
+    @abc.abstractmethod
+    def apply(
+        self, prepared: PyTree, jacobian: WeakForm, constraints: Constraints, b: Array
+    ) -> Array:
+        """Apply the inverse. It is linear in `b`, so that reverse mode can transpose it."""

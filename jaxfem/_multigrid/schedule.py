@@ -1,0 +1,132 @@
+"""Choose the levels of a dissection that get fronts, and sort those into batches of one shape.
+
+Every batch is padded to its largest front, and has its own code to compile and launch. The
+schedule is the one with the least estimated time on the device.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._hardware import Hardware
+from .dissection import Dissection
+
+_MOST_SKIPPED = 7  # levels between two that have fronts
+_QUANTILES = 16  # places at which a level's fronts may be divided
+_STAGE_SHARE = 0.01  # of the whole time, which one more batch must save at least
+_SOLVES = 10  # with one factorisation
+
+
+class Batch(NamedTuple):
+    subtrees: np.ndarray
+    pivots: int  # the unknowns that a front eliminates
+    rest: int  # those that it hands on
+
+    @property
+    def front_entries(self) -> int:
+        return len(self.subtrees) * (self.pivots + self.rest) ** 2
+
+    @property
+    def update_entries(self) -> int:
+        return len(self.subtrees) * self.rest**2
+
+    @property
+    def factor_entries(self) -> int:
+        return self.front_entries - self.update_entries
+
+    def seconds(self, device: Hardware) -> float:
+        """The time to factorise the batch and to pass its Schur complements on."""
+        p, r = self.pivots, self.rest
+        flops = len(self.subtrees) * (6.0 * p**3 + 4.0 * p * p * r + 2.0 * p * r * r)
+        moving = 48 * self.front_entries / device.bandwidth
+        scattering = self.update_entries / device.scatter_rate
+        return flops / device.flops + moving + scattering + p * device.pivot_time
+
+
+def _cost(batch: Batch, device: Hardware) -> float:
+    solving = _SOLVES * 8 * batch.factor_entries / device.bandwidth
+    return batch.seconds(device) + solving + device.stage_time
+
+
+def _batches(pivots: np.ndarray, rest: np.ndarray, device: Hardware) -> tuple[float, list[Batch]]:
+    """The cheapest division of one level's fronts, in the order of their work."""
+    order = np.argsort((pivots + 1.0) * (pivots + rest) ** 2, kind="stable")
+    order = order[(pivots + rest)[order] > 0]
+    # The few largest fronts differ most, so the places are closer together there.
+    from_end = np.r_[np.linspace(0, len(order), _QUANTILES), 2 ** np.arange(_QUANTILES)]
+    ends = np.unique(np.maximum(len(order) - from_end.astype(int), 0))
+    most = [np.maximum.reduceat(each[order], ends[:-1]).tolist() for each in (pivots, rest)]
+    best: list[tuple[float, list[Batch]]] = [(0.0, [])]
+    for j, end in enumerate(ends[1:], 1):
+        last = (Batch(order[ends[i] : end], *(max(m[i:j]) for m in most)) for i in range(j))
+        options = zip(best, last, strict=True)
+        ways = [
+            (cost + _cost(batch, device), [*before, batch]) for (cost, before), batch in options
+        ]
+        best.append(min(ways, key=lambda way: way[0]))
+    return best[-1]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Schedule:
+    tree: Dissection
+    levels: dict[int, list[Batch]]
+    _tables: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, tree: Dissection, device: Hardware) -> "Schedule":
+        best: dict[int, tuple[float, dict[int, list[Batch]]]] = {-1: (0.0, {})}
+        for level, (total, rest) in enumerate(zip(tree.eliminated, tree.shared, strict=True)):
+            ways = []
+            for below in {-1, *range(max(level - _MOST_SKIPPED, 0), level)}:
+                before = 0 if below < 0 else tree.eliminated[below].reshape(len(total), -1).sum(1)
+                cost, batches = _batches(total - before, rest, device)
+                ways.append((best[below][0] + cost, best[below][1] | {level: batches}))
+            best[level] = min(ways, key=lambda way: way[0])
+        return cls(tree, {level: each for level, each in best[max(best)][1].items() if each})
+
+    @classmethod
+    def within(cls, tree: Dissection, device: Hardware, itemsize: int) -> "Schedule":
+        """A long factorisation gives up a little speed for fewer batches, if memory allows."""
+        tight = cls.of(tree, device)
+        stage_time = _STAGE_SHARE * tight.seconds(device)
+        if stage_time <= device.stage_time:
+            return tight
+        loose = cls.of(tree, device._replace(stage_time=stage_time))
+        return loose if itemsize * loose.peak_entries <= device.memory else tight
+
+    @property
+    def batches(self) -> list[Batch]:
+        return list(itertools.chain(*self.levels.values()))
+
+    @property
+    def factor_entries(self) -> int:
+        return sum(batch.factor_entries for batch in self.batches)
+
+    @property
+    def peak_entries(self) -> int:
+        """The factors, the element matrices, and the fronts of two levels with their updates."""
+        fronts = max(sum(each.front_entries for each in level) for level in self.levels.values())
+        count, width = self.tree.unknowns.shape
+        return self.factor_entries + 3 * max(fronts, count * width**2)
+
+    def seconds(self, device: Hardware) -> float:
+        """The estimated time of one factorisation."""
+        return sum(batch.seconds(device) for batch in self.batches)
+
+    def solve_seconds(self, device: Hardware) -> float:
+        """The estimated time of one solve with the factors."""
+        return 8 * self.factor_entries / device.bandwidth + device.cycle_time / 2
+
+    def cost(self, device: Hardware) -> int:
+        """The number of solves that take as long as the factorisation."""
+        return round(self.seconds(device) / self.solve_seconds(device))
+
+    def tables(self, build: Callable[["Schedule"], Any]) -> Any:
+        """Return `build(self)`, which is computed only once."""
+        if build not in self._tables:
+            self._tables[build] = build(self)
+        return self._tables[build]

@@ -1,0 +1,42 @@
+"""What multigrid asks of the smoother on its finest level."""
+
+import abc
+from typing import Any, NamedTuple
+
+import equinox as eqx
+from jaxtyping import Array
+
+from .._operators.constraints import Constraints
+from .._operators.weak_form import WeakForm
+from .cycle import CHEBYSHEV, Polynomial
+
+# A Runge–Kutta step in pseudo-time, which is stable with any convection.
+RUNGE_KUTTA = tuple(2.3 / stage for stage in (4, 3, 2, 1))
+
+
+class Smoothing(NamedTuple):
+    """How the assembled levels are smoothed."""
+
+    first: Polynomial = CHEBYSHEV
+    others: Polynomial = CHEBYSHEV
+    multiplier_weight: float = 1.0
+
+    @classmethod
+    def of_saddle(
+        cls, repeats: int, stages: tuple[float, ...] = RUNGE_KUTTA, multiplier_weight: float = 1.0
+    ) -> "Smoothing":
+        """The first level repeats its stages so often, and the cheaper ones twice."""
+        return cls(Polynomial(stages, repeats), Polynomial(stages, 2), multiplier_weight)
+
+
+class Smoother(eqx.Module):
+    polynomial: eqx.AbstractVar[Polynomial]
+    below: eqx.AbstractVar[Smoothing]
+
+    @abc.abstractmethod
+    def prepare(self, operator: WeakForm, constraints: Constraints) -> Any:
+        """Compute what `relax` needs, for a linear form."""
+
+    @abc.abstractmethod
+    def relax(self, prepared: Any, constraints: Constraints, residual: Array) -> Array:
+        """Turn a residual into a correction, scaled so that the eigenvalues end near 1."""

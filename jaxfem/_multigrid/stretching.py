@@ -1,0 +1,70 @@
+"""Measure how stretched the cells are, and group those that a smoother must relax together."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from .._basis.polynomials import lattice
+from .._devices import on_host
+from .._mesh.forest import Forest, corner_nodes, side_corners
+from .._mesh.mesh import Mesh
+from .._mesh.numbering import number_nodes
+from .cells import face_graph
+
+_STRONG = 2.5  # how many times a cell is as long as it is thick across a face that joins a patch
+_EXTREME = 25.0  # the aspect ratio from which all faces join
+
+
+class Stretching(NamedTuple):
+    forest: Forest
+    aspects: np.ndarray  # for each cell, its longest extent over its shortest
+    thinness: np.ndarray  # (cells, axes): its longest extent over that between two opposite faces
+
+    @classmethod
+    def of(cls, mesh: Mesh) -> "Stretching":
+        """Measure a mesh whose nodes are concrete."""
+        corners = on_host(mesh.nodes)[:, corner_nodes(mesh.dim, mesh.degree)].astype(float)
+        corners = corners[mesh._topology.cells.rows]
+        edges = (2 * lattice(*[2] * mesh.dim) - 1).T @ (corners - corners[:, :1])
+        # A tangled or flat cell makes a solve fail later, with a message that says so.
+        squares, axes = np.linalg.eigh(np.nan_to_num(edges @ edges.mT, posinf=0, neginf=0))
+        ratios = (squares[:, -1:] + 1e-300) / np.maximum(squares, 1e-16 * squares[:, -1:] + 1e-300)
+        thinness = np.sqrt((axes**2 * ratios[:, None]).sum(2))
+        return cls(mesh._topology.forest, np.sqrt(ratios[:, 0]), thinness)
+
+    def smoothed(self) -> np.ndarray:
+        """Aspect ratios, averaged over neighbours so that a lone flat cell counts for little."""
+        graph, logarithms = face_graph(self.forest).astype(float), np.log(self.aspects)
+        for _ in range(2):
+            logarithms = graph @ logarithms / graph.sum(1)
+        return np.exp(logarithms)
+
+    def _strong_faces(self) -> Any:
+        """Join the cells that are both thin across the face between them."""
+        dim, vertices = self.forest.dim, number_nodes(self.forest, 1)
+        cell, side = np.nonzero(self.thinness.repeat(2, 1) > _STRONG)
+        corners = vertices.cell_nodes[cell[:, None], side_corners(dim)[side]]
+        faces = np.arange(len(cell)).repeat(corners.shape[1])
+        shape = len(cell), vertices.extension.shape[0]
+        incidence = scipy.sparse.csr_array((np.ones(corners.size), (faces, corners.ravel())), shape)
+        support = (incidence @ abs(vertices.extension) > 0).astype(np.int8)
+        first, second = (support @ support.T >= corners.shape[1]).nonzero()
+        return cell[first], cell[second]
+
+    def patches(self, whole_layers: bool) -> np.ndarray:
+        """Number each cell's patch: a line of flat cells, a plane of long ones, or the cell alone.
+
+        On extremely stretched cells a discontinuous pressure has modes that hardly act on the
+        velocity, and that reach far along the cells. With `whole_layers`, those cells form one patch.
+        """
+        extreme = (self.aspects > _EXTREME) & whole_layers
+        first, second = self._strong_faces()
+        moderate = ~extreme[first] & ~extreme[second]
+        links = scipy.sparse.coo_array(face_graph(self.forest))
+        inside = extreme[links.row] & extreme[links.col]
+        ends = np.r_[first[moderate], links.row[inside]], np.r_[second[moderate], links.col[inside]]
+        graph = scipy.sparse.csr_array((np.ones(len(ends[0]), bool), ends), links.shape)
+        return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]

@@ -1,0 +1,64 @@
+"""Prolongations between degrees on one mesh."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jaxtyping import Array
+
+from .._basis.contraction import contract_all, tables
+from .._basis.polynomials import lagrange, lattice, nodes
+from .._mesh.forest import corner_nodes
+from .._mesh.partition import place_nodes
+from .._space.lookup import Lookup
+from .._space.modes import mode_orders
+from .._space.space import Space
+from .._space.sparse import SparseMap
+
+
+class DegreeTransfer(eqx.Module):
+    """It interpolates from a continuous space to one of higher degree, by sum factorisation."""
+
+    coarse: Space
+    owners: Array
+    degree: int = eqx.field(static=True)
+
+    def __call__(self, u: Array, magnitudes: bool = False) -> Array:
+        space = self.coarse
+        chain = tables(nodes(space.degree), [nodes(self.degree)] * space.mesh.dim)
+        chain = [abs(matrix) for matrix in chain] if magnitudes else chain
+
+        def in_part(by_cell: Array, owners: Array) -> Array:
+            by_node = contract_all(chain, jnp.moveaxis(by_cell, 0, -1), 0)
+            cells, within = jnp.divmod(owners, len(by_node))
+            return by_node[within, ..., cells]
+
+        fine = space._devices.map(in_part, space.gather(u), self.owners)
+        _, layout = place_nodes(space.mesh._topology.forest, self.degree, space._devices)
+        return layout.masked(fine)
+
+
+def from_vertices(space: Space) -> SparseMap:
+    """The prolongation from the nodes of degree 1 to the space's own nodes, or modes."""
+    dim, coarse = space.mesh.dim, Space(space.mesh, 1)._numbering
+    if space.discontinuous:
+        owners, index = np.arange(space.num_nodes), mode_orders(dim, space.degree)
+        line = np.pad([[0.5, 0.5], [-0.5, 0.5]], ((0, space.degree), (0, 0)))
+    else:
+        owners = space._numbering.owners[: space.num_nodes]
+        index = lattice(*[space.degree + 1] * dim)
+        line = lagrange(nodes(1), nodes(space.degree))
+    table = scipy.sparse.csr_array(line[index[:, None], lattice(*[2] * dim)].prod(2))
+    cells, within = np.divmod(owners, len(index))
+    entries = scipy.sparse.coo_array(table[within])
+    places = entries.row, coarse.cell_nodes[cells[entries.row], entries.col]
+    matrix = scipy.sparse.csr_array((entries.data, places), (len(owners), len(coarse.owners)))
+    return SparseMap.of(matrix @ coarse.extension, space._devices)
+
+
+def at_vertices(space: Space) -> Lookup:
+    """The space's number for each node of degree 1."""
+    coarse, corners = Space(space.mesh, 1)._numbering, corner_nodes(space.mesh.dim, space.degree)
+    numbers = space._numbering.cell_nodes[:, corners].ravel()[coarse.owners[: coarse.count]]
+    # Padding may lie at a hanging node.
+    return Lookup.of(np.minimum(numbers, space.num_nodes), space.num_nodes, space._devices)

@@ -1,0 +1,96 @@
+"""Multigrid's first coarse level: every field continuous and of degree 1, on the mesh's vertices."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._operators.coefficients import FieldValue
+from .._operators.constraints import Constraints
+from .._operators.elements import element_matrices
+from .._operators.weak_form import Integrand, Values, WeakForm, flatten
+from .._space.lookup import Lookup
+from .._space.space import Space
+from .._space.sparse import SparseMap
+from .assembled import Assembled, Group, Groups
+from .budget import Allowance
+from .cells import components
+from .coarsening import Patterns, patterns
+from .direct import Direct, cached, direct_schedule
+from .preconditioner import zeros
+from .saddle import multipliers, stabilised
+from .smoother import Smoothing
+from .transfer import at_vertices, from_vertices
+
+
+class _Joined(eqx.Module):
+    """An integrand on several fields, as one on all their components together."""
+
+    integrand: Integrand
+    shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+
+    def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
+        ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes])[:-1]
+        parts = zip(*(jnp.split(each, ends) for each in fields[0]), self.shapes, strict=True)
+        apart = tuple(FieldValue(u.reshape(s), du.reshape(*s, len(x))) for u, du, s in parts)
+        sources, fluxes = zip(*self.integrand(apart, x, normal), strict=True)
+        source = jnp.concatenate([each.ravel() for each in sources])
+        return (FieldValue(source, jnp.concatenate([f.reshape(-1, len(x)) for f in fluxes])),)
+
+
+class VertexLevel(eqx.Module):
+    """It is factorised if that is cheap enough, and otherwise coarsened further."""
+
+    space: Space
+    solver: Direct | Patterns
+    prolongations: tuple[SparseMap, ...]
+    vertices: tuple[Lookup | None, ...]
+    groups: Groups = eqx.field(static=True)
+
+    def __init__(self, spaces: tuple[Space, ...], above: tuple[Space, ...], allowance: Allowance):
+        """`spaces` are those of the finest level, and `above` those of the next finer one."""
+        ends = np.cumsum(list(map(components, spaces))).tolist()
+        self.groups = tuple(map(Group, [0, *ends], ends, multipliers(spaces)))
+        self.space = space = Space(spaces[0].mesh, 1, ends[-1])
+        if schedule := direct_schedule([space], allowance.on(space.mesh._topology.forest)):
+            self.solver = Direct([space], schedule)
+        else:
+            found = cached([space], ("patterns", allowance), lambda: patterns(space, allowance))
+            self.solver = found.on(space._devices)
+        split = space._devices.split
+        self.prolongations = split(tuple(each._cached(from_vertices) for each in above))
+        self.vertices = split(
+            tuple(None if s.discontinuous else s._cached(at_vertices) for s in spaces)
+        )
+
+    def prolong(self, x: Float[Array, "nodes components"]) -> Array:
+        pairs = zip(self.prolongations, self.groups, strict=True)
+        return flatten([self.space], [matrix @ x[:, group.span] for matrix, group in pairs])
+
+    def _free(self, fine: list[Array]) -> Float[Array, "nodes components components"]:
+        def at_vertices(vertices: Lookup | None, free: Array) -> Array:
+            if vertices is not None:
+                return vertices.take(free, mode="clip")
+            return jnp.tile(jnp.eye(free.shape[1], dtype=free.dtype), (self.space.num_nodes, 1, 1))
+
+        return jax.vmap(jax.scipy.linalg.block_diag)(*map(at_vertices, self.vertices, fine))
+
+    def prepare(self, operator: WeakForm, constraints: Constraints) -> Any:
+        shapes = tuple(space._value_shape for space in operator.spaces)
+        terms = stabilised(operator).with_integrands(lambda f: _Joined(f, shapes)).terms
+        form = WeakForm((self.space,), terms, operator.backend)
+        elements = element_matrices(form, zeros(form, constraints.lift.dtype))
+        free = self._free(constraints.free_directions(operator.spaces))
+        if isinstance(self.solver, Direct):
+            return free, self.solver.factorise(form.spaces, elements, [free])
+        return Assembled.of(self.solver, self.groups, elements, free)
+
+    def solve(self, prepared: Any, smoothing: Smoothing, b: Array) -> Array:
+        if isinstance(self.solver, Patterns):
+            return prepared.solve(self.solver, self.groups, smoothing, b)
+        free, factors = prepared
+        project = lambda x: (free * x.reshape(b.shape)[:, None]).sum(2)
+        return project(self.solver.solve(factors, project(b).ravel()))

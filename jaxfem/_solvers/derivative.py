@@ -1,0 +1,119 @@
+"""Linear solves with the Jacobian at a root, or with its transpose, for derivatives."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, PyTree
+
+from .._batching import Workspace, in_any_member, run_opaque, size_in_bytes
+from .._devices import Devices
+from .._hardware import hardware
+from .._tracing import Hoisted
+from .krylov import RESTART, Map, Method, krylov
+from .newton import Build, Memory, Settings, Tolerance, final_stage, memory_shapes, prepare
+from .system import System
+
+_MESSAGE = (
+    "The solve converged, but the linear solve for its derivative did not: the Jacobian is nearly "
+    "singular there, or the tangent or cotangent is NaN. Try preconditioner='direct'."
+)
+_KEPT_MEMBERS = 256  # of a batch; if so many preconditioners fit, they are always kept
+
+
+def workspace(system: System, memory: PyTree = None) -> Workspace:
+    """The bytes that one solve takes: its Krylov vectors, and the making of its preconditioner."""
+    vectors = (2 * RESTART + 30) * size_in_bytes(system.constraints.lift)
+    return Workspace(vectors, 5 * size_in_bytes(memory))
+
+
+def may_forget(memory: Memory) -> bool:
+    """Whether a preconditioner is so large that a batch may have to prepare it again."""
+    return _KEPT_MEMBERS * size_in_bytes(memory) > hardware().memory / 4
+
+
+class _Inverse(eqx.Module):
+    """A preconditioner at the root."""
+
+    apply: Hoisted
+    prepare: Hoisted | None
+    memory: Memory | None
+    workspace: Workspace = eqx.field(static=True)
+    patience: float = eqx.field(static=True)
+
+    def __init__(self, build: Build, x: Array, memory: Memory | None, settings: Settings):
+        system, shapes = build(None), memory_shapes(build, settings)
+        apply = lambda memory, b: system.inverse(settings.preconditioner, memory.prepared, x)(b)
+        self.apply, self.memory, self.patience = (
+            Hoisted(apply, shapes, x),
+            memory,
+            settings.patience,
+        )
+        is_kept = memory is not None and not may_forget(memory)
+        self.prepare = (
+            None if is_kept else Hoisted(lambda: prepare(final_stage(build), x, settings))
+        )
+        self.workspace = workspace(system, None if is_kept else shapes)
+
+    def __call__(self, transpose: bool) -> Map:
+        memory, renew = self.memory, self.prepare
+        if renew is not None and memory is not None:
+            memory = lax.cond(in_any_member(memory.life == 0), lambda: renew(), lambda: self.memory)
+        elif renew is not None:
+            memory = renew()
+        apply = lambda r: self.apply(memory, r)
+        return (lambda r: jax.vjp(apply, jnp.zeros_like(r))[1](r)[0]) if transpose else apply
+
+
+class _Result(NamedTuple):
+    x: Array
+    good: Array
+
+
+class Derivative(eqx.Module):
+    """What solves with the Jacobian at the root need. None of it is differentiated."""
+
+    inverse: _Inverse
+    fallback: _Inverse | None
+    project: Hoisted
+    tolerance: Tolerance
+    method: Method = eqx.field(static=True)
+    throw: bool = eqx.field(static=True)
+    devices: Devices = eqx.field(static=True)
+
+    def __init__(self, build: Build, x: Array, memory: Memory, settings: Settings, throw: bool):
+        system, spare = build(None), settings.fallback()
+        self.inverse = _Inverse(build, x, memory, settings)
+        self.fallback = spare and _Inverse(build, x, None, spare)
+        self.project = Hoisted(system.constraints.project, x)
+        self.tolerance = Tolerance.default(x.dtype)._replace(rtol=settings.tolerance(x.dtype).rtol)
+        self.method, self.throw = settings.method, throw
+        self.devices = system.form.spaces[0]._devices
+
+    def solve(self, matvec: Map, b: Array, transpose: bool) -> Array:
+        def attempt(inverse: _Inverse, b: Array) -> _Result:
+            free, (rtol, rounding) = self.project(b), self.tolerance
+            projected, patience = lambda v: self.project(matvec(v)), inverse.patience
+            outcome = krylov(
+                self.method, projected, inverse(transpose), free, rtol, patience=patience
+            )
+            good = outcome.residual <= jnp.where(outcome.settled, jnp.maximum(rtol, rounding), rtol)
+            return _Result(outcome.x + (b - free), good)
+
+        result = run_opaque(lambda b: attempt(self.inverse, b), b, workspace=self.inverse.workspace)
+        if spare := self.fallback:
+
+            def once_more(first: _Result, b: Array) -> _Result:
+                wanted = ~first.good & jnp.isfinite(b).all()
+                choose = lambda new, old: jnp.where(wanted, new, old)
+                merged = lambda: jax.tree.map(
+                    choose, attempt(spare, jnp.where(wanted, b, 0)), first
+                )
+                return lax.cond(in_any_member(wanted), merged, lambda: first)
+
+            result = run_opaque(once_more, result, b, workspace=spare.workspace)
+        x = jnp.where(result.good, result.x, jnp.nan)
+        check = lambda x, failed: eqx.error_if(x, failed, _MESSAGE)
+        return self.devices.guard(check, x, ~result.good) if self.throw else x
