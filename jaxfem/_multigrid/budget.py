@@ -30,7 +30,7 @@ class Budget(NamedTuple):
         return too_large or Batch(np.zeros(1), separator, 0).seconds(hardware()) > self.seconds
 
     def allows(self, schedule: Schedule) -> bool:
-        fits = self.itemsize * schedule.peak_entries <= self.memory
+        fits = schedule.fits(self.memory, self.itemsize)
         quick = schedule.seconds(hardware()) <= self.seconds
         return (fits and quick) or schedule.tree.size <= _ALWAYS
 

@@ -154,8 +154,5 @@ def choose_preconditioner(
             return Direct(spaces, schedule)
         if _itemsize(spaces) * schedule.peak_entries + plan.memory <= device.memory:
             fallback = Direct(spaces, schedule)
-    cost, approximation = (
-        round(plan.preparation / plan.cycle),
-        None if plan.has_patches else approximation,
-    )
-    return Multigrid(spaces, plan.smoother(), plan.allowance, cost, approximation, fallback)
+    approximation = None if plan.has_patches else approximation
+    return Multigrid(spaces, plan.smoother(), plan.allowance, approximation, fallback)

@@ -20,6 +20,8 @@ from .frontal import Factors, Frontal
 from .preconditioner import Preconditioner
 from .schedule import Schedule
 
+_LONGEST_LIFETIME = 15
+
 
 def cached(spaces: Sequence[Space], key: Any, derive: Any) -> Any:
     """Derive something once for these kinds of spaces on one topology."""
@@ -53,11 +55,12 @@ class Direct(Preconditioner):
 
     frontal: Frontal
     devices: Devices = eqx.field(static=True)
-    cost: int = eqx.field(static=True)
+    lifetime: int
     fallback: None = None
 
     def __init__(self, spaces: Sequence[Space], schedule: Schedule):
-        self.devices, self.cost = spaces[0]._devices, schedule.cost(hardware())
+        self.devices = spaces[0]._devices
+        self.lifetime = min(schedule.cost(hardware()) // 2, _LONGEST_LIFETIME)
         self.frontal = self.devices.split(schedule.tables(Frontal.of), None)
 
     def factorise(self, spaces: Sequence[Space], elements: Array, free: list[Array]) -> Factors:

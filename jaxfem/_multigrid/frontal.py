@@ -9,20 +9,24 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
 from .dense import inverses, products
-from .schedule import Batch, Schedule
+from .schedule import MOST_ENTRIES, Batch, Schedule
+
+# Of a row and a column. Each makes any sum negative, and theirs does not overflow.
+_PADDING = MOST_ENTRIES - 2**31, -MOST_ENTRIES
 
 
 class _Destination(NamedTuple):
     """Where some square matrices are added to the fronts of the next level."""
 
     rows: Int[Array, "count size"]  # where each row starts, in all the flattened fronts
-    columns: Int[Array, "count size"]  # negative for padding
+    columns: Int[Array, "count size"]
 
 
 class _Stage(eqx.Module):
@@ -71,7 +75,7 @@ def _level_tables(
         offset += batch.front_entries
     destinations, ends = [], np.cumsum(list(map(len, keyed)))
     for (table, _), found in zip(sources, np.split(inverse, ends[:-1]), strict=False):
-        rows, columns = np.full((2, *table.shape), -1, np.int32 if offset < 2**31 else np.uint64)
+        rows, columns = (np.full(table.shape, each, np.int32) for each in _PADDING)
         rows[table < size], columns[table < size] = start[found], column[found]
         destinations.append(_Destination(rows, columns))  # pyright: ignore[reportArgumentType]
     return tables, destinations
@@ -80,10 +84,12 @@ def _level_tables(
 def _summed(parts: Sequence[tuple[Array, _Destination]], stages: list[_Stage]) -> list[Array]:
     shapes = [(*stage.unknowns.shape, stage.unknowns.shape[1]) for stage in stages]
     ends = list(itertools.accumulate(count * size * size for count, size, _ in shapes))
-    total = jnp.zeros(ends[-1], parts[0][0].dtype)
+    # Plain zeros depend on nothing, so XLA would allocate those of all levels at the start.
+    total = jnp.full(ends[-1], 0 * parts[-1][0][:1, :1, :1].sum())
     for matrices, (rows, columns) in parts:
-        real = (columns[:, :, None] >= 0) & (columns[:, None] >= 0)
-        places = jnp.where(real, rows[:, :, None] + columns[:, None], ends[-1])
+        places = rows[:, :, None] + columns[:, None]
+        if jax.default_backend() == "cpu":  # fused with the scatter, these would not be vectorised
+            places, matrices = lax.optimization_barrier((places, matrices))
         total = total.at[places].add(matrices, mode="drop", wrap_negative_indices=False)
     return list(map(jnp.reshape, jnp.split(total, ends[:-1]), shapes))
 

@@ -62,14 +62,13 @@ class Multigrid(Preconditioner):
     vertices: VertexLevel
     fallback: Direct | None
     approximation: Approximation | None = eqx.field(static=True)
-    cost: int = eqx.field(static=True)
+    lifetime: int = eqx.field(static=True, default=0)
 
     def __init__(
         self,
         spaces: tuple[Space, ...],
         smoother: Smoother,
         allowance: Allowance,
-        cost: int,
         approximation: Approximation | None = None,
         fallback: Direct | None = None,
     ):
@@ -83,7 +82,7 @@ class Multigrid(Preconditioner):
             above = _coarse(transfers[-1])
         self.smoother = None if is_plain and spaces[0].degree == 1 else smoother
         self.transfers, self.vertices = tuple(transfers), VertexLevel(spaces, above, allowance)
-        self.approximation, self.fallback, self.cost = approximation, fallback, cost
+        self.approximation, self.fallback = approximation, fallback
 
     def _operators(self, integrands: Any, jacobian: WeakForm) -> list[WeakForm]:
         """The operator of each matrix-free level. On subspaces the same terms are Galerkin's."""

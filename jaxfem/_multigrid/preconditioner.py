@@ -24,8 +24,8 @@ class Preconditioner(eqx.Module):
 
     # What takes over if Newton's method fails with this one.
     fallback: eqx.AbstractVar["Preconditioner | None"]
-    # The number of Krylov iterations that take as long as `prepare`.
-    cost: eqx.AbstractVar[int]
+    # The Krylov iterations for which what `prepare` gave is worth keeping while the state changes.
+    lifetime: eqx.AbstractVar[int]
 
     @abc.abstractmethod
     def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> PyTree:

@@ -14,9 +14,10 @@ import numpy as np
 from .._hardware import Hardware
 from .dissection import Dissection
 
+MOST_ENTRIES = 2**31 - 2**20  # in the fronts of one level, which are indexed by 32 bits
 _MOST_SKIPPED = 7  # levels between two that have fronts
 _QUANTILES = 16  # places at which a level's fronts may be divided
-_STAGE_SHARE = 0.01  # of the whole time, which one more batch must save at least
+_STAGE_SHARE = 0.02  # of the whole time, which one more batch must save at least
 _SOLVES = 10  # with one factorisation
 
 
@@ -96,7 +97,7 @@ class Schedule:
         if stage_time <= device.stage_time:
             return tight
         loose = cls.of(tree, device._replace(stage_time=stage_time))
-        return loose if itemsize * loose.peak_entries <= device.memory else tight
+        return loose if loose.fits(device.memory, itemsize) else tight
 
     @property
     def batches(self) -> list[Batch]:
@@ -107,11 +108,18 @@ class Schedule:
         return sum(batch.factor_entries for batch in self.batches)
 
     @property
+    def level_entries(self) -> int:
+        """The most entries that the fronts of one level have."""
+        return max(sum(each.front_entries for each in level) for level in self.levels.values())
+
+    def fits(self, memory: float, itemsize: int) -> bool:
+        return itemsize * self.peak_entries <= memory and self.level_entries <= MOST_ENTRIES
+
+    @property
     def peak_entries(self) -> int:
         """The factors, the element matrices, and the fronts of two levels with their updates."""
-        fronts = max(sum(each.front_entries for each in level) for level in self.levels.values())
         count, width = self.tree.unknowns.shape
-        return self.factor_entries + 3 * max(fronts, count * width**2)
+        return self.factor_entries + 3 * max(self.level_entries, count * width**2)
 
     def seconds(self, device: Hardware) -> float:
         """The estimated time of one factorisation."""

@@ -172,14 +172,16 @@ def _advance(
     status = jnp.select(list(endings.values()), list(endings), Status.RUNNING)
     # Solve more exactly as the linear model proves better (Eisenstat and Walker).
     mismatch = abs(contraction - linear.residual)
+    life = jnp.maximum(state.memory.life - linear.iterations, 1)
+    worn = (_LIFE - life >= settings.preconditioner.lifetime) | (t == 0) | ~solved
     return state._replace(
         x=jnp.where(t > 0, state.x + t * dx, state.x),
         residual=r,
         status=status.astype(jnp.int32),
         steps=state.steps + 1,
         iterations=state.iterations + linear.iterations,
-        memory=state.memory._replace(life=jnp.maximum(state.memory.life - linear.iterations, 1)),
-        stale=(contraction > _FAST) | (state.picard == 1),
+        memory=state.memory._replace(life=life),
+        stale=worn & ((contraction > _FAST) | (state.picard == 1)),
         forcing=jnp.fmin(mismatch, _LOOSEST_FORCING),
         picard=jnp.where(back_to_picard, 2, jnp.maximum(state.picard - 1, 0)),
         damping=_next_damping(state, t),
