@@ -53,7 +53,7 @@ def main(count, level=4):
     messages, sent = max(loops, key=lambda each: each[0])  # the Krylov method's
     print(f"An iteration: {messages:.0f} messages and {sent / 1e6:.1f} MB from a device")
 
-    levels = len(flow._preconditioner.coarse.patterns.coarsenings) + 1
+    levels = len(flow._preconditioner.vertices.solver.coarsenings) + 1
     for growth in 1, count:
         work = SECONDS * flow.num_unknowns / UNKNOWNS * growth / count
         waits = messages * (1 + math.log(growth, 8) / levels) + REDUCTIONS * math.log2(count)

@@ -13,26 +13,51 @@ class Hardware(NamedTuple):
     memory: float  # bytes that one solve may take
     batch_memory: float  # bytes that the members of a batch may take together
     flops: float  # a second, in large matrix products
+    inverse_flops: float  # a second, in dense inverses
     bandwidth: float  # bytes a second
     scatter_rate: float  # entries a second
-    pivot_time: float  # seconds for each column of a dense inverse, however small
+    front_time: float  # seconds for each front of a factorisation, however small
+    pivot_time: float  # seconds for each column of a batch of dense inverses, however small
     stage_time: float  # seconds that one more batch of fronts must save, to be worth compiling
     cycle_time: float  # seconds for a multigrid cycle, however small
     cycle_rate: float  # unknowns a second in a multigrid cycle on a flow
 
 
-def _processor() -> Hardware:
-    memory = 0.7 * psutil.virtual_memory().total
-    # Members gain from each other only while they all fit in the cache.
-    return Hardware(memory, 2**24, 5e10, 1.5e10, 3e8, 1e-7, 1e-2, 1e-3, 5e5)
+def _two_cores(memory: float) -> Hardware:
+    return Hardware(
+        memory=0.7 * memory,
+        batch_memory=2**24,  # members gain from each other only while they all fit in the cache
+        flops=6e10,
+        inverse_flops=1e10,
+        bandwidth=1e10,
+        scatter_rate=2e8,
+        front_time=1e-5,
+        pivot_time=0,
+        stage_time=2e-2,
+        cycle_time=1e-3,
+        cycle_rate=8e5,
+    )
 
 
-def _accelerator(memory: float) -> Hardware:
-    return Hardware(0.9 * memory, 0.4 * memory, 3e13, 2.5e12, 6e10, 4e-6, 5e-4, 1e-3, 3e8)
+def _h100(memory: float) -> Hardware:
+    return Hardware(
+        memory=0.9 * memory,
+        batch_memory=0.4 * memory,
+        flops=3e13,
+        inverse_flops=2e12,
+        bandwidth=2.5e12,
+        scatter_rate=6e10,
+        front_time=0,
+        pivot_time=4e-6,
+        stage_time=5e-4,
+        cycle_time=1e-3,
+        cycle_rate=3e8,
+    )
 
 
 @functools.cache
 def hardware() -> Hardware:
-    """The figures for JAX's default device: those of two CPU cores, or of a data centre's GPU."""
-    statistics = jax.local_devices()[0].memory_stats()
-    return _accelerator(statistics["bytes_limit"]) if statistics else _processor()
+    """The memory of JAX's default device, with the rates of a typical device of its kind."""
+    if statistics := jax.local_devices()[0].memory_stats():
+        return _h100(statistics["bytes_limit"])
+    return _two_cores(psutil.virtual_memory().total)

@@ -11,6 +11,8 @@ import jax
 import pytest
 from emulator import pallas_anywhere
 
+from jaxfem import _hardware
+
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -44,6 +46,26 @@ def devices():
         return jax.devices()[:count]
 
     return first
+
+
+@pytest.fixture
+def device_with(monkeypatch):
+    """A function that changes what the solvers know of the device, such as its memory."""
+
+    def change(**figures):
+        changed = _hardware.hardware()._replace(**figures)
+        for kind in "_two_cores", "_h100":
+            monkeypatch.setattr(_hardware, kind, lambda _: changed)
+        _hardware.hardware.cache_clear()
+
+    yield change
+    _hardware.hardware.cache_clear()
+
+
+@pytest.fixture
+def many_levels(device_with):
+    """Cycles seem to cost nothing, so a small mesh gets the multigrid of a large one."""
+    device_with(cycle_time=0, cycle_rate=1e30)
 
 
 @pytest.fixture

@@ -1,13 +1,15 @@
 """Limits on a factorisation's time and memory, which are checked before any table is built."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from .._hardware import hardware
 from .._mesh.forest import Forest
+from .._space.space import Space
 from .dissection import Dissection, bisect
 from .schedule import Batch, Schedule
 
@@ -20,6 +22,12 @@ class Budget(NamedTuple):
     memory: float  # in bytes
     itemsize: int
 
+    @classmethod
+    def of(cls, spaces: Sequence[Space], share: float = 1) -> "Budget":
+        """Any time, and a share of the device's memory."""
+        itemsize = jnp.result_type(spaces[0].mesh.nodes, jnp.float32).itemsize
+        return cls(math.inf, share * hardware().memory, itemsize)
+
     @staticmethod
     def least_entries(separator: int) -> int:
         """What the root front and its two children hold, given the root's size."""
@@ -27,11 +35,11 @@ class Budget(NamedTuple):
 
     def excludes(self, separator: int) -> bool:
         too_large = self.itemsize * self.least_entries(separator) > self.memory
-        return too_large or Batch(np.zeros(1), separator, 0).seconds(hardware()) > self.seconds
+        return too_large or Batch(np.zeros(1), separator, 0).seconds() > self.seconds
 
     def allows(self, schedule: Schedule) -> bool:
         fits = schedule.fits(self.memory, self.itemsize)
-        quick = schedule.seconds(hardware()) <= self.seconds
+        quick = schedule.seconds() <= self.seconds
         return (fits and quick) or schedule.tree.size <= _ALWAYS
 
     def schedule(
@@ -43,7 +51,7 @@ class Budget(NamedTuple):
         """
         if graph.shape[0] > _QUICK_LOOK and self.excludes(separator(bisect(graph, 1))):
             return None
-        schedule = Schedule.within(tree(), hardware(), self.itemsize)
+        schedule = Schedule.within(tree(), self.memory, self.itemsize)
         return schedule if self.allows(schedule) else None
 
 

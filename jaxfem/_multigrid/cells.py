@@ -1,9 +1,9 @@
-"""What the preconditioners need to know of cells: their neighbours, and the rows of their matrices."""
+"""What the preconditioners need to know of cells: their neighbours, and their matrices' rows."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,11 +11,20 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float
 
+from .._hardware import hardware
 from .._mesh.forest import Forest
 from .._mesh.numbering import number_nodes
 from .._operators.elements import cell_support, numbering_support
 from .._space.space import Space
 from .dissection import Dissection, delays
+
+
+def cached(spaces: Sequence[Space], key: Any, derive: Callable[[], Any]) -> Any:
+    """Derive something once for these kinds of spaces on one topology."""
+    kinds = [(space.degree, space.components, space.discontinuous) for space in spaces]
+    mesh = spaces[0].mesh
+    key = key, mesh._devices, mesh.nodes.dtype, hardware(), *kinds
+    return mesh._topology.forest.cached(key, derive)
 
 
 def face_graph(forest: Forest) -> Any:

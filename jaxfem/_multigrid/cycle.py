@@ -22,6 +22,10 @@ class Polynomial(NamedTuple):
     stages: tuple[float, ...]
     repeats: int = 1
 
+    @property
+    def degree(self) -> int:
+        return len(self.stages) * self.repeats
+
     @classmethod
     def with_roots(cls, roots: np.ndarray) -> "Polynomial":
         """It leaves no error at these eigenvalues of the relaxed operator."""

@@ -1,33 +1,25 @@
 """The sparse direct solver, for the matrix of a form on its spaces."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Array
 
 from .._devices import Devices
-from .._hardware import hardware
 from .._operators.constraints import Constraints
 from .._operators.elements import element_matrices, flat_unknowns
 from .._operators.weak_form import Fields, WeakForm
 from .._space.space import Space
 from .budget import Budget
-from .cells import constrained, dissected, element_fields, face_graph, projector_rows
-from .dissection import leaves
+from .cells import cached, constrained, dissected, element_fields, face_graph, projector_rows
+from .dissection import bisect, leaves
 from .frontal import Factors, Frontal
 from .preconditioner import Preconditioner
-from .schedule import Schedule
+from .schedule import MOST_ENTRIES, Schedule
 
-_LONGEST_LIFETIME = 15
-
-
-def cached(spaces: Sequence[Space], key: Any, derive: Any) -> Any:
-    """Derive something once for these kinds of spaces on one topology."""
-    kinds = [(space.degree, space.components, space.discontinuous) for space in spaces]
-    forest = spaces[0].mesh._topology.forest
-    return forest.cached((key, spaces[0]._devices, hardware(), *kinds), derive)
+_COSTLY = 50  # solves that take as long as a factorisation
 
 
 def _unknowns(spaces: Sequence[Space]) -> np.ndarray:
@@ -35,7 +27,7 @@ def _unknowns(spaces: Sequence[Space]) -> np.ndarray:
     return flat_unknowns(tuple(spaces))[spaces[0].mesh._topology.cells.rows]
 
 
-def separator(spaces: Sequence[Space], half: np.ndarray) -> int:
+def _separator(spaces: Sequence[Space], half: np.ndarray) -> int:
     """The number of unknowns that both halves of the cells have."""
     touched = np.zeros((2, sum(space.size for space in spaces)), bool)
     touched[half[:, None], _unknowns(spaces)] = True
@@ -46,8 +38,27 @@ def direct_schedule(spaces: Sequence[Space], budget: Budget) -> Schedule | None:
     """The schedule of a factorisation on these spaces, or None if it is beyond the budget."""
     graph, size = face_graph(spaces[0].mesh._topology.forest), sum(s.size for s in spaces)
     tree = lambda: dissected(spaces, _unknowns(spaces), size, graph, leaves(graph))
-    derive = lambda: budget.schedule(graph, lambda half: separator(spaces, half), tree)
+    derive = lambda: budget.schedule(graph, lambda half: _separator(spaces, half), tree)
     return cached(spaces, ("schedule", budget), derive)
+
+
+def too_large(spaces: Sequence[Space]) -> ValueError:
+    """The error for spaces whose factorisation does not fit on the device."""
+    graph, budget = face_graph(spaces[0].mesh._topology.forest), Budget.of(spaces)
+    # The whole schedule of a mesh that is far too large would take minutes to find.
+    least = budget.itemsize * Budget.least_entries(_separator(spaces, bisect(graph, 1)))
+    unlimited = budget._replace(memory=math.inf)
+    if least <= budget.memory and (schedule := direct_schedule(spaces, unlimited)):
+        least = budget.itemsize * schedule.peak_entries
+    need = (
+        f"at least {least / 1e9:.3g} GB, and may take {budget.memory / 1e9:.3g} GB on this device"
+    )
+    if least <= budget.memory:
+        need = f"more than its limit of {MOST_ENTRIES:,} entries in the fronts of one level"
+    return ValueError(
+        f"For these {sum(space.size for space in spaces):,} unknowns the direct solver would need "
+        f"{need}. Use preconditioner='multigrid' or 'auto', or a coarser mesh."
+    )
 
 
 class Direct(Preconditioner):
@@ -55,12 +66,12 @@ class Direct(Preconditioner):
 
     frontal: Frontal
     devices: Devices = eqx.field(static=True)
-    lifetime: int
+    is_costly: bool = eqx.field(static=True)
     fallback: None = None
 
     def __init__(self, spaces: Sequence[Space], schedule: Schedule):
         self.devices = spaces[0]._devices
-        self.lifetime = min(schedule.cost(hardware()) // 2, _LONGEST_LIFETIME)
+        self.is_costly = schedule.seconds() > _COSTLY * schedule.solve_seconds()
         self.frontal = self.devices.split(schedule.tables(Frontal.of), None)
 
     def factorise(self, spaces: Sequence[Space], elements: Array, free: list[Array]) -> Factors:

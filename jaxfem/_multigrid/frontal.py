@@ -81,16 +81,22 @@ def _level_tables(
     return tables, destinations
 
 
+def _added(total: Array, places: Array, values: Array) -> Array:
+    """Add values at their places, and drop those with a negative one."""
+    operands = places.reshape(-1, 1), values.reshape(-1, 1)
+    # On a CPU these are vectorised only if they are computed in their own shapes.
+    if jax.default_backend() == "cpu":
+        operands = (x.reshape(-1, 1) for x in lax.optimization_barrier((places, values)))
+    return lax.scatter_add(total, *operands, lax.ScatterDimensionNumbers((1,), (), (0,)))
+
+
 def _summed(parts: Sequence[tuple[Array, _Destination]], stages: list[_Stage]) -> list[Array]:
     shapes = [(*stage.unknowns.shape, stage.unknowns.shape[1]) for stage in stages]
     ends = list(itertools.accumulate(count * size * size for count, size, _ in shapes))
     # Plain zeros depend on nothing, so XLA would allocate those of all levels at the start.
     total = jnp.full(ends[-1], 0 * parts[-1][0][:1, :1, :1].sum())
     for matrices, (rows, columns) in parts:
-        places = rows[:, :, None] + columns[:, None]
-        if jax.default_backend() == "cpu":  # fused with the scatter, these would not be vectorised
-            places, matrices = lax.optimization_barrier((places, matrices))
-        total = total.at[places].add(matrices, mode="drop", wrap_negative_indices=False)
+        total = _added(total, rows[:, :, None] + columns[:, None], matrices)
     return list(map(jnp.reshape, jnp.split(total, ends[:-1]), shapes))
 
 
@@ -165,7 +171,7 @@ class Frontal(eqx.Module):
         A tiny shift of the diagonal keeps a singular matrix, or a singular front, from failing.
         """
         scales, signs = self._equilibration(elements, fields)
-        shifts, local = jnp.finfo(elements.dtype).eps ** 0.75 * signs, _at(scales, self.unknowns)
+        shifts, local = jnp.finfo(elements.dtype).eps ** 0.85 * signs, _at(scales, self.unknowns)
         parts, factors = [(local[..., None] * elements * local[:, None], self.destination)], []
         for stages in self.levels:
             pairs, parts = zip(stages, _summed(parts, stages), strict=True), []

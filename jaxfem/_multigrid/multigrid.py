@@ -62,7 +62,7 @@ class Multigrid(Preconditioner):
     vertices: VertexLevel
     fallback: Direct | None
     approximation: Approximation | None = eqx.field(static=True)
-    lifetime: int = eqx.field(static=True, default=0)
+    is_costly: bool = eqx.field(static=True, default=False)
 
     def __init__(
         self,

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -11,7 +10,6 @@ import numpy as np
 import scipy
 from jaxtyping import Array
 
-from .._hardware import hardware
 from .._mesh.layout import layout_by
 from .._operators.block_csr import block_pattern
 from .._operators.constraints import Constraints
@@ -19,7 +17,9 @@ from .._operators.elements import cell_support, element_matrices, flat_unknowns
 from .._operators.weak_form import WeakForm, flatten
 from .._space.lookup import Lookup
 from .._space.space import Space
+from .budget import Budget
 from .cells import (
+    cached,
     constrained,
     dissected,
     element_fields,
@@ -35,8 +35,7 @@ from .saddle import multipliers
 from .schedule import Schedule
 from .smoother import Smoother, Smoothing
 
-_DAMPING = 0.8
-_SWEEPS = 3
+MEMORY_SHARE = 0.8  # of the device's, that patches may take
 
 
 def _patch_leaves(graph: Any, patch: np.ndarray) -> np.ndarray:
@@ -54,6 +53,11 @@ def _patch_leaves(graph: Any, patch: np.ndarray) -> np.ndarray:
     return starts[patch] + leaf
 
 
+def _schedule(spaces: tuple[Space, ...], tree: Dissection) -> Schedule:
+    budget = Budget.of(spaces, MEMORY_SHARE)
+    return Schedule.within(tree, budget.memory, budget.itemsize)
+
+
 class Grouping(NamedTuple):
     """The patches on the host. Each has its own copy of its cells' unknowns."""
 
@@ -62,27 +66,24 @@ class Grouping(NamedTuple):
     schedule: Schedule  # for the copies in one device's part
 
     @classmethod
-    def of_cells(cls, spaces: tuple[Space, ...], itemsize: int) -> "Grouping":
+    def of_cells(cls, spaces: tuple[Space, ...]) -> "Grouping":
         """Each cell is a patch, so all devices have the same schedule."""
         unknowns, count = flat_unknowns(spaces), spaces[0].mesh._topology.cells.width
         copies = np.arange(count * unknowns.shape[1]).reshape(count, -1)
         tree = Dissection.of(copies, copies.size, np.arange(count))
-        schedule = Schedule.within(tree, hardware(), itemsize)
-        return cls(np.arange(len(unknowns)), unknowns.ravel(), schedule)
+        return cls(np.arange(len(unknowns)), unknowns.ravel(), _schedule(spaces, tree))
 
     @classmethod
-    def of(cls, spaces: tuple[Space, ...], patch: np.ndarray, itemsize: int) -> "Grouping":
+    def of(cls, spaces: tuple[Space, ...], patch: np.ndarray) -> "Grouping":
         """Group the cells of a mesh that is not split between devices."""
-        size, links = (
-            sum(s.size for s in spaces),
-            face_graph(spaces[0].mesh._topology.forest).tocoo(),
-        )
+        size = sum(space.size for space in spaces)
+        links = face_graph(spaces[0].mesh._topology.forest).tocoo()
         keys = patch[:, None].astype(int) * size + flat_unknowns(spaces)
         keys, copies = np.unique(keys, return_inverse=True)
         inside = patch[links.row] == patch[links.col]
         graph = scipy.sparse.csr_array((links.data[inside], (links.row[inside], links.col[inside])))
         tree = dissected(spaces, copies, len(keys), graph, _patch_leaves(graph, patch))
-        return cls(patch, keys % size, Schedule.within(tree, hardware(), itemsize))
+        return cls(patch, keys % size, _schedule(spaces, tree))
 
 
 class _Completion(eqx.Module):
@@ -112,13 +113,13 @@ class _Completion(eqx.Module):
         return sums.swapaxes(2, 3).reshape(block.shape)
 
 
-class PatchTables(NamedTuple):
+class _Tables(NamedTuple):
     originals: Lookup
     is_used: Array  # false for the copies of padding and of repeated nodes
     completions: list[_Completion | None]
 
     @classmethod
-    def of(cls, spaces: tuple[Space, ...], grouping: Grouping) -> "PatchTables":
+    def of(cls, spaces: tuple[Space, ...], grouping: Grouping) -> "_Tables":
         devices, size = spaces[0]._devices, sum(space.size for space in spaces)
         unknowns, is_used = flat_unknowns(spaces), np.ones(len(grouping.originals), bool)
         if unknowns.size == len(is_used):
@@ -140,15 +141,15 @@ class _Prepared(NamedTuple):
 class Patches(Smoother):
     """It stores the factors of each patch, and copes with stretched cells."""
 
-    tables: PatchTables
+    tables: _Tables
     frontal: Frontal
-    polynomial: Polynomial = eqx.field(static=True)
     below: Smoothing = eqx.field(static=True)
+    polynomial: ClassVar[Polynomial] = Polynomial(stages=(0.8,), repeats=3)
 
-    def __init__(self, spaces: Sequence[Space], tables: PatchTables, schedule: Schedule):
+    def __init__(self, spaces: tuple[Space, ...], grouping: Grouping):
+        tables = cached(spaces, grouping.schedule, lambda: _Tables.of(spaces, grouping))
         self.tables = spaces[0]._devices.split(tables)
-        self.frontal = spaces[0]._devices.split(schedule.tables(Frontal.of), None)
-        self.polynomial = Polynomial((_DAMPING,), _SWEEPS)
+        self.frontal = spaces[0]._devices.split(grouping.schedule.tables(Frontal.of), None)
         self.below = Smoothing.of_saddle(2) if any(multipliers(spaces)) else Smoothing()
 
     def prepare(self, operator: WeakForm, constraints: Constraints) -> _Prepared:

@@ -24,8 +24,8 @@ class Preconditioner(eqx.Module):
 
     # What takes over if Newton's method fails with this one.
     fallback: eqx.AbstractVar["Preconditioner | None"]
-    # The Krylov iterations for which what `prepare` gave is worth keeping while the state changes.
-    lifetime: eqx.AbstractVar[int]
+    # Whether what `prepare` gives is worth keeping while the state changes, at more iterations.
+    is_costly: eqx.AbstractVar[bool]
 
     @abc.abstractmethod
     def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> PyTree:

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._hardware import Hardware
+from .._hardware import hardware
 from .dissection import Dissection
 
 MOST_ENTRIES = 2**31 - 2**20  # in the fronts of one level, which are indexed by 32 bits
 _MOST_SKIPPED = 7  # levels between two that have fronts
 _QUANTILES = 16  # places at which a level's fronts may be divided
 _STAGE_SHARE = 0.02  # of the whole time, which one more batch must save at least
-_SOLVES = 10  # with one factorisation
+_SOLVES = 5  # with one factorisation
 
 
 class Batch(NamedTuple):
@@ -38,21 +38,16 @@ class Batch(NamedTuple):
     def factor_entries(self) -> int:
         return self.front_entries - self.update_entries
 
-    def seconds(self, device: Hardware) -> float:
+    def seconds(self) -> float:
         """The time to factorise the batch and to pass its Schur complements on."""
-        p, r = self.pivots, self.rest
-        flops = len(self.subtrees) * (6.0 * p**3 + 4.0 * p * p * r + 2.0 * p * r * r)
+        device, p, r = hardware(), float(self.pivots), self.rest
+        each = 3 * p**3 / device.inverse_flops + 2 * p * r * (2 * p + r) / device.flops
         moving = 48 * self.front_entries / device.bandwidth
-        scattering = self.update_entries / device.scatter_rate
-        return flops / device.flops + moving + scattering + p * device.pivot_time
+        moving += self.update_entries / device.scatter_rate
+        return len(self.subtrees) * (each + device.front_time) + moving + p * device.pivot_time
 
 
-def _cost(batch: Batch, device: Hardware) -> float:
-    solving = _SOLVES * 8 * batch.factor_entries / device.bandwidth
-    return batch.seconds(device) + solving + device.stage_time
-
-
-def _batches(pivots: np.ndarray, rest: np.ndarray, device: Hardware) -> tuple[float, list[Batch]]:
+def _batches(pivots: np.ndarray, rest: np.ndarray, stage_time: float) -> tuple[float, list[Batch]]:
     """The cheapest division of one level's fronts, in the order of their work."""
     order = np.argsort((pivots + 1.0) * (pivots + rest) ** 2, kind="stable")
     order = order[(pivots + rest)[order] > 0]
@@ -60,13 +55,13 @@ def _batches(pivots: np.ndarray, rest: np.ndarray, device: Hardware) -> tuple[fl
     from_end = np.r_[np.linspace(0, len(order), _QUANTILES), 2 ** np.arange(_QUANTILES)]
     ends = np.unique(np.maximum(len(order) - from_end.astype(int), 0))
     most = [np.maximum.reduceat(each[order], ends[:-1]).tolist() for each in (pivots, rest)]
+    solving = _SOLVES * 8 / hardware().bandwidth
+    cost = lambda batch: batch.seconds() + solving * batch.factor_entries + stage_time
     best: list[tuple[float, list[Batch]]] = [(0.0, [])]
     for j, end in enumerate(ends[1:], 1):
         last = (Batch(order[ends[i] : end], *(max(m[i:j]) for m in most)) for i in range(j))
         options = zip(best, last, strict=True)
-        ways = [
-            (cost + _cost(batch, device), [*before, batch]) for (cost, before), batch in options
-        ]
+        ways = [(total + cost(batch), [*before, batch]) for (total, before), batch in options]
         best.append(min(ways, key=lambda way: way[0]))
     return best[-1]
 
@@ -75,29 +70,32 @@ def _batches(pivots: np.ndarray, rest: np.ndarray, device: Hardware) -> tuple[fl
 class Schedule:
     tree: Dissection
     levels: dict[int, list[Batch]]
-    _tables: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    _derived: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, tree: Dissection, device: Hardware) -> "Schedule":
+    def of(cls, tree: Dissection, stage_time: float) -> "Schedule":
+        """Each batch must save `stage_time` seconds."""
         best: dict[int, tuple[float, dict[int, list[Batch]]]] = {-1: (0.0, {})}
         for level, (total, rest) in enumerate(zip(tree.eliminated, tree.shared, strict=True)):
             ways = []
             for below in {-1, *range(max(level - _MOST_SKIPPED, 0), level)}:
                 before = 0 if below < 0 else tree.eliminated[below].reshape(len(total), -1).sum(1)
-                cost, batches = _batches(total - before, rest, device)
+                cost, batches = _batches(total - before, rest, stage_time)
                 ways.append((best[below][0] + cost, best[below][1] | {level: batches}))
             best[level] = min(ways, key=lambda way: way[0])
         return cls(tree, {level: each for level, each in best[max(best)][1].items() if each})
 
     @classmethod
-    def within(cls, tree: Dissection, device: Hardware, itemsize: int) -> "Schedule":
-        """A long factorisation gives up a little speed for fewer batches, if memory allows."""
-        tight = cls.of(tree, device)
-        stage_time = _STAGE_SHARE * tight.seconds(device)
-        if stage_time <= device.stage_time:
-            return tight
-        loose = cls.of(tree, device._replace(stage_time=stage_time))
-        return loose if loose.fits(device.memory, itemsize) else tight
+    def within(cls, tree: Dissection, memory: float, itemsize: int) -> "Schedule":
+        return cls.of(tree, hardware().stage_time).shortened(_STAGE_SHARE, memory, itemsize)
+
+    def shortened(self, share: float, memory: float, itemsize: int) -> "Schedule":
+        """Keep only batches that save this share of the time, or less where memory demands it."""
+        if (key := (share, memory, itemsize)) not in self._derived:
+            stage_times = share * self.seconds() / 4.0 ** np.arange(3)
+            others = (Schedule.of(self.tree, t) for t in stage_times if t > hardware().stage_time)
+            self._derived[key] = next((s for s in others if s.fits(memory, itemsize)), self)
+        return self._derived[key]
 
     @property
     def batches(self) -> list[Batch]:
@@ -121,20 +119,16 @@ class Schedule:
         count, width = self.tree.unknowns.shape
         return self.factor_entries + 3 * max(self.level_entries, count * width**2)
 
-    def seconds(self, device: Hardware) -> float:
+    def seconds(self) -> float:
         """The estimated time of one factorisation."""
-        return sum(batch.seconds(device) for batch in self.batches)
+        return sum(batch.seconds() for batch in self.batches)
 
-    def solve_seconds(self, device: Hardware) -> float:
+    def solve_seconds(self) -> float:
         """The estimated time of one solve with the factors."""
-        return 8 * self.factor_entries / device.bandwidth + device.cycle_time / 2
-
-    def cost(self, device: Hardware) -> int:
-        """The number of solves that take as long as the factorisation."""
-        return round(self.seconds(device) / self.solve_seconds(device))
+        return 8 * self.factor_entries / hardware().bandwidth + hardware().cycle_time / 2
 
     def tables(self, build: Callable[["Schedule"], Any]) -> Any:
         """Return `build(self)`, which is computed only once."""
-        if build not in self._tables:
-            self._tables[build] = build(self)
-        return self._tables[build]
+        if build not in self._derived:
+            self._derived[build] = build(self)
+        return self._derived[build]

@@ -17,9 +17,9 @@ from .._space.space import Space
 from .._space.sparse import SparseMap
 from .assembled import Assembled, Group, Groups
 from .budget import Allowance
-from .cells import components
+from .cells import cached, components
 from .coarsening import Patterns, patterns
-from .direct import Direct, cached, direct_schedule
+from .direct import Direct, direct_schedule
 from .preconditioner import zeros
 from .saddle import multipliers, stabilised
 from .smoother import Smoothing

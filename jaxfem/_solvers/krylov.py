@@ -121,7 +121,7 @@ def krylov(
     b: Array,
     rtol: Any,
     restart: int = RESTART,
-    patience: float = math.inf,
+    patience: Any = math.inf,
 ) -> Outcome:
     """Restart until the residual is below `rtol` times that of zero, or stops falling.
 

@@ -22,6 +22,7 @@ _SHORTEST_STEP = 2.0**-12
 _LOOSEST_FORCING = 1e-2
 _FAST = 1 / 30  # while a step shrinks the residual by this, the preconditioner is kept
 _LIFE = 60  # iterations that cost about as much as preparing again
+_YOUTH = 12  # iterations for which a costly one is kept, whatever the steps do
 _PATIENCE = 7  # setbacks before continuation takes over
 _STALLED = 3 * RESTART
 _WAYPOINT_RTOL = 1e-4
@@ -130,7 +131,9 @@ def _direction(system: System, state: State, goal: _Goal, settings: Settings) ->
     jacobian = lambda v: jax.jvp(system.residual, (x,), (v,))[1]
     inverse = system.inverse(settings.preconditioner, state.memory.prepared, x)
     b = jnp.where(state.status == Status.RUNNING, -state.residual, 0)  # others of a batch go on
-    return krylov(settings.method, jacobian, inverse, b, forcing, patience=settings.patience)
+    # One that was prepared for an earlier state gets a single cycle.
+    patience = jnp.where(state.stale, settings.patience, 1)
+    return krylov(settings.method, jacobian, inverse, b, forcing, patience=patience)
 
 
 def _next_damping(state: State, t: Array) -> Array:
@@ -173,7 +176,7 @@ def _advance(
     # Solve more exactly as the linear model proves better (Eisenstat and Walker).
     mismatch = abs(contraction - linear.residual)
     life = jnp.maximum(state.memory.life - linear.iterations, 1)
-    worn = (_LIFE - life >= settings.preconditioner.lifetime) | (t == 0) | ~solved
+    serves = settings.preconditioner.is_costly & (life > _LIFE - _YOUTH) & (t > 0) & solved
     return state._replace(
         x=jnp.where(t > 0, state.x + t * dx, state.x),
         residual=r,
@@ -181,7 +184,7 @@ def _advance(
         steps=state.steps + 1,
         iterations=state.iterations + linear.iterations,
         memory=state.memory._replace(life=life),
-        stale=worn & ((contraction > _FAST) | (state.picard == 1)),
+        stale=~serves & ((contraction > _FAST) | (state.picard == 1)),
         forcing=jnp.fmin(mismatch, _LOOSEST_FORCING),
         picard=jnp.where(back_to_picard, 2, jnp.maximum(state.picard - 1, 0)),
         damping=_next_damping(state, t),

@@ -8,16 +8,10 @@ from communication import collectives, memory_per_device
 from support import assert_close, scrambled, with_hanging_nodes
 
 import jaxfem as jf
-from jaxfem._flow import equal_order
 
 LAW = jf.Carreau(0.1, 0.01, 1.0, 0.5)
 
-pytestmark = [pytest.mark.slow, pytest.mark.unoptimised]
-
-
-@pytest.fixture(autouse=True)
-def _several_levels_on_small_meshes(monkeypatch):
-    monkeypatch.setattr(equal_order, "_LARGEST_DENSE", 200)
+pytestmark = [pytest.mark.slow, pytest.mark.unoptimised, pytest.mark.usefixtures("many_levels")]
 
 
 def assert_alike(actual, expected):
@@ -54,7 +48,7 @@ def test_a_channel_with_every_condition_its_results_and_its_program(devices):
     assert count == expected
     sent = collectives(program)
     *vectors, matrix = sorted(sent.pop("all-gather"))  # of the last level
-    assert max(vectors) < 8 * mesh.num_cells and matrix < 8 * equal_order._LARGEST_DENSE**2
+    assert max(vectors) < 8 * mesh.num_cells and matrix < 8 * 200**2
     assert set(sent) == {"collective-permute", "all-reduce"}
     assert memory_per_device(program) < 1.6 / 8 * memory_per_device(plain)
 

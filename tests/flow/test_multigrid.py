@@ -2,12 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 from support import assert_close, everywhere
 
 import jaxfem as jf
-from jaxfem._flow import equal_order, preconditioner
-from jaxfem._flow.relaxation import Jacobi, Vanka
-from jaxfem._solvers.direct import Direct
 
 LAW = jf.Carreau(1.0, 0.05, 2.0, 0.5)
 PIPE_RATE, CHANNEL_RATE = 0.7687870584, 3.937138004  # for LAW and a pressure gradient of 10
@@ -50,8 +48,7 @@ def test_a_channel_askew_with_hanging_nodes_and_a_wall_that_slips(backend):
 
 @pytest.mark.slow
 @pytest.mark.unoptimised
-def test_value_and_gradient_agree_with_the_direct_solve(monkeypatch):
-    monkeypatch.setattr(equal_order, "_LARGEST_DENSE", 150)  # so that a small mesh has levels
+def test_value_and_gradient_agree_with_the_direct_solve(many_levels):
     mesh = jf.box((8, 8)).refine(lambda x: x[1] > 0.8)
     drag = jax.vmap(
         jax.value_and_grad(lambda law, flow: flow.solve(law).force("ymax")[0]), (0, None)
@@ -68,8 +65,7 @@ def test_iterations_do_not_grow_with_refinement():
 
 
 @pytest.mark.slow
-def test_nor_do_they_on_stretched_cells(monkeypatch):
-    monkeypatch.setattr(equal_order, "_LARGEST_DENSE", 150)
+def test_nor_do_they_on_stretched_cells(many_levels):
     mesh = jf.box((2, 5)).refine().refine().refine()
     solve = lambda m: jf.Flow(m, channel(m, 10), 0, preconditioner="multigrid").solve(LAW)
     coarse, fine = solve(mesh), solve(mesh.refine().refine())
@@ -100,7 +96,7 @@ def test_cells_stretched_fifty_times():
     rate, slope, iterations = rate_and_slope(LAW, flow)
     assert rate == pytest.approx(CHANNEL_RATE, 1e-4)
     assert slope == pytest.approx(-float(rate), 1e-7)
-    assert iterations < 50
+    assert iterations < 10
 
 
 @pytest.mark.slow
@@ -116,14 +112,29 @@ def test_around_an_axis_in_float32():
     assert solution.iterations < 15 * solution.steps
 
 
-def test_the_choice_follows_size_and_stretching(monkeypatch):
-    monkeypatch.setattr(preconditioner, "_LARGEST_DIRECT", {True: {2: 99}, False: {2: 99}})
-    small, large = jf.box((2, 2)), jf.box((4, 4))
-    stretched = large.transform(lambda x: x * np.array([10, 1]))
-    cases = (small, 1), (large, 0), (large, 1), (stretched, 0)
-    found = [cavity(mesh, "auto", density)._preconditioner for mesh, density in cases]
-    kinds = [type(getattr(each, "relaxation", each)) for each in found]
-    assert kinds == [Direct, Jacobi, Jacobi, Vanka]
+@pytest.mark.slow
+@pytest.mark.unoptimised
+@pytest.mark.parametrize(
+    ("cells", "upper"),
+    [
+        ((32, 32), (3, 1)),
+        ((32, 32), (24, 1)),
+        ((16, 16), (1000, 1)),
+        ((400, 4), (100, 1)),
+        ((5, 5, 5), (20, 20, 1)),
+        ((4, 4, 4), (1000, 30, 1)),
+        ((200, 2, 2), (100, 1, 1)),
+    ],
+)
+def test_stokes_flow_on_stretched_cells_and_in_long_ducts_however_turned(cells, upper):
+    dim = len(cells)
+    turn = Rotation.from_rotvec([0.3 * (dim - 2), 0.5 * (dim - 2), 0.6]).as_matrix()[:dim, :dim]
+    mesh = jf.box(cells, upper=upper).transform(lambda x: turn @ x)
+    sides = dict.fromkeys(["ymin", "ymax"] * (dim - 2), jf.Slip())
+    flow = jf.Flow(mesh, channel(mesh, 12, **sides), 0, preconditioner="multigrid")
+    solution = flow.solve(jf.Newtonian(1), rtol=1e-8)
+    assert solution.flow_rate("xmax") == pytest.approx(np.prod(upper[1:]) / upper[0], 1e-5)
+    assert solution.iterations <= 60
 
 
 @pytest.mark.gpu

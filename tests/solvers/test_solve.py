@@ -14,7 +14,7 @@ from support import (
 )
 
 import jaxfem as jf
-from jaxfem._solvers import implicit
+from jaxfem._solvers import derivative
 from jaxfem._solvers.krylov import krylov
 
 pytestmark = pytest.mark.unoptimised
@@ -267,12 +267,12 @@ def test_the_adjoint_transposes_the_preconditioner(preconditioner, monkeypatch):
     """On so small a mesh both are nearly exact, but only the right way round."""
     counts = []
 
-    def counted(*arguments):
-        outcome = krylov(*arguments)
+    def counted(*arguments, **options):
+        outcome = krylov(*arguments, **options)
         jax.debug.callback(counts.append, outcome.iterations)
         return outcome
 
-    monkeypatch.setattr(implicit, "krylov", counted)
+    monkeypatch.setattr(derivative, "krylov", counted)
     op = jf.Operator(jf.Space(jf.box((6, 6)), 1), lambda u, du, x, wind: (wind * du[0] - 1, du))
     total = lambda wind: jf.solve(op, wind, {"xmin": 0}, preconditioner=preconditioner).value.sum()
     assert jax.jit(jax.grad(total))(10.0) < 0

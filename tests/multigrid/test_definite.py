@@ -5,9 +5,6 @@ import pytest
 from support import DATA, assert_close, curved, everywhere, scrambled, with_hanging_nodes
 
 import jaxfem as jf
-from jaxfem._solvers.direct import Direct
-from jaxfem._solvers.multigrid import Multigrid
-from jaxfem._solvers.solve import _preconditioner
 
 slow = lambda *values: pytest.param(*values, marks=pytest.mark.slow)
 
@@ -56,13 +53,14 @@ CASES = {
     "degree 8": (lambda: jf.Space(curved((5, 5)), 8), heat, "fgmres", 12),
     "jump": (lambda: jf.Space(jf.box((32, 32)), 2), inclusion, "fgmres", 14),
     "elastic": (lambda: jf.Space(curved((24, 24)), 2, 2), elastic, "cg", 16),
+    "stretched": (lambda: jf.Space(jf.box((24, 24), upper=(300, 1)), 2), heat, "fgmres", 14),
     "hanging 3D": (lambda: jf.Space(with_hanging_nodes(scrambled((6, 6, 6))), 2), heat, "cg", 14),
 }
 
 
 @pytest.mark.parametrize("name", ["imported", "hanging", *map(slow, list(CASES)[2:])])
 @pytest.mark.unoptimised
-def test_few_iterations_solve_the_equations(name):
+def test_few_iterations_solve_the_equations(name, many_levels):
     build, point, method, limit = CASES[name]
     op = jf.Operator(build(), point)
     walls = everywhere(op.space.mesh, 0)
@@ -84,11 +82,3 @@ def test_multigrid_runs_on_the_pallas_kernel_under_vmap_and_grad(backend):
     assert_close(
         jax.jit(jax.vmap(jax.value_and_grad(peak)))(k), [1 / (8 * k), -1 / (8 * k**2)], 1e-9
     )
-
-
-def test_multigrid_is_the_default_for_large_problems_on_one_space():
-    small, large = (jf.Space(jf.box([cells] * 3), 2) for cells in (4, 12))
-    chosen = [type(_preconditioner("auto", s)) for s in [(small,), (large,), (large, large)]]
-    assert chosen == [Direct, Multigrid, Direct]
-    with pytest.raises(ValueError, match="single continuous space"):
-        _preconditioner("multigrid", (small, small))

@@ -1,0 +1,102 @@
+"""Plan a multigrid for the shape of the cells, and estimate its costs before it is built."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .._hardware import hardware
+from .._space.space import Space
+from .._tracing import is_concrete
+from .budget import Allowance, Budget
+from .cells import cached, element_ranges
+from .jacobi import Jacobi
+from .patches import MEMORY_SHARE, Grouping, Patches
+from .saddle import multipliers
+from .smoother import Smoother
+from .stretching import Stretching
+
+# Aspect ratios. Jacobi's smoother takes more stages from the first on. It gives way to patches
+# where the mean exceeds the second, or that of some neighbourhood exceeds the third.
+_DISTORTED, _STRETCHED, _LOCALLY_STRETCHED = 1.8, 3.2, 8.0
+_DEFINITE_TOLERANCE = 2  # a definite problem stands this much more stretching than a saddle point
+# How many cycles a factorisation of the last level may cost, and how many where the next level
+# would serve badly: aggregates on distorted cells, and any coarser level on stretched ones.
+_COARSEST_CYCLES, _COARSEST_CYCLES_IF_NEEDED = 3, 60
+_COARSEST_MEMORY = 0.3  # as a share of the device's
+_VECTORS = 150  # that a solve by multigrid holds, with the mesh's own arrays counted in
+
+
+def _groupings(spaces: tuple[Space, ...], shape: Stretching | None) -> Iterator[Grouping]:
+    """Ways to form patches, from the most robust to the smallest."""
+    if shape is not None and not spaces[0]._devices:
+        for whole_layers in (True, False) if any(multipliers(spaces)) else (False,):
+            patch = shape.patches(whole_layers)
+            if np.bincount(patch).max() > 1:
+                derive = lambda patch=patch: Grouping.of(spaces, patch)
+                yield cached(spaces, ("patches", patch.tobytes()), derive)
+    yield cached(spaces, "cells", lambda: Grouping.of_cells(spaces))
+
+
+def _patches(spaces: tuple[Space, ...], shape: Stretching | None) -> Grouping | None:
+    """The most robust patches that fit in memory."""
+    budget, width = Budget.of(spaces, MEMORY_SHARE), element_ranges(spaces)[-1].stop
+    if 4 * budget.itemsize * spaces[0].mesh._topology.cells.width * width**2 > budget.memory:
+        return None
+    return next((each for each in _groupings(spaces, shape) if budget.allows(each.schedule)), None)
+
+
+class Plan(NamedTuple):
+    spaces: tuple[Space, ...]
+    jacobi: Jacobi
+    patches: Grouping | None  # if any, they take the place of Jacobi's smoother
+    is_distorted: bool
+    is_stretched: bool
+
+    @classmethod
+    def of(cls, name: str, spaces: tuple[Space, ...], symmetric: bool) -> "Plan":
+        """The names "jacobi" and "vanka" fix the smoother."""
+        mesh, is_saddle = spaces[0].mesh, any(multipliers(spaces))
+        shape = Stretching.of(mesh) if is_concrete(mesh) else None
+        if shape is None:  # a traced mesh may have any shape
+            distorted, stretched = True, is_saddle
+        else:
+            aspects = shape.smoothed() / (1 if is_saddle else _DEFINITE_TOLERANCE)
+            stretched = bool(aspects.mean() > _STRETCHED or aspects.max() > _LOCALLY_STRETCHED)
+            distorted = bool(shape.aspects.max() > _DISTORTED)
+        wanted = name == "vanka" or (stretched and name != "jacobi")
+        patches = _patches(spaces, shape) if wanted else None
+        return cls(spaces, Jacobi(spaces, symmetric, distorted), patches, distorted, stretched)
+
+    def smoother(self) -> Smoother:
+        return self.jacobi if self.patches is None else Patches(self.spaces, self.patches)
+
+    @property
+    def cycle_seconds(self) -> float:
+        device, size = hardware(), sum(space.size for space in self.spaces)
+        product = (device.cycle_time + size / device.cycle_rate) / 8
+        if self.patches is None:
+            return 2 * self.jacobi.polynomial.degree * product
+        return 2 * Patches.polynomial.degree * (product + self.patches.schedule.solve_seconds())
+
+    @property
+    def preparation_seconds(self) -> float:
+        return 4 * self.cycle_seconds + (self.patches.schedule.seconds() if self.patches else 0)
+
+    @property
+    def memory(self) -> float:
+        """The bytes on each device."""
+        vectors = _VECTORS * sum(s.size for s in self.spaces) / self.spaces[0]._devices.count
+        factors = self.patches.schedule.factor_entries if self.patches else 0
+        return Budget.of(self.spaces).itemsize * (vectors + factors)
+
+    @property
+    def allowance(self) -> Allowance:
+        def budget(is_needed: bool) -> Budget:
+            cycles = _COARSEST_CYCLES_IF_NEEDED if is_needed else _COARSEST_CYCLES
+            # Rounded, so that meshes of one topology share their tables.
+            seconds = float(f"{cycles * self.cycle_seconds:.1g}")
+            return Budget.of(self.spaces, _COARSEST_MEMORY)._replace(seconds=seconds)
+
+        is_delicate = self.is_distorted and any(multipliers(self.spaces))
+        return Allowance(budget(self.is_stretched), budget(self.is_stretched or is_delicate))
