@@ -121,12 +121,12 @@ class Assembled(NamedTuple):
     def of(cls, found: Patterns, groups: Groups, elements: Array, free: Array) -> "Assembled":
         matrix = assemble(found.columns, found.cell_nodes, elements).projected(free)
         levels, scales = [], jnp.ones(free.shape[1], free.dtype)
-        if is_saddle := _multipliers(groups).any():
+        if _multipliers(groups).any():
             scales = _row_scales(matrix, groups)
             matrix = matrix._replace(blocks=scales[None, None, :, None] * matrix.blocks)
         for step in found.coarsenings:
             matrix, smoothed, weights = _stabilise(matrix, groups)
-            step = step if is_saddle or len(groups) > 1 else _adapted(step, matrix, groups[0])
+            step = _adapted(step, matrix, *groups) if len(groups) == 1 else step
             levels.append(_Prepared(smoothed.for_products(), weights, step.weights))
             matrix = step.galerkin(matrix)
         return cls(free, scales, levels, found.last.factorise(_stabilise(matrix, groups)[1]))

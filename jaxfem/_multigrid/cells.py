@@ -72,9 +72,9 @@ def constrained(
     spaces: Sequence[Space], elements: Float[Array, "cells n n"], free: Float[Array, "cells n most"]
 ) -> Float[Array, "cells n n"]:
     """P A P + |diag A| (I − P), where `free` has each row of the projector P within its node."""
-    local = np.arange(elements.shape[1])
-    counts = np.repeat([components(s) for s in spaces], list(map(len, element_ranges(spaces))))
-    starts = np.repeat(*zip(*((r.start, len(r)) for r in element_ranges(spaces)), strict=True))
+    local, ranges = np.arange(elements.shape[1]), element_ranges(spaces)
+    counts = np.repeat([components(space) for space in spaces], list(map(len, ranges)))
+    starts = np.repeat([rows.start for rows in ranges], list(map(len, ranges)))
     first = local - (local - starts) % counts
     partners = [first + c % counts for c in range(free.shape[2])]
     columns = list(zip(jnp.unstack(free, axis=2), partners, strict=True))

@@ -67,7 +67,7 @@ class Direct(Preconditioner):
     frontal: Frontal
     devices: Devices = eqx.field(static=True)
     is_costly: bool = eqx.field(static=True)
-    fallback: None = None
+    fallback: Preconditioner | None = None
 
     def __init__(self, spaces: Sequence[Space], schedule: Schedule):
         self.devices = spaces[0]._devices
@@ -88,7 +88,5 @@ class Direct(Preconditioner):
         free = constraints.free_directions(form.spaces)
         return self.factorise(form.spaces, element_matrices(form, fields), free)
 
-    def apply(
-        self, prepared: Factors, jacobian: WeakForm, constraints: Constraints, b: Array
-    ) -> Array:
+    def apply(self, prepared: Factors, form: WeakForm, constraints: Constraints, b: Array) -> Array:
         return self.solve(prepared, b)

@@ -1,7 +1,7 @@
 """Nested dissection: a binary tree over the elements of a matrix, and each unknown's place in it.
 
-A level of the tree is counted from the leaves. At level l, an element is in the subtree
-`leaf >> l`. An unknown is eliminated at the first level at which one subtree holds all its elements.
+Levels are counted from the leaves. At level l, an element is in the subtree `leaf >> l`. An unknown
+is eliminated at the first level at which one subtree holds all its elements.
 """
 
 from __future__ import annotations

@@ -33,7 +33,7 @@ class _Stage(eqx.Module):
     """One batch of fronts."""
 
     unknowns: Int[Array, "fronts size"]  # the pivots first; padding is out of range
-    destination: _Destination | None  # of the Schur complements
+    destination: _Destination | None  # of the Schur complements, if there are any
     pivots: int = eqx.field(static=True)
 
 
@@ -41,7 +41,7 @@ class _Factor(NamedTuple):
     """What solving adds to a vector, for a front [[A, B], [C, D]]."""
 
     forward: Float[Array, "fronts size pivots"]  # A⁻¹ − I above −C A⁻¹
-    backward: Float[Array, "fronts pivots rest"]  # −A⁻¹ B
+    backward: Float[Array, "fronts pivots rest"] | None  # −A⁻¹ B
 
 
 class Factors(NamedTuple):
@@ -83,11 +83,11 @@ def _level_tables(
 
 def _added(total: Array, places: Array, values: Array) -> Array:
     """Add values at their places, and drop those with a negative one."""
-    operands = places.reshape(-1, 1), values.reshape(-1, 1)
     # On a CPU these are vectorised only if they are computed in their own shapes.
     if jax.default_backend() == "cpu":
-        operands = (x.reshape(-1, 1) for x in lax.optimization_barrier((places, values)))
-    return lax.scatter_add(total, *operands, lax.ScatterDimensionNumbers((1,), (), (0,)))
+        places, values = lax.optimization_barrier((places, values))
+    single_entries = lax.ScatterDimensionNumbers((1,), (), (0,))
+    return lax.scatter_add(total, places.reshape(-1, 1), values.reshape(-1, 1), single_entries)
 
 
 def _summed(parts: Sequence[tuple[Array, _Destination]], stages: list[_Stage]) -> list[Array]:
@@ -108,11 +108,13 @@ def _plus(vector: Array, table: Array, values: Array) -> Array:
     return vector.at[table].add(values, mode="drop", wrap_negative_indices=False)
 
 
-def _eliminate(stage: _Stage, fronts: Array, shifts: Array) -> tuple[_Factor, Array]:
+def _eliminate(stage: _Stage, fronts: Array, shifts: Array) -> tuple[_Factor, Array | None]:
     count = stage.pivots
     eye = jnp.eye(count, dtype=fronts.dtype)[None]
     shift = _at(shifts, stage.unknowns[:, :count], 1)[..., None] * eye
     inverse, lower = inverses(fronts[:, :count, :count] + shift), fronts[:, count:, :count]
+    if stage.destination is None:
+        return _Factor(inverse - eye, None), None
     backward = -jnp.matmul(inverse, fronts[:, :count, count:], precision="highest")
     forward = jnp.concatenate([inverse - eye, -jnp.matmul(lower, inverse, precision="highest")], 1)
     update = fronts[:, count:, count:] + jnp.matmul(lower, backward, precision="highest")
@@ -141,10 +143,8 @@ class Frontal(eqx.Module):
             sources, below = [(f[:, b.pivots :], b.subtrees) for f, b in pairs], level
         (first,), *onward = *destinations, [None] * len(tables[-1])
         levels = [
-            list(map(_Stage, fronts, targets, [batch.pivots for batch in batches]))
-            for fronts, targets, batches in zip(
-                tables, onward, schedule.levels.values(), strict=True
-            )
+            [_Stage(f, to if b.rest else None, b.pivots) for f, to, b in zip(*level, strict=True)]
+            for level in zip(tables, onward, schedule.levels.values(), strict=True)
         ]
         return cls(tree.unknowns.astype(np.int32), first, levels, tree.size)  # pyright: ignore
 
@@ -178,7 +178,7 @@ class Frontal(eqx.Module):
             for stage, fronts in pairs:
                 factor, update = _eliminate(stage, fronts, shifts)
                 factors.append(factor)
-                parts.append((update, stage.destination))
+                parts += [] if update is None else [(update, stage.destination)]
         return Factors(scales, factors)
 
     def solve(self, factors: Factors, b: Array) -> Array:
@@ -189,6 +189,7 @@ class Frontal(eqx.Module):
             pivots = stage.unknowns[:, : stage.pivots]
             x = _plus(x, stage.unknowns, products(factor.forward, _at(x, pivots)))
         for stage, factor in reversed(pairs):
-            pivots, rest = jnp.split(stage.unknowns, [stage.pivots], 1)
-            x = _plus(x, pivots, products(factor.backward, _at(x, rest)))
+            if factor.backward is not None:
+                pivots, rest = jnp.split(stage.unknowns, [stage.pivots], 1)
+                x = _plus(x, pivots, products(factor.backward, _at(x, rest)))
         return factors.scales * x

@@ -15,7 +15,6 @@ from .._space.space import Space
 from .._tracing import Function
 from .budget import Allowance
 from .cycle import CHEBYSHEV, Level, v_cycle
-from .direct import Direct
 from .jacobi import Jacobi, jacobi_weights
 from .preconditioner import Preconditioner, act
 from .saddle import multipliers
@@ -44,7 +43,8 @@ class _Degree(NamedTuple):
 
 
 class _Prepared(NamedTuple):
-    integrands: list[Function | None] | None  # from the approximation, if there is one
+    # The approximation's integrands, or else the state. Smoothers suit only their own operator.
+    frozen: Any
     finest: Any
     degrees: list[_Degree]
     vertices: Any
@@ -60,9 +60,9 @@ class Multigrid(Preconditioner):
     smoother: Smoother | None  # None if the spaces are those of the vertices
     transfers: tuple[Transfers, ...]
     vertices: VertexLevel
-    fallback: Direct | None
+    fallback: Preconditioner | None
     approximation: Approximation | None = eqx.field(static=True)
-    is_costly: bool = eqx.field(static=True, default=False)
+    is_costly: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -70,7 +70,8 @@ class Multigrid(Preconditioner):
         smoother: Smoother,
         allowance: Allowance,
         approximation: Approximation | None = None,
-        fallback: Direct | None = None,
+        fallback: Preconditioner | None = None,
+        is_costly: bool = False,
     ):
         is_plain = isinstance(smoother, Jacobi) and not any(multipliers(spaces))
         above, transfers, split = spaces, [], spaces[0]._devices.split
@@ -82,24 +83,23 @@ class Multigrid(Preconditioner):
             above = _coarse(transfers[-1])
         self.smoother = None if is_plain and spaces[0].degree == 1 else smoother
         self.transfers, self.vertices = tuple(transfers), VertexLevel(spaces, above, allowance)
-        self.approximation, self.fallback = approximation, fallback
+        self.approximation, self.fallback, self.is_costly = approximation, fallback, is_costly
 
-    def _operators(self, integrands: Any, jacobian: WeakForm) -> list[WeakForm]:
+    def _operators(self, form: WeakForm, frozen: Any) -> list[WeakForm]:
         """The operator of each matrix-free level. On subspaces the same terms are Galerkin's."""
-        terms = jacobian.terms
-        if integrands is not None:
-            pairs = zip(terms, integrands, strict=True)
-            terms = tuple(
-                Term(term.geometry, new.unwrap()) for term, new in pairs if new is not None
-            )
-        levels = jacobian.spaces, *map(_coarse, self.transfers)
-        return [WeakForm(spaces, terms, jacobian.backend) for spaces in levels]
+        if self.approximation is None:
+            terms = form.linearized(frozen).terms
+        else:
+            pairs = zip(form.terms, frozen, strict=True)
+            terms = tuple(Term(t.geometry, new.unwrap()) for t, new in pairs if new is not None)
+        levels = form.spaces, *map(_coarse, self.transfers)
+        return [WeakForm(spaces, terms, form.backend) for spaces in levels]
 
     def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> _Prepared:
-        integrands = None
+        frozen: Any = fields
         if self.approximation is not None:
-            integrands = [each and Function(each) for each in self.approximation(form, fields)]
-        operator, *lower = self._operators(integrands, form.linearized(fields))
+            frozen = [each and Function(each) for each in self.approximation(form, fields)]
+        operator, *lower = self._operators(form, frozen)
         free, degrees = constraints.release(jnp.ones_like(constraints.lift)), []
         for coarse, transfers in zip(lower, self.transfers, strict=True):
             reach = functools.partial(_prolong, transfers, magnitudes=True)
@@ -108,10 +108,10 @@ class Multigrid(Preconditioner):
             free = (marks == 0).astype(free.dtype)
             degrees.append(_Degree(free, free * jacobi_weights(coarse, free.__mul__, free.dtype)))
         finest = self.smoother and self.smoother.prepare(operator, constraints)
-        return _Prepared(integrands, finest, degrees, self.vertices.prepare(operator, constraints))
+        return _Prepared(frozen, finest, degrees, self.vertices.prepare(operator, constraints))
 
     def apply(
-        self, prepared: _Prepared, jacobian: WeakForm, constraints: Constraints, b: Array
+        self, prepared: _Prepared, form: WeakForm, constraints: Constraints, b: Array
     ) -> Array:
         vertices, smoother = self.vertices, self.smoother
         below = smoother.below if smoother else Smoothing()
@@ -135,6 +135,6 @@ class Multigrid(Preconditioner):
                 lambda x, i=i: releases[i](prolongations[i](x)),
                 shapes[i],
             )
-            for i, operator in enumerate(self._operators(prepared.integrands, jacobian))
+            for i, operator in enumerate(self._operators(form, prepared.frozen))
         ]
         return v_cycle(levels, bottom, jnp.asarray(b))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -35,6 +35,7 @@ from .saddle import multipliers
 from .schedule import Schedule
 from .smoother import Smoother, Smoothing
 
+SWEEPS = Polynomial(stages=(0.8,), repeats=3)
 MEMORY_SHARE = 0.8  # of the device's, that patches may take
 
 
@@ -144,7 +145,7 @@ class Patches(Smoother):
     tables: _Tables
     frontal: Frontal
     below: Smoothing = eqx.field(static=True)
-    polynomial: ClassVar[Polynomial] = Polynomial(stages=(0.8,), repeats=3)
+    polynomial: Polynomial = eqx.field(static=True, default=SWEEPS)
 
     def __init__(self, spaces: tuple[Space, ...], grouping: Grouping):
         tables = cached(spaces, grouping.schedule, lambda: _Tables.of(spaces, grouping))
@@ -166,7 +167,7 @@ class Patches(Smoother):
             return frontal.factorise(elements, element_fields(spaces))
 
         factors = originals.devices.map(factorise, self.frontal, elements, free, axes=(None, 0, 0))
-        # A patch has the whole equation of a primal unknown, but only its own part of a multiplier's.
+        # A patch has the whole equation of a primal unknown, but only part of a multiplier's.
         pairs = zip(spaces, multipliers(spaces), strict=True)
         powers = flatten(spaces, [jnp.full(s.size, 1 if m else 0.5, free.dtype) for s, m in pairs])
         overlap = jnp.maximum(originals.add(is_used.astype(free.dtype)), 1)

@@ -11,7 +11,7 @@ from .._tracing import is_concrete
 from .budget import Allowance, Budget
 from .cells import cached, element_ranges
 from .jacobi import Jacobi
-from .patches import MEMORY_SHARE, Grouping, Patches
+from .patches import MEMORY_SHARE, SWEEPS, Grouping, Patches
 from .saddle import multipliers
 from .smoother import Smoother
 from .stretching import Stretching
@@ -24,6 +24,7 @@ _DEFINITE_TOLERANCE = 2  # a definite problem stands this much more stretching t
 # would serve badly: aggregates on distorted cells, and any coarser level on stretched ones.
 _COARSEST_CYCLES, _COARSEST_CYCLES_IF_NEEDED = 3, 60
 _COARSEST_MEMORY = 0.3  # as a share of the device's
+_COSTLY = 10  # cycles that take as long as a preparation
 _VECTORS = 150  # that a solve by multigrid holds, with the mesh's own arrays counted in
 
 
@@ -77,11 +78,15 @@ class Plan(NamedTuple):
         product = (device.cycle_time + size / device.cycle_rate) / 8
         if self.patches is None:
             return 2 * self.jacobi.polynomial.degree * product
-        return 2 * Patches.polynomial.degree * (product + self.patches.schedule.solve_seconds())
+        return 2 * SWEEPS.degree * (product + self.patches.schedule.solve_seconds())
 
     @property
     def preparation_seconds(self) -> float:
         return 4 * self.cycle_seconds + (self.patches.schedule.seconds() if self.patches else 0)
+
+    @property
+    def is_costly(self) -> bool:
+        return self.preparation_seconds > _COSTLY * self.cycle_seconds
 
     @property
     def memory(self) -> float:

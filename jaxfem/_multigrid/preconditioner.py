@@ -32,7 +32,5 @@ class Preconditioner(eqx.Module):
         """Do the costly part, at some state. Its arrays may serve for nearby states too."""
 
     @abc.abstractmethod
-    def apply(
-        self, prepared: PyTree, jacobian: WeakForm, constraints: Constraints, b: Array
-    ) -> Array:
+    def apply(self, prepared: PyTree, form: WeakForm, constraints: Constraints, b: Array) -> Array:
         """Apply the inverse. It is linear in `b`, so that reverse mode can transpose it."""

@@ -140,5 +140,5 @@ def with_schur_mass(form: WeakForm) -> WeakForm:
 
 
 def stabilised(form: WeakForm) -> WeakForm:
-    """A linear form whose multipliers diffuse enough to be stable beside primal fields of degree 1."""
+    """A linear form whose multipliers diffuse enough to be stable beside fields of degree 1."""
     return _augmented(form, None)

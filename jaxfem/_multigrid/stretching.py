@@ -58,7 +58,7 @@ class Stretching(NamedTuple):
         """Number each cell's patch: a line of flat cells, a plane of long ones, or the cell alone.
 
         On extremely stretched cells a discontinuous pressure has modes that hardly act on the
-        velocity, and that reach far along the cells. With `whole_layers`, those cells form one patch.
+        velocity, and that reach far. With `whole_layers`, those cells form one patch.
         """
         extreme = (self.aspects > _EXTREME) & whole_layers
         first, second = self._strong_faces()

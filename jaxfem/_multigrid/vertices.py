@@ -1,4 +1,4 @@
-"""Multigrid's first coarse level: every field continuous and of degree 1, on the mesh's vertices."""
+"""Multigrid's first coarse level, on which every field is continuous and of degree 1."""
 
 from typing import Any
 

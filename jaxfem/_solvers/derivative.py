@@ -45,16 +45,12 @@ class _Inverse(eqx.Module):
 
     def __init__(self, build: Build, x: Array, memory: Memory | None, settings: Settings):
         system, shapes = build(None), memory_shapes(build, settings)
-        apply = lambda memory, b: system.inverse(settings.preconditioner, memory.prepared, x)(b)
-        self.apply, self.memory, self.patience = (
-            Hoisted(apply, shapes, x),
-            memory,
-            settings.patience,
-        )
+        apply = lambda memory, b: system.inverse(settings.preconditioner, memory.prepared)(b)
+        self.apply = Hoisted(apply, shapes, x)
+        self.memory, self.patience = memory, settings.patience
         is_kept = memory is not None and not may_forget(memory)
-        self.prepare = (
-            None if is_kept else Hoisted(lambda: prepare(final_stage(build), x, settings))
-        )
+        renew = lambda: prepare(final_stage(build), x, settings)
+        self.prepare = None if is_kept else Hoisted(renew)
         self.workspace = workspace(system, None if is_kept else shapes)
 
     def __call__(self, transpose: bool) -> Map:

@@ -95,7 +95,8 @@ def find_next_root(
 
     need = lambda settings: workspace(system, memory_shapes(build, settings))
     end = run_opaque(lambda: attempt(settings, in_range, memory), workspace=need(settings))
-    memory, end = end.memory, end._replace(memory=None)
+    kept: Memory = end.memory
+    end = end._replace(memory=None)
     if spare := settings.fallback():
 
         def once_more(first: State) -> State:
@@ -109,8 +110,8 @@ def find_next_root(
             return lax.cond(in_any_member(wanted), merged, lambda: first)
 
         end = run_opaque(once_more, end, workspace=need(spare))
-    if may_forget(memory):
-        memory = unless_too_many(memory)
+    if may_forget(kept):
+        kept = unless_too_many(kept)
     converged = end.status == Status.CONVERGED
     x = jnp.where(converged, end.x, jnp.nan)
     if throw:
@@ -118,9 +119,9 @@ def find_next_root(
         report = end.status, end.steps, end.history
         x, converged = devices.guard(check, (x, converged), *report, axes=(0, None))
 
-    project, derivative = system.constraints.project, Derivative(build, x, memory, settings, throw)
+    project, derivative = system.constraints.project, Derivative(build, x, kept, settings, throw)
     equations = Hoisted(lambda x: system.residual(x) + x - project(x), x)
     fields = system.fields(at_root(equations, x, lax.stop_gradient(derivative)))
     # Through this factor a failure reaches derivatives too, even those of a linear problem.
     fields = tuple(field * jnp.where(converged, 1, jnp.nan).astype(x.dtype) for field in fields)
-    return Root(fields, converged, end.steps, end.iterations), memory
+    return Root(fields, converged, end.steps, end.iterations), kept

@@ -129,7 +129,7 @@ def _direction(system: System, state: State, goal: _Goal, settings: Settings) ->
     forcing = jnp.where(needed < 1, jnp.maximum(state.forcing, 0.8 * needed), _LOOSEST_FORCING)
     forcing = jnp.maximum(forcing, jnp.finfo(x.dtype).eps)
     jacobian = lambda v: jax.jvp(system.residual, (x,), (v,))[1]
-    inverse = system.inverse(settings.preconditioner, state.memory.prepared, x)
+    inverse = system.inverse(settings.preconditioner, state.memory.prepared)
     b = jnp.where(state.status == Status.RUNNING, -state.residual, 0)  # others of a batch go on
     # One that was prepared for an earlier state gets a single cycle.
     patience = jnp.where(state.stale, settings.patience, 1)

@@ -48,13 +48,13 @@ class System(eqx.Module):
     def residual(self, x: Array) -> Array:
         return self.constraints.project(self.reactions(x))
 
-    def inverse(self, preconditioner: Preconditioner, prepared: PyTree, x: Array) -> Callable:
-        """Approximately, that of the Jacobian of `residual` at `x`."""
-        jacobian, constraints = self.form.linearized(self.fields(x)), self.constraints
+    def inverse(self, preconditioner: Preconditioner, prepared: PyTree) -> Callable:
+        """Approximately, that of the Jacobian of `residual` where `prepared` was made."""
+        constraints = self.constraints
 
         def apply(b: Array) -> Array:
             b = constraints.balance(constraints.release(self.scaled(b, -1)))
-            y = preconditioner.apply(prepared, jacobian, constraints, b)
+            y = preconditioner.apply(prepared, self.form, constraints, b)
             return self.scaled(constraints.centre(constraints.release(y)), -1)
 
         return apply

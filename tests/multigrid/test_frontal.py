@@ -23,7 +23,7 @@ def strips(count, seed=0):
     random = np.random.default_rng(seed)
     starts = np.cumsum(random.choice([2, 3, 4, 6], count))
     unknowns = random.permutation(starts[:, None] - starts[0] + np.arange(6))
-    return unknowns, unknowns.max() + 1
+    return unknowns, int(unknowns.max()) + 1
 
 
 def schedule_of(unknowns, size, stage_time):

@@ -1,5 +1,7 @@
 """Solves that fall back, run as a batch, and need no host."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,14 +27,15 @@ def test_where_multigrid_stalls_a_factorisation_takes_over(many_levels):
     assert type(choose_preconditioner("auto", (space,))) is Multigrid
     assert not jf.solve(op, 101.0, walls, throw=False, preconditioner="multigrid").converged
 
-    def peak(k):
+    def total(k):
         solution = jf.solve(op, k, walls, throw=False)
-        return solution.value.max(), solution.iterations
+        return solution.value.sum(), solution.iterations
 
     k = np.array([1.0, 101.0, np.nan])
-    (value, iterations), slope = jax.jit(jax.vmap(jax.value_and_grad(peak, has_aux=True)))(k)
-    np.testing.assert_allclose(value, 1 / (16 * k), 1e-7)
-    np.testing.assert_allclose(slope, -1 / (16 * k**2), 1e-6)
+    (value, iterations), slope = jax.jit(jax.vmap(jax.value_and_grad(total, has_aux=True)))(k)
+    bump = space.interpolate(lambda x: (x * (1 - x)).prod()).sum()
+    np.testing.assert_allclose(value, bump / k, 1e-7)
+    np.testing.assert_allclose(slope, -bump / k**2, 1e-6)
     assert iterations[0] < 15 < iterations[1] < 200
 
 
@@ -74,9 +77,9 @@ def test_the_directions_of_a_jacobian_share_one_factorisation_and_one_loop():
     space = jf.Space(jf.box(4), 2)
     op = jf.Operator(space, lambda u, du, x, k: (-k[0] - k[1] * x[0], k[2] * du))
     field = lambda k: jf.solve(op, k, {"xmin": 0.0}, throw=False).value
-    texts = [str(jax.make_jaxpr(f)(jnp.ones(3))) for f in (field, jax.jacfwd(field))]
-    assert texts[0].count(" lu ") == texts[1].count(" lu ") > 0
-    assert f"f64[3,30,{space.size}]" in texts[1]  # the Krylov vectors of all three
+    text = jax.jit(jax.jacfwd(field)).lower(jnp.ones(3)).as_text()
+    assert len(re.findall(r"custom_call @\w*getrf", text)) == 1
+    assert f"3x30x{space.size}xf64" in text  # the Krylov vectors of all three
 
 
 @pytest.mark.slow
