@@ -77,14 +77,19 @@ def run_opaque(
     )
 
 
-def unless_too_many(tree: PyTree) -> PyTree:
-    """Pass `tree` through, but give zeros in a batch that could not keep it for every member."""
+def can_keep(tree: PyTree, copies: int) -> bool:
+    """Whether so many copies may stay in memory until a derivative needs them."""
+    return copies * size_in_bytes(tree) <= hardware().memory / 4
+
+
+def unless_too_many(tree: PyTree, copies: int) -> PyTree:
+    """Pass `tree` through, but give zeros in a batch that could not keep `copies` for each member."""
     call = custom_vmap(lambda tree: tree)
 
     @call.def_vmap
     def _(size: int, batched: Any, members: PyTree) -> Any:
-        if size * size_in_bytes(shapes) <= hardware().memory / 4:
-            return unless_too_many(members), batched[0]
+        if can_keep(shapes, copies * size):
+            return unless_too_many(members, copies), batched[0]
         return jax.tree.map(jnp.zeros_like, shapes), jax.tree.map(lambda _: False, shapes)
 
     shapes = jax.eval_shape(lambda: tree)

@@ -10,17 +10,22 @@ from jaxtyping import Array, PyTree
 
 
 def checkpointed_scan(
-    step: Callable[[PyTree], tuple[PyTree, PyTree]], state: PyTree, length: int, unroll: int = 1
+    step: Callable[[PyTree], tuple[PyTree, PyTree]],
+    state: PyTree,
+    length: int,
+    unroll: int = 1,
+    forget: Callable[[PyTree], PyTree] = lambda state: state,
 ) -> tuple[PyTree, PyTree]:
     """Like `lax.scan`, with a gradient that needs memory for only the square root of `length`.
 
+    `forget` resets, at each checkpoint, the part of the state that is not worth storing.
     Equinox's checkpointed loop has no forward mode, so no Hessian either.
     """
 
     def stretch(state: PyTree, count: int) -> tuple[PyTree, PyTree]:
-        return jax.lax.scan(lambda state, _: step(state), state, length=count, unroll=unroll)
+        return jax.lax.scan(lambda state, _: step(state), forget(state), length=count, unroll=unroll)
 
-    size = _stretch_size(length, unroll)
+    size = stretch_size(length, unroll)
     if length <= size:
         return stretch(state, length)
     recomputed = jax.checkpoint(lambda state, _: stretch(state, size), prevent_cse=False)
@@ -47,11 +52,11 @@ def in_pieces(function: Callable[[Array], PyTree], size: int, most: int) -> PyTr
 
 def even_length(least: int) -> int:
     """The first length from `least` on for which the step is compiled only once."""
-    return next(n for n in itertools.count(least) if n % _stretch_size(n, 1) == 0)
+    return next(n for n in itertools.count(least) if n % stretch_size(n) == 0)
 
 
-def _stretch_size(length: int, unroll: int) -> int:
-    """Near the root of `length` and if possible a divisor: a remainder compiles the step again."""
+def stretch_size(length: int, unroll: int = 1) -> int:
+    """The steps between checkpoints: near the root of `length`, and if possible a divisor of it."""
     root = max(math.isqrt(length), 4)
     if length <= 2 * root:
         return length

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from .._loops import checkpointed_scan, even_length
+from .._loops import checkpointed_scan, even_length, stretch_size
 from .._operators.coefficients import Field
 from .._operators.weak_form import Fields
 from .._solvers.newton import Memory, Settings, blank_memory
@@ -82,6 +82,8 @@ def evolve(
         given = boundaries(time) if isinstance(boundaries, Function) else boundaries
         return Problem.pose(flow, fluid_at(time), replaced(flow, given), in_time=True)
 
+    length = even_length(steps)
+    settings = dataclasses.replace(settings, kept_roots=stretch_size(length))
     varies = force is not None or isinstance(boundaries, Function)
     first = pose(schedule.start)
 
@@ -102,8 +104,6 @@ def evolve(
         last = LastStep(time, dt, state.change)
         return FlowSolution(state.fields, *state.report, flow._operator, fluid, last)
 
-    length = even_length(steps)
-
     def step(state: _State) -> tuple[_State, PyTree]:
         # Idle steps at the end spare the loop a second copy of the solver.
         due, idle = state.done < steps, lambda same: same
@@ -113,5 +113,6 @@ def evolve(
     at_rest = inertia_of(jnp.ones_like(dt), jnp.zeros(space.shape, flow.mesh.nodes.dtype))
     memory = blank_memory(first.in_step(at_rest).build(flow), settings)
     state = _first_state(flow, start, schedule, memory)
-    end, observed = checkpointed_scan(step, state, length)
+    forget = lambda state: state._replace(memory=jax.tree.map(jnp.zeros_like, memory))
+    end, observed = checkpointed_scan(step, state, length, forget=forget)
     return solution(end), jax.tree.map(lambda stacked: stacked[:steps], observed)

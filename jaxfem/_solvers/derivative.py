@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from .._batching import Workspace, in_any_member, run_opaque, size_in_bytes
+from .._batching import Workspace, can_keep, in_any_member, run_opaque, size_in_bytes
 from .._devices import Devices
-from .._hardware import hardware
 from .._tracing import Hoisted
 from .krylov import RESTART, Map, Method, krylov
 from .newton import Build, Memory, Settings, Tolerance, final_stage, memory_shapes, prepare
@@ -29,9 +28,9 @@ def workspace(system: System, memory: PyTree = None) -> Workspace:
     return Workspace(vectors, 5 * size_in_bytes(memory))
 
 
-def may_forget(memory: Memory) -> bool:
+def may_forget(memory: Memory, settings: Settings) -> bool:
     """Whether a preconditioner is so large that a batch may have to prepare it again."""
-    return _KEPT_MEMBERS * size_in_bytes(memory) > hardware().memory / 4
+    return not can_keep(memory, _KEPT_MEMBERS * settings.kept_roots)
 
 
 class _Inverse(eqx.Module):
@@ -48,7 +47,7 @@ class _Inverse(eqx.Module):
         apply = lambda memory, b: system.inverse(settings.preconditioner, memory.prepared)(b)
         self.apply = Hoisted(apply, shapes, x)
         self.memory, self.patience = memory, settings.patience
-        is_kept = memory is not None and not may_forget(memory)
+        is_kept = memory is not None and not may_forget(memory, settings)
         renew = lambda: prepare(final_stage(build), x, settings)
         self.prepare = None if is_kept else Hoisted(renew)
         self.workspace = workspace(system, None if is_kept else shapes)
@@ -81,7 +80,8 @@ class Derivative(eqx.Module):
 
     def __init__(self, build: Build, x: Array, memory: Memory, settings: Settings, throw: bool):
         system, spare = build(None), settings.fallback()
-        self.inverse = _Inverse(build, x, memory, settings)
+        is_kept = settings.kept_roots == 1 or can_keep(memory, settings.kept_roots)
+        self.inverse = _Inverse(build, x, memory if is_kept else None, settings)
         self.fallback = spare and _Inverse(build, x, None, spare)
         self.project = Hoisted(system.constraints.project, x)
         self.tolerance = Tolerance.default(x.dtype)._replace(rtol=settings.tolerance(x.dtype).rtol)

@@ -110,8 +110,8 @@ def find_next_root(
             return lax.cond(in_any_member(wanted), merged, lambda: first)
 
         end = run_opaque(once_more, end, workspace=need(spare))
-    if may_forget(kept):
-        kept = unless_too_many(kept)
+    if may_forget(kept, settings):
+        kept = unless_too_many(kept, settings.kept_roots)
     converged = end.status == Status.CONVERGED
     x = jnp.where(converged, end.x, jnp.nan)
     if throw:

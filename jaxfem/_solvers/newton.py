@@ -54,6 +54,7 @@ class Settings(eqx.Module):
     method: Method = eqx.field(static=True, default="fgmres")
     max_steps: int = eqx.field(static=True, default=50)
     picard_steps: int | None = eqx.field(static=True, default=None)  # None: there is no such form
+    kept_roots: int = eqx.field(static=True, default=1)  # that a gradient holds at once
 
     def fallback(self) -> "Settings | None":
         """The same settings with the preconditioner that takes over after a failure, if any."""

@@ -105,6 +105,24 @@ def test_derivatives_through_200_steps_match_differences_in_memory_of_root_size(
     assert memory[1] < 5 * memory[0]
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimised
+def test_a_gradient_keeps_no_factors_for_which_it_has_no_room(device_with):
+    def gradient(steps):
+        mesh = jf.box((6, 6))
+        stirred = everywhere(mesh, jf.NoSlip()) | {"ymax": jf.Velocity([1, 0])}
+        flow = jf.Flow(mesh, stirred, preconditioner="direct")
+        drag = lambda eta: flow.evolve(jf.Newtonian(eta), None, 0.1, steps)[0].force("ymax")[0]
+        compiled = jax.jit(jax.grad(drag)).lower(0.1).compile()
+        return compiled(0.1), compiled.memory_analysis().temp_size_in_bytes
+
+    slope, ample = gradient(400)
+    device_with(memory=1e7)
+    same, scarce = gradient(400)
+    assert same == pytest.approx(float(slope), 1e-8)
+    assert scarce < ample / 2
+
+
 @given(st.integers(1, 10**6))
 def test_a_few_idle_steps_leave_one_copy_of_the_step(steps):
     length = even_length(steps)
