@@ -23,7 +23,9 @@ def checkpointed_scan(
     """
 
     def stretch(state: PyTree, count: int) -> tuple[PyTree, PyTree]:
-        return jax.lax.scan(lambda state, _: step(state), forget(state), length=count, unroll=unroll)
+        return jax.lax.scan(
+            lambda state, _: step(state), forget(state), length=count, unroll=unroll
+        )
 
     size = stretch_size(length, unroll)
     if length <= size:

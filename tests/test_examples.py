@@ -93,6 +93,8 @@ def test_fit_diffusivity():
     assert abs(result.params.diffusivity - 4e-10) < 3 * result.std.diffusivity < 0.03 * 4e-10
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimised
 def test_fit_carreau(capsys):
     result = example("fit_carreau")["main"]([])
     np.testing.assert_allclose(free_parameters(result.params), REFERENCE_FIT, rtol=0.02)

@@ -49,4 +49,6 @@ def choose_preconditioner(
         if schedule.fits(left, budget.itemsize):
             fallback = Direct(spaces, schedule.shortened(_FALLBACK_SHARE, left, budget.itemsize))
     approximation = None if plan.patches else approximation
-    return Multigrid(spaces, plan.smoother(), plan.allowance, approximation, fallback, plan.is_costly)
+    return Multigrid(
+        spaces, plan.smoother(), plan.allowance, approximation, fallback, plan.is_costly
+    )

@@ -38,6 +38,8 @@ def test_drag_lift_and_pressure_difference(flow, case):
     np.testing.assert_array_less(errors(flow, *case), [1e-5, 1e-3, 1e-2])
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimised
 def test_derivatives_of_drag(flow):
     drag = lambda law, flow: 500 * flow.solve(law).force("cylinder")[0]
     expected = [1320.129, 1958.412, -11.609865, 42.472070]

@@ -47,6 +47,7 @@ def test_pressure_drives_carreau_flow_along_a_tilted_channel():
     )
 
 
+@pytest.mark.slow
 def test_a_body_force_drives_a_periodic_channel():
     mesh = jf.box((2, 8), periodic=[0])
     flow = jf.Flow(mesh, everywhere(mesh, jf.NoSlip()), degree=4, body_force=[10, 0])
@@ -80,10 +81,8 @@ def manufactured_force(x):
     return 2 * jax.jacfwd(swirl)(x) @ swirl(x) - jnp.trace(jax.jacfwd(stress)(x), axis1=1, axis2=2)
 
 
-@pytest.mark.parametrize(
-    ("dim", "degree", "cells"),
-    [(2, 2, 8), *(pytest.param(*c, marks=pytest.mark.slow) for c in [(2, 3, 6), (3, 2, 3)])],
-)
+@pytest.mark.parametrize(("dim", "degree", "cells"), [(2, 2, 8), (2, 3, 6), (3, 2, 3)])
+@pytest.mark.slow
 def test_manufactured_carreau_flow_converges_at_degree_plus_one(dim, degree, cells):
     def errors(count):
         wiggle = lambda x: x + 0.05 * jnp.prod(jnp.sin(np.pi * x))
@@ -213,6 +212,7 @@ def test_float32_agrees_with_float64():
     assert_close(single, expected, 2e-4)
 
 
+@pytest.mark.slow
 def test_an_atmosphere_at_both_ends_changes_only_the_pressure():
     with jax.enable_x64(False):
         flow = channel(jf.box((2, 4)))
@@ -223,6 +223,7 @@ def test_an_atmosphere_at_both_ends_changes_only_the_pressure():
         assert_close(absolute.pressure(probes), 101325.5, 1e-6)
 
 
+@pytest.mark.slow
 def test_solutions_pass_out_of_jit_and_back_in():
     mesh = jf.box((1, 2), periodic=[0])
 

@@ -35,8 +35,8 @@ MESHES = {
     ("name", "degree"),
     [
         ("curved", 3),
-        ("unstructured", 1),
-        ("refined", 2),
+        slow("unstructured", 1),
+        slow("refined", 2),
         slow("unstructured", 2),
         slow("curved 3D", 3),
         slow("distorted and refined 3D", 2),

@@ -80,6 +80,7 @@ def test_singular_problems_get_mean_zero_or_an_error(preconditioner):
     assert space.integrate(lambda u, du, x: u, solve(-3e-4, 1e-4)) == pytest.approx(3, 1e-4)
 
 
+@pytest.mark.slow
 def test_a_right_hand_side_and_built_in_operators():
     space = jf.Space(curved((3, 3)), 2, 2)
     v = space.interpolate(lambda x: jnp.sin(x[::-1]))
@@ -119,6 +120,7 @@ def test_rtol_bounds_the_true_residual(rod):
         solve(1e-18)
 
 
+@pytest.mark.slow
 def test_only_the_failing_member_of_a_batch_is_nan(rod):
     def peak(strength):
         solution = jf.solve(rod, strength, {"xmin": 0, "xmax": 0}, throw=False)
@@ -157,9 +159,8 @@ def test_float32_converges_to_its_own_precision():
             assert l2_error(space, u, exact) < 2e-4
 
 
-@pytest.mark.parametrize(
-    "preconditioner", ["direct", pytest.param("multigrid", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("preconditioner", ["direct", "multigrid"])
+@pytest.mark.slow
 def test_derivatives_of_a_nonsymmetric_nonlinear_solve(preconditioner):
     mesh = jf.box((21, 20) if preconditioner == "multigrid" else (3, 2))
 
@@ -241,6 +242,7 @@ def test_the_meshs_later_name_wins_whatever_the_order_of_the_dict():
         assert_close(u[op.space.boundary_nodes("ymax")], [1, 1], 1e-14)
 
 
+@pytest.mark.slow
 def test_a_failed_linear_problem_has_no_gradient():
     op = jf.Operator(jf.Space(jf.box(4), 1), lambda u, du, x, load: (load * x[0], du))
     slope = lambda throw: jax.grad(lambda load: jf.solve(op, load, throw=throw).value[0])
