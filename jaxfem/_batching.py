@@ -83,7 +83,7 @@ def can_keep(tree: PyTree, copies: int) -> bool:
 
 
 def unless_too_many(tree: PyTree, copies: int) -> PyTree:
-    """Pass `tree` through, but give zeros in a batch that could not keep `copies` for each member."""
+    """Pass `tree` through, but give zeros in a batch that could not keep `copies` for each."""
     call = custom_vmap(lambda tree: tree)
 
     @call.def_vmap

@@ -33,7 +33,10 @@ def errors(flow, law, expected):
     return abs(actual / expected - 1)
 
 
-@pytest.mark.parametrize("case", [NEWTONIAN, CARREAU], ids=["Newtonian", "Carreau"])
+@pytest.mark.parametrize(
+    "case", [pytest.param(NEWTONIAN, marks=pytest.mark.slow), CARREAU], ids=["Newtonian", "Carreau"]
+)
+@pytest.mark.unoptimised
 def test_drag_lift_and_pressure_difference(flow, case):
     np.testing.assert_array_less(errors(flow, *case), [1e-5, 1e-3, 1e-2])
 

@@ -22,6 +22,8 @@ class Offset(jf.ViscosityLaw):
         return self.value - 1
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimised
 def test_a_step_at_which_the_solve_fails_is_rejected(flow):
     centre = flow.mesh.locate([[0.5, 0.5]])
     predict = lambda law: flow.solve(law).velocity(centre)[:, 0]

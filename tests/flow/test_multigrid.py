@@ -74,6 +74,7 @@ def test_nor_do_they_on_stretched_cells(many_levels):
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_a_round_pipe_has_its_flow_rate():
     mesh = jf.pipe(0.5, 0.5, level=1)
     solution = jf.Flow(mesh, DRIVEN | {"inlet": jf.Pressure(5)}, preconditioner="vanka").solve(LAW)
@@ -90,6 +91,7 @@ def test_an_imported_pipe_without_a_hierarchy(corpus):
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_cells_stretched_fifty_times():
     mesh = jf.box((16, 16), upper=(50, 1))
     flow = jf.Flow(mesh, channel(mesh, 500), 0, preconditioner="multigrid")

@@ -18,11 +18,12 @@ def step_64(u, grad_u, x, _):
     [
         (2, 0, "0.0205439"),
         slow(2, 1, "0.0205269"),
-        (8, 0, "0.0205261"),
+        slow(8, 0, "0.0205261"),
         slow(2, 3, "0.0205261"),
         slow(32, 0, "0.0205261"),
     ],
 )
+@pytest.mark.unoptimised
 def test_step_64_has_its_norms_in_ten_iterations(cells, refinements, norm):
     mesh = jf.box([cells] * 3)
     for _ in range(refinements):
