@@ -14,6 +14,7 @@ nav:
       - meshes.md
       - operators.md
       - solving.md
+      - preconditioners.md
   - Fluids:
       - flow.md
       - time.md

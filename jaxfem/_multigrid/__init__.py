@@ -4,6 +4,13 @@ from .choice import choose_preconditioner
 from .direct import Direct
 from .multigrid import Multigrid
 from .preconditioner import Preconditioner
-from .saddle import cell_metrics
+from .saddle import cell_metrics, field_scales
 
-__all__ = ["Direct", "Multigrid", "Preconditioner", "cell_metrics", "choose_preconditioner"]
+__all__ = [
+    "Direct",
+    "Multigrid",
+    "Preconditioner",
+    "cell_metrics",
+    "choose_preconditioner",
+    "field_scales",
+]

@@ -22,6 +22,16 @@ def _direct(spaces: tuple[Space, ...]) -> Direct:
     raise too_large(spaces)
 
 
+def _are_comparable(spaces: tuple[Space, ...]) -> bool:
+    """Whether one norm can judge all equations: those of one field, or a vector and a pressure.
+
+    Otherwise a cycle might stop with a faint field unsolved, which a factorisation never does.
+    """
+    primal = [space for space, flag in zip(spaces, multipliers(spaces), strict=True) if not flag]
+    is_vector = primal[0].components == primal[0].mesh.dim
+    return len(spaces) == 1 or (len(spaces) == 2 and len(primal) == 1 and is_vector)
+
+
 def choose_preconditioner(
     name: str,
     spaces: tuple[Space, ...],
@@ -44,7 +54,7 @@ def choose_preconditioner(
         by_multigrid = _PREPARATIONS * plan.preparation_seconds + cycles * plan.cycle_seconds
         directly = _PREPARATIONS * schedule.seconds() + _DIRECT_SOLVES * schedule.solve_seconds()
         left = hardware().memory - plan.memory
-        if directly <= by_multigrid:
+        if directly <= by_multigrid or not _are_comparable(spaces):
             return Direct(spaces, schedule)
         if schedule.fits(left, budget.itemsize):
             fallback = Direct(spaces, schedule.shortened(_FALLBACK_SHARE, left, budget.itemsize))

@@ -16,7 +16,7 @@ from jaxtyping import Array
 
 from .._mesh.geometry import adjugate
 from .._operators.coefficients import FieldValue, PerRow
-from .._operators.weak_form import Integrand, Term, Values, WeakForm
+from .._operators.weak_form import Fields, Integrand, Term, Values, WeakForm
 from .._space.modes import cell_frames
 from .._space.space import Space
 
@@ -137,6 +137,17 @@ def _augmented(form: WeakForm, degree: int | None) -> WeakForm:
 def with_schur_mass(form: WeakForm) -> WeakForm:
     """A linear form whose multipliers have a mass matrix that is like their Schur complement."""
     return _augmented(form, max(space.degree for space in form.spaces))
+
+
+def field_scales(form: WeakForm, fields: Fields) -> tuple[Array, ...]:
+    """For each field, the factor on unknowns and equations that makes its diagonal about 1."""
+
+    def scale(diagonal: Array) -> Array:
+        counted = jnp.isfinite(diagonal) & (diagonal != 0)
+        logarithms = jnp.log(abs(jnp.where(counted, diagonal, 1)))
+        return jnp.exp(-logarithms.sum() / jnp.maximum(2 * counted.sum(), 1).astype(diagonal.dtype))
+
+    return tuple(map(scale, with_schur_mass(form.linearized(fields)).lumped_diagonal(fields)))
 
 
 def stabilised(form: WeakForm) -> WeakForm:

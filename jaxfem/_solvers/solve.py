@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PyTree
 
 from .._checks import check_choice, is_count
-from .._multigrid import choose_preconditioner
+from .._multigrid import Multigrid, choose_preconditioner, field_scales
 from .._operators.constraints import Constraints
 from .._operators.operator import AbstractOperator
-from .._operators.weak_form import Fields, WeakForm, flatten
+from .._operators.weak_form import Fields, WeakForm, flatten, unflatten
 from .._ranges import within_ranges
 from .._summary import Summarised
 from .._tracing import float_array, is_concrete
@@ -105,12 +105,15 @@ def _solve(
     dtype, spaces = jnp.result_type(*given, jnp.float32), form.spaces
     pairs = list(zip(conditions, spaces, strict=True))
     constraints = Constraints.of(spaces, [prescribe(space, each, dtype) for each, space in pairs])
+    start, scales = constraints.lift if initial is None else flatten(spaces, initial), None
+    if len(spaces) > 1 and isinstance(settings.preconditioner, Multigrid):
+        # A cycle is not exact, so the residual's norm must see every field, whatever its units.
+        scales = field_scales(*jax.lax.stop_gradient((form, unflatten(spaces, start))))
     if free := [(i, c) for i, (each, s) in enumerate(pairs) for c in free_components(s, each)]:
         means = zero_means(form, free, dtype)
-        start = constraints.lift if initial is None else flatten(spaces, initial)
         active = undetermined(*jax.lax.stop_gradient((form, constraints, means, start)))
         constraints = constraints.with_means(means._replace(active=active))
     load = None if rhs is None else flatten(spaces, rhs).astype(dtype)
-    system = System(form, constraints, load)
+    system = System(form, constraints, load, scales)
     in_range = within_ranges([term.integrand.unwrap() for term in form.terms])
     return find_next_root(lambda _: system, initial, settings, in_range, throw)[0]

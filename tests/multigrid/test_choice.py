@@ -25,6 +25,15 @@ def test_small_problems_are_factorised_and_large_ones_may_fall_back_on_that(devi
     assert choose_preconditioner("auto", large).fallback is None
 
 
+def test_fields_that_no_norm_compares_are_factorised_while_that_fits(device_with):
+    mesh = jf.box((10, 10, 10))
+    spaces = *flow_spaces(mesh), jf.Space(mesh, 2)
+    assert type(choose_preconditioner("auto", spaces[:2])) is Multigrid
+    assert type(choose_preconditioner("auto", spaces)) is Direct
+    device_with(memory=3e8)
+    assert type(choose_preconditioner("auto", spaces)) is Multigrid
+
+
 def test_the_smoother_follows_stretching_and_memory(device_with):
     squares, slivers = (flow_spaces(jf.box((16, 16), upper=(x, 1))) for x in (1, 10))
     smoother = lambda spaces: type(choose_preconditioner("multigrid", spaces).smoother)

@@ -40,7 +40,7 @@ def test_stokes_flow_in_any_order_and_units(
     spaces = jf.Space(mesh, 2, 2), jf.Space(mesh, 1, discontinuous=discontinuous)
     op = jf.Operator(spaces[::order], stokes if order == 1 else pressure_first)
     walls = {"all": (lambda x: x[::-1], None)[::order]}
-    for params in (1.0, -1.0), (1e2, 1e2):
+    for params in (1.0, -1.0), (1e9, 1.0), (1e-9, 1e3):
         solution = jf.solve(op, params, walls, preconditioner=preconditioner)
         v, p = solution.value[::order]
         assert l2_error(spaces[0], v, lambda x: x[::-1]) < 1e-7
@@ -83,12 +83,13 @@ def test_nearly_incompressible_rubber_in_si_units_on_a_mesh_from_gmsh():
 
     def rubber(fields, gradients, x, shear):
         (_, p), (grad_u, _) = fields, gradients
-        stress = shear * (grad_u + grad_u.T - p * jnp.eye(2))
-        sources = jnp.array([0, 9.81e3]), -shear * (jnp.trace(grad_u) + p / 5e3)
+        stress = shear * (grad_u + grad_u.T) - p * jnp.eye(2)
+        sources = jnp.array([0, 9.81e3]), jnp.trace(grad_u) + p / 5e9
         return sources, (stress, jnp.zeros(2))
 
     op, held = jf.Operator(spaces, rubber), everywhere(mesh, (0.0, None))
     held.pop("outlet")
     direct, cycled = (jf.solve(op, 1e6, held, preconditioner=p) for p in ("direct", "multigrid"))
-    assert_close(cycled.value[0], direct.value[0], 1e-6)
+    for pair in zip(cycled.value, direct.value, strict=True):
+        assert_close(*pair, 1e-7)
     assert cycled.iterations <= 60
