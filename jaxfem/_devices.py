@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
-from ._tracing import is_concrete, on_device
+from ._tracing import is_concrete, on_device, unfolded
 
 T = TypeVar("T")
 
@@ -98,6 +98,7 @@ class Devices:
 
     def pick(self, array: Array, rows: Any) -> Array:
         """Some rows of a split array, on every device."""
+        rows = unfolded(rows, array)
         if self.grid is None:
             return array[rows]
 
@@ -116,7 +117,7 @@ class Devices:
             own = rows if self.grid is None else rows - self.part() * len(zeros)
             return zeros.at[own].set(values, mode="drop", wrap_negative_indices=False)
 
-        return self.map(in_part, values, rows, axes=None)
+        return self.map(in_part, values, unfolded(rows, values), axes=None)
 
     def joined(self, arrays: Sequence[Array]) -> Array:
         """Concatenated within each part."""

@@ -25,6 +25,11 @@ def is_concrete(tree: PyTree) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def unfolded(indices: Any, array: Any) -> Any:
+    """Indices into `array` hidden from XLA, which folds gathers and scatters very slowly."""
+    return indices if is_concrete(array) else jax.lax.optimization_barrier(indices)
+
+
 def float_array(value: Any, expected: str = "Expected a number or an array of numbers") -> Array:
     """`value` as a strongly typed float array, so that 1 and 1.5 share a compiled program."""
     with jax.ensure_compile_time_eval():

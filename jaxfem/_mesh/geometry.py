@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .._basis.contraction import contract_all, tables
 from .._basis.polynomials import Rule, lattice, nodes
 from .._devices import Devices
-from .._tracing import on_device
+from .._tracing import on_device, unfolded
 from .layout import Layout, layout_by, zero_unless
 
 Points = tuple[tuple[float, ...], ...]  # a tensor grid: the reference points of each direction
@@ -54,7 +54,8 @@ class Faces(eqx.Module):
         return cls(rows, sides, layout.real(), first, dim, devices)
 
     def behind(self, by_cell: Array) -> Array:
-        return self.devices.map(lambda by_cell, cells: by_cell[cells], by_cell, self.cells)
+        cells = unfolded(self.cells, by_cell)
+        return self.devices.map(lambda by_cell, cells: by_cell[cells], by_cell, cells)
 
     def shapes_behind(self, by_cell: Array) -> Array:
         """Padding stays on the boundary, since a user's function may be NaN off it."""

@@ -40,7 +40,7 @@ def choose_preconditioner(
 ) -> Preconditioner:
     """Build "direct", "multigrid", that with the smoother "jacobi" or "vanka", or "auto".
 
-    Jacobi's smoother uses the `approximation`, and gains from knowing that this is `symmetric`.
+    Multigrid inverts the `approximation`, and gains from knowing that this is `symmetric`.
     """
     continuous = not all(space.discontinuous for space in spaces)
     small = spaces[0].mesh.dim == 1 or sum(space.size for space in spaces) <= _ALWAYS_DIRECT
@@ -58,7 +58,6 @@ def choose_preconditioner(
             return Direct(spaces, schedule)
         if schedule.fits(left, budget.itemsize):
             fallback = Direct(spaces, schedule.shortened(_FALLBACK_SHARE, left, budget.itemsize))
-    approximation = None if plan.patches else approximation
     return Multigrid(
         spaces, plan.smoother(), plan.allowance, approximation, fallback, plan.is_costly
     )

@@ -16,6 +16,7 @@ from .._space.lookup import Lookup
 Columns = Int[Array, "nodes width"]
 
 _CLIPPED: Any = {"mode": "clip", "wrap_negative_indices": False}
+_FILLED: Any = {"mode": "fill", "fill_value": 0, "wrap_negative_indices": False}
 
 
 def _places(columns: Columns, rows: Array, wanted: Array) -> Array:
@@ -64,7 +65,8 @@ class NodalMatrix(NamedTuple):
 
 
 def multiply(columns: Lookup, entries: Array, x: Float[Array, "nodes components"]) -> Array:
-    return (entries * columns.take(x, **_CLIPPED).reshape(len(x), 1, -1)).sum(2)
+    # Clipped, all padding would meet at one node in the transpose, and atomic sums would queue.
+    return (entries * columns.take(x, **_FILLED).reshape(len(x), 1, -1)).sum(2)
 
 
 def assemble(columns: Lookup, cell_nodes: Lookup, elements: Array) -> NodalMatrix:
@@ -126,7 +128,7 @@ class Coarsening(eqx.Module):
     coarse: Lookup
 
     def prolong(self, x: Float[Array, "nodes components"]) -> Array:
-        gathered = self.parents.take(x, mode="fill", fill_value=0, wrap_negative_indices=False)
+        gathered = self.parents.take(x, **_FILLED)
         return (self.weights.astype(x.dtype)[..., None] * gathered).sum(1)
 
     def galerkin(self, matrix: NodalMatrix) -> NodalMatrix:

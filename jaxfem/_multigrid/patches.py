@@ -35,7 +35,7 @@ from .saddle import multipliers
 from .schedule import Schedule
 from .smoother import Smoother, Smoothing
 
-SWEEPS = Polynomial(stages=(0.8,), repeats=3)
+SWEEPS = Polynomial(stages=(0.8,), repeats=2)
 MEMORY_SHARE = 0.8  # of the device's, that patches may take
 
 
@@ -145,12 +145,13 @@ class Patches(Smoother):
     tables: _Tables
     frontal: Frontal
     below: Smoothing = eqx.field(static=True)
-    polynomial: Polynomial = eqx.field(static=True, default=SWEEPS)
+    polynomial: Polynomial = eqx.field(static=True)
 
     def __init__(self, spaces: tuple[Space, ...], grouping: Grouping):
         tables = cached(spaces, grouping.schedule, lambda: _Tables.of(spaces, grouping))
         self.tables = spaces[0]._devices.split(tables)
         self.frontal = spaces[0]._devices.split(grouping.schedule.tables(Frontal.of), None)
+        self.polynomial = SWEEPS
         self.below = Smoothing.of_saddle(2) if any(multipliers(spaces)) else Smoothing()
 
     def prepare(self, operator: WeakForm, constraints: Constraints) -> _Prepared:
