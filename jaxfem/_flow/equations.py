@@ -13,6 +13,9 @@ from .._operators.coefficients import FieldValue
 from .._operators.weak_form import Values
 from .._solvers.newton import Stage
 from .conditions import Open
+from .datum import Datum
+
+_NO_DATUM = Datum()
 
 
 class Upwinding(eqx.Module):
@@ -49,7 +52,7 @@ class Fluid(eqx.Module):
     density: Array
     body_force: Any  # a vector, a `PerPoint` of them, or None
     openings: dict[str, Open]
-    datum: Array | float = 0.0  # the pressure that the unknowns are measured from
+    datum: Datum = _NO_DATUM
     upwinding: Upwinding | None = None
     stage: Stage | None = None  # its pace makes the equations those of a slower flow, scaled up
     inertia: Inertia | None = None
@@ -113,7 +116,7 @@ def navier_stokes(u: Any, grad_u: Any, x: Array, fluid: Fluid) -> Any:
         past = 0 if fluid.inertia.past is None else fluid.inertia.past.value
         source += fluid.density * (fluid.inertia.rate * v - past)
     if fluid.body_force is not None:
-        source -= fluid.body_force
+        source -= fluid.body_force - (0 if fluid.datum.slope is None else fluid.datum.slope)
     if fluid.axisymmetric:
         source += stress[2, 2] / x[1] * np.array([0, 1], source.dtype)
     expansion = jnp.trace(gradient)
@@ -127,7 +130,7 @@ class Opening(eqx.Module):
     name: str = eqx.field(static=True)
 
     def __call__(self, u: Any, x: Array, normal: Array, fluid: Fluid) -> Any:
-        traction = fluid.openings[self.name]._traction(self.name, x, normal, fluid.datum)
+        traction = fluid.openings[self.name]._traction(self.name, x, normal, fluid.datum.at(x))
         return fluid.measured(-traction, x), 0
 
 

@@ -11,9 +11,11 @@ from jaxtyping import Array, PyTree
 from .._loops import checkpointed_scan, even_length, stretch_size
 from .._operators.coefficients import Field
 from .._operators.weak_form import Fields
+from .._solvers.implicit import Root
 from .._solvers.newton import Memory, Settings, blank_memory
 from .._tracing import Function, values_at
 from .conditions import vector_coefficient
+from .datum import Datum
 from .equations import Fluid, Inertia
 from .problem import Problem, bulk_fluid, replaced
 from .progress import Progress
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 class _State(NamedTuple):
     done: Array  # how many steps
     fields: Fields
+    datum: Datum
     change: Fields  # over the last step
     ratio: Array  # of the next step's length to the last's; 0 makes it one of backward Euler
     inertia: tuple[Array, Array]  # of the last step: its `rate`, and the array of its `past`
@@ -34,7 +37,9 @@ class _State(NamedTuple):
     memory: Memory  # the preconditioner, which serves for many steps
 
 
-def _first_state(flow: "Flow", start: Start, schedule: Schedule, memory: Memory) -> _State:
+def _first_state(
+    flow: "Flow", start: Start, schedule: Schedule, datum: Datum, memory: Memory
+) -> _State:
     """Only a run that goes on where another stopped may use its history: data may jump."""
     space, dtype = flow._operator._spaces[0], flow.mesh.nodes.dtype
     v, (time, dt, change) = start.velocity, start.last
@@ -48,7 +53,7 @@ def _first_state(flow: "Flow", start: Start, schedule: Schedule, memory: Memory)
         ((v.array, start.pressure), change, ratio, (ratio, v.array)),
     )
     report = jnp.bool(True), jnp.int32(0), jnp.int32(0)
-    return _State(jnp.int32(0), fields, change, ratio, inertia, report, memory)
+    return _State(jnp.int32(0), fields, datum, change, ratio, inertia, report, memory)
 
 
 def _backward_difference(state: _State, dt: Array) -> tuple[Array, Array]:
@@ -96,13 +101,15 @@ def evolve(
             jax.debug.callback(bar.tick, done)
         change = jax.tree.map(jnp.subtract, root.fields, state.fields)
         report = root.converged, root.steps, root.iterations
-        return _State(done, root.fields, change, jnp.ones_like(dt), inertia, report, memory)
+        datum, ratio = problem.fluid.datum, jnp.ones_like(dt)
+        return _State(done, root.fields, datum, change, ratio, inertia, report, memory)
 
     def solution(state: _State) -> FlowSolution:
         time = time_of(state.done)
-        fluid = dataclasses.replace(fluid_at(time), inertia=inertia_of(*state.inertia))
+        inertia = inertia_of(*state.inertia)
+        fluid = dataclasses.replace(fluid_at(time), inertia=inertia, datum=state.datum)
         last = LastStep(time, dt, state.change)
-        return FlowSolution(state.fields, *state.report, flow._operator, fluid, last)
+        return FlowSolution(Root(state.fields, *state.report), flow._operator, fluid, last)
 
     def step(state: _State) -> tuple[_State, PyTree]:
         # Idle steps at the end spare the loop a second copy of the solver.
@@ -112,7 +119,7 @@ def evolve(
 
     at_rest = inertia_of(jnp.ones_like(dt), jnp.zeros(space.shape, flow.mesh.nodes.dtype))
     memory = blank_memory(first.in_step(at_rest).build(flow), settings)
-    state = _first_state(flow, start, schedule, memory)
+    state = _first_state(flow, start, schedule, first.fluid.datum, memory)
     forget = lambda state: state._replace(memory=jax.tree.map(jnp.zeros_like, memory))
     end, observed = checkpointed_scan(step, state, length, forget=forget)
     return solution(end), jax.tree.map(lambda stacked: stacked[:steps], observed)

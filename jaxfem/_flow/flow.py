@@ -1,5 +1,6 @@
 """Incompressible flow, steady or in time."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, get_args
@@ -204,6 +205,7 @@ def _solve(
     throw: bool,
 ) -> FlowSolution:
     fluid = bulk_fluid(flow, law, flow.body_force)
-    root, _ = Problem.pose(flow, fluid, conditions).solve(flow, initial, settings, throw)
-    report = root.converged, root.steps, root.iterations
-    return FlowSolution(root.fields, *report, flow._operator, fluid)
+    problem = Problem.pose(flow, fluid, conditions)
+    root, _ = problem.solve(flow, initial, settings, throw)
+    fluid = dataclasses.replace(fluid, datum=problem.fluid.datum)
+    return FlowSolution(root, flow._operator, fluid)

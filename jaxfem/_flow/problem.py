@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from .._checks import check_choice
-from .._mesh.geometry import outward_normal
 from .._operators.coefficients import PerPoint, PerRow
 from .._operators.constraints import Constraints, Means
 from .._operators.weak_form import Fields
@@ -25,6 +24,7 @@ from .._tracing import Coefficient, Function, values_at
 from .axis import crosses_axis
 from .checks import check_kinds, check_places
 from .conditions import Condition, FlowRate, NoSlip, Open, Velocity, of_kind
+from .datum import Datum
 from .equations import Fluid, Inertia, Upwinding
 from .failure import messages
 from .prescribed import prescribed_velocity
@@ -69,19 +69,6 @@ def bulk_fluid(flow: "Flow", law: Function, force: Coefficient | None) -> Fluid:
     return Fluid(law, flow.density, body, {}, upwinding=upwinding, axisymmetric=flow.axisymmetric)
 
 
-def _datum(flow: "Flow", openings: Mapping[str, Open]) -> Array:
-    """A typical given pressure. Solving for the rest keeps an atmosphere from swamping it."""
-
-    def sample(name: str) -> Array:
-        geometry, pick = flow._operator._boundary[name][0], flow.mesh._devices.pick
-        x, inverse = (pick(each[..., 0], 0) for each in (geometry.x, geometry.inverse))
-        normal = outward_normal(inverse)
-        return -jnp.sum(openings[name]._traction(name, x, normal) * normal)
-
-    samples = list(map(sample, openings))
-    return jax.lax.stop_gradient(jnp.array(samples or [0], flow.mesh.nodes.dtype).min())
-
-
 def _means(
     flow: "Flow",
     fluid: Fluid,
@@ -118,7 +105,8 @@ class Problem(NamedTuple):
     ) -> "Problem":
         mesh, (velocity, pressure) = flow.mesh, flow._operator._spaces
         openings, inlets = of_kind(conditions, Open), of_kind(conditions, FlowRate)
-        fluid = dataclasses.replace(fluid, openings=openings, datum=_datum(flow, openings))
+        datum = Datum.of(flow._operator, fluid.body_force, openings, flow.axisymmetric)
+        fluid = dataclasses.replace(fluid, openings=openings, datum=datum)
         parts = (
             prescribed_velocity(velocity, conditions, fluid),
             prescribe(pressure, [], mesh.nodes.dtype),
@@ -159,12 +147,8 @@ class Problem(NamedTuple):
         throw: bool,
         memory: Memory | None = None,
     ) -> tuple[Root, Memory]:
-        build, datum = self.build(flow), self.fluid.datum
-        start = initial and _raised(flow, initial, -datum)
-        root, memory = find_next_root(
-            build, start, settings, self.in_range, throw, self.messages, memory
-        )
-        return root._replace(fields=_raised(flow, root.fields, datum)), memory
+        build = self.build(flow)
+        return find_next_root(build, initial, settings, self.in_range, throw, self.messages, memory)
 
 
 def _pressure_scale(flow: "Flow", fluid: Fluid, speed: Array) -> Array:
@@ -172,9 +156,3 @@ def _pressure_scale(flow: "Flow", fluid: Fluid, speed: Array) -> Array:
     size = (flow._operator._geometry.weights.sum() / flow.mesh.num_cells) ** (1 / flow.mesh.dim)
     inertia = fluid.density * speed + fluid.reaction() * size
     return jax.lax.stop_gradient(fluid.law(speed / size) / size + inertia)
-
-
-def _raised(flow: "Flow", fields: Fields, by: Array | float) -> Fields:
-    """Add a constant to the pressure."""
-    v, p = fields
-    return v, p + jnp.asarray(by, p.dtype) * flow._operator._spaces[1]._ones(p.dtype)

@@ -14,6 +14,7 @@ from .._mesh.probes import Probes
 from .._operators.coefficients import Field
 from .._operators.operator import Operator
 from .._operators.weak_form import Fields, Term, WeakForm
+from .._solvers.implicit import Root
 from .._space.space import Space
 from .._summary import Facts, Summarised
 from .._tracing import float_array
@@ -42,13 +43,19 @@ class FlowSolution(Summarised):
         iterations: Of the Krylov method, summed over the steps.
     """
 
-    _fields: tuple[Array, ...]
+    _fields: tuple[Array, ...]  # the pressure is measured from the fluid's datum
     converged: Array
     steps: Array
     iterations: Array
     _operator: Operator = eqx.field(repr=False)
     _fluid: Fluid = eqx.field(repr=False)
-    _last_step: LastStep | None = eqx.field(repr=False, default=None)
+    _pressure: Array = eqx.field(repr=False)  # with the datum
+    _last_step: LastStep | None = eqx.field(repr=False)
+
+    def __init__(self, root: Root, operator: Operator, fluid: Fluid, last: LastStep | None = None):
+        self._fields, self.converged, self.steps, self.iterations = root
+        self._operator, self._fluid, self._last_step = operator, fluid, last
+        self._pressure = fluid.datum.added_to(operator._spaces[1], root.fields[1])
 
     @property
     def time(self) -> Array | None:
@@ -63,7 +70,7 @@ class FlowSolution(Summarised):
     @property
     def pressure_field(self) -> Field:
         """The pressure, on its discontinuous space."""
-        return Field(self._operator._spaces[1], self._fields[1])
+        return Field(self._operator._spaces[1], self._pressure)
 
     @property
     def shear_rate_field(self) -> Field:
@@ -81,8 +88,7 @@ class FlowSolution(Summarised):
         return self._field(self._derived(vorticity))
 
     def _facts(self) -> Facts:
-        velocity, pressure = self._fields
-        fields = {"velocity": velocity, "pressure": pressure}
+        fields = {"velocity": self._fields[0], "pressure": self._pressure}
         return super()._facts() | {"time": self.time, "law": self._fluid.law} | fields
 
     def velocity(self, probes: Probes) -> Float[Array, "count dim"]:
@@ -91,7 +97,7 @@ class FlowSolution(Summarised):
 
     def pressure(self, probes: Probes) -> Float[Array, " count"]:
         """The pressure at each probe; between cells, the mean of them all."""
-        return self._operator._spaces[1].evaluate(self._fields[1], probes)
+        return self._operator._spaces[1].evaluate(self._pressure, probes)
 
     def shear_rate(self, probes: Probes) -> Float[Array, " count"]:
         """√(2 D:D) at each probe."""
@@ -165,7 +171,12 @@ class FlowSolution(Summarised):
             geometry = space.mesh._geometry(self._operator._geometry.rule, rim)
             terms += (Term(geometry, Reaction(self._fluid)),)
         residual, _ = WeakForm(form.spaces, terms, form.backend)(self._fields)
-        return -space._devices.pick(residual, nodes)
+        forces, datum = -space._devices.pick(residual, nodes), self._fluid.datum
+        if datum.level is None:
+            return forces
+        areas = normal_weights(space, face_geometry(space, faces, self._fluid.axisymmetric))[0]
+        at_rest = jax.vmap(datum.at)(space.positions(nodes))[:, None]
+        return forces + (at_rest * space._devices.pick(areas, nodes)).astype(forces.dtype)
 
     @eqx.filter_jit
     def _derived(self, quantity: Callable, probes: Probes | None = None) -> Array:

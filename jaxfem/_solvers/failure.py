@@ -74,6 +74,9 @@ class _Report:
     def __str__(self) -> str:
         return self.text
 
+    def __radd__(self, prefix: str) -> str:
+        return prefix + self.text  # as Equinox does with EQX_ON_ERROR=breakpoint
+
     def write(self, status: Any, steps: Any, history: Any) -> np.bool:
         if status == Status.CONVERGED:  # a member of a batch in which another failed
             return np.False_

@@ -117,7 +117,8 @@ def find_next_root(
     if throw:
         check = functools.partial(raise_unless_converged, advice=messages or {})
         report = end.status, end.steps, end.history
-        x, converged = devices.guard(check, (x, converged), *report, axes=(0, None))
+        x, passed = devices.guard(check, (x, converged), *report, axes=(0, None))
+        converged &= passed  # with EQX_ON_ERROR=nan, a failed check gives True
 
     project, derivative = system.constraints.project, Derivative(build, x, kept, settings, throw)
     equations = Hoisted(lambda x: system.residual(x) + x - project(x), x)

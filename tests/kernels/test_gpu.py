@@ -21,7 +21,7 @@ from jaxfem._kernels.machine import LANES, gpu_obstacle
 from jaxfem._tracing import Function
 
 needs_mosaic = pytest.mark.skipif(bool(gpu_obstacle()), reason="needs a later JAX")
-FLUID = Fluid(Function(jf.Carreau(1.0, 0.1, 2.0, 0.5)), jnp.asarray(1.5), None, {}, jnp.zeros(()))
+FLUID = Fluid(Function(jf.Carreau(1.0, 0.1, 2.0, 0.5)), jnp.asarray(1.5), None, {})
 
 
 def on_both(build, use, rtol=1e-12):

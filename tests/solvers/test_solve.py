@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -300,3 +304,17 @@ def test_a_gradients_memory_follows_the_unknowns_and_not_the_steps():
     usual = memory(5000, 5)
     assert usual < 200 * 8 * 10_001  # a dense Jacobian is 10,001 fields
     assert memory(5000, 500) < 1.01 * usual
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["nan", "breakpoint"])
+def test_a_failure_is_never_called_converged_whatever_equinox_does_with_errors(mode):
+    program = (
+        "import jaxfem as jf;"
+        "op = jf.Operator(jf.Space(jf.box(2), 1), lambda u, du, x, k: (k, du));"
+        "print('converged:', jf.solve(op, float('nan'), {'xmin': 0}).converged)"
+    )
+    environment = os.environ | {"EQX_ON_ERROR": mode, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    output = subprocess.check_output([sys.executable, "-c", program], env=environment, input=b"c\n")
+    assert b"converged: False" in output
+    assert mode == "nan" or b"The solve failed" in output

@@ -1,0 +1,86 @@
+"""The pressure of fluid at rest, from which a flow's unknowns are measured.
+
+An atmosphere or a column of water can exceed the stresses of a slow flow by ten orders. Left in the
+equations, it would hide the flow from the stopping tests, and drown it in rounding.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._mesh.forest import corner_nodes
+from .._mesh.geometry import adjugate, outward_normal
+from .._operators.coefficients import PerPoint
+from .._operators.operator import Operator
+from .._space.modes import mode_orders
+from .._space.space import Space
+from .conditions import Open
+from .surface import revolved
+
+
+def _periodic_axes(space: Space) -> Array | bool:
+    """Whether each coordinate jumps across some periodic side."""
+    mesh = space.mesh
+    if not mesh._topology.forest.levels[0].links.wraps.any():
+        return False
+    joined = space.gather(space.positions())[:, corner_nodes(mesh.dim, space.degree)]
+    jumps = mesh._topology.cells.masked(joined - mesh.nodes[:, corner_nodes(mesh.dim, mesh.degree)])
+    return abs(jumps).max((0, 1)) > 30 * jnp.finfo(jumps.dtype).eps * abs(mesh.nodes).max()
+
+
+class Datum(NamedTuple):
+    """The pressure `level` + `slope`·x."""
+
+    level: Any = None  # None if there is no datum at all
+    slope: Any = None  # None without a body force
+
+    @classmethod
+    def of(
+        cls, operator: Operator, force: Any, openings: Mapping[str, Open], axisymmetric: bool
+    ) -> "Datum":
+        """It balances the mean body force, and matches the lowest opening or has mean zero."""
+        datum = cls() if force is None else cls._under(operator, force, axisymmetric)
+
+        def excess(name: str) -> Array:
+            geometry, pick = operator._boundary[name][0], operator._spaces[0]._devices.pick
+            x, inverse = (pick(each[..., 0], 0) for each in (geometry.x, geometry.inverse))
+            normal = outward_normal(inverse)
+            return -jnp.sum(openings[name]._traction(name, x, normal, datum.at(x)) * normal)
+
+        if not openings:
+            return datum
+        least = jnp.array(list(map(excess, openings)), operator._geometry.dtype).min()
+        return datum._replace(level=jax.lax.stop_gradient(least + datum.at(np.zeros(1))))
+
+    @classmethod
+    def _under(cls, operator: Operator, force: Any, axisymmetric: bool) -> "Datum":
+        geometry = revolved(operator._geometry) if axisymmetric else operator._geometry
+        shares = geometry.weights[..., None] / geometry.weights.sum()
+        mean = lambda by_point: (shares * by_point).sum((0, 1))
+        slope = mean(force.array) if isinstance(force, PerPoint) else force
+        slope = jnp.where(_periodic_axes(operator._spaces[0]), 0, slope).astype(shares.dtype)
+        return cls(-(slope * mean(operator.points)).sum(), slope)
+
+    def at(self, x: Any) -> Any:
+        level = 0 if self.level is None else self.level
+        return level if self.slope is None else level + (self.slope * x).sum()
+
+    def added_to(self, space: Space, pressure: Float[Array, " nodes"]) -> Float[Array, " nodes"]:
+        """Add the datum to a field of a discontinuous space, of degree 1 or more."""
+        if self.level is None:
+            return pressure
+        assert space._frames is not None
+        orders, metrics = mode_orders(space.mesh.dim, space.degree), space._frames[:, 1:]
+        by_cell = jax.vmap(self.at)(space._frames[:, 0])[:, None] * (orders.sum(1) == 0)[None]
+        if self.slope is not None:
+            axes, scale = range(space.mesh.dim), abs(metrics).max((1, 2))
+            # Scaled, since a determinant in SI units can leave the range of float32.
+            rows, determinant = adjugate([[metrics[:, k, d] / scale for d in axes] for k in axes])
+            for k in axes:
+                rise = sum(self.slope[d] * rows[d][k] for d in axes) / (determinant * scale)
+                by_cell += rise[:, None] * ((orders.sum(1) == 1) & (orders[:, k] == 1))[None]
+        return pressure + space._layout.masked(by_cell.ravel()).astype(pressure.dtype)
