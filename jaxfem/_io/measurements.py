@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 from .._summary import Facts, Summarised
 from .errors import FilePath, naming
 from .probe_tables import probe_readings, quantities
+from .tables.table import Choice
 
 
 class Measurements(Summarised):
@@ -47,12 +48,13 @@ class Measurements(Summarised):
         return jnp.column_stack([velocity, pressure])[np.arange(count), columns]
 
 
-def read_probes(path: FilePath, table: int | str | None = None) -> Measurements:
+def read_probes(path: FilePath, table: Choice = None) -> Measurements:
     """Velocity components u, v, w and pressures p from a text file or workbook, converted to SI.
 
     A long table has the columns x, y, (z,) quantity, value (and sigma). A wide one has x, y, (z,)
-    and a column for each quantity. Gaps are skipped. Where the file holds several tables,
-    `table` is an index, a name or part of one; the error lists them.
+    and a column for each quantity. Gaps and invalid vectors are skipped. Where the file holds
+    several tables or frames, `table` is an index, a name or part of one; the error lists them. A
+    list of these joins the tables.
     """
     with naming(path):
         return Measurements(*probe_readings(path, table))

@@ -1,15 +1,18 @@
 """Tables of measured velocities and pressures, long or wide."""
 
+import re
 import warnings
 
 import numpy as np
 
 from .errors import FilePath
-from .tables.cells import GAP
+from .invalid_vectors import FLAGS, flagged, is_dantec, is_piv, masked_zeros, placeholders
+from .probe_frames import frames_in
 from .tables.finder import find_tables
-from .tables.headers import Layout, Quantity
-from .tables.table import Table, choose
-from .tables.units import LENGTH, PRESSURE, SPEED, Units
+from .tables.headers import Layout, Quantity, spaced
+from .tables.stated_units import sizes_of, units_of
+from .tables.table import Choice, Table, choose
+from .tables.units import LENGTH, PRESSURE, SPEED
 
 _NAMES = {
     letter: f"(mean )?({letter}|[uv] {axis}|vel(ocity)? [{letter}{axis}]|[{letter}{axis}] velocity)"
@@ -22,22 +25,12 @@ _AXES = {
     for axis in "xyz"
 }
 _SIGMA = "(sigma|σ|uncertainty)"
-# How PIV programs mark a vector that was masked, rejected or filled in from its neighbours.
-_IS_INVALID = {
-    "flags": lambda flag: flag != 0,
-    "mask": lambda flag: flag != 0,
-    "is nan": lambda flag: flag != 0,
-    "is valid": lambda flag: flag == 0,
-    "valid": lambda flag: flag == 0,
-    "chc": lambda flag: flag <= 0,
-    "vector type": lambda flag: (flag == 0) | (flag == 2),
-}
 _LONG = Layout(
     _AXES
-    | {"quantity": Quantity("quantity"), "unit": Quantity("units?")}
-    | {name: Quantity(name, SPEED | PRESSURE) for name in ("value", "sigma")},
+    | {"quantity": Quantity("quantity")}
+    | {name: Quantity(name, SPEED | PRESSURE) for name in ("value", "sigma")}
+    | FLAGS,
     [["x"], ["y"], ["quantity"], ["value"]],
-    prefers_bare_names=True,
 )
 _WIDE = Layout(
     _AXES
@@ -47,10 +40,14 @@ _WIDE = Layout(
         for letter, names in _NAMES.items()
     }
     | {"sigma": Quantity(_SIGMA, SPEED | PRESSURE)}
-    | {name: Quantity(name) for name in _IS_INVALID},
+    | FLAGS,
     [["x"], ["y"], list(_NAMES)],
 )
-
+_NINES = "a placeholder such as -9999"
+_NO_UNIT = re.compile(
+    r"(?i)std|sd|stdev|dev|var|rms|err(or)?|min|max|mag(nitude)?|abs|norm|prime|fluct|raw|ref|value"
+    r"|score|id|no|idx|index|count|flag|name|label|units?|ratio|weight|tap|sensor|\d+|."
+)
 
 Readings = tuple[np.ndarray, np.ndarray, np.ndarray | None, str]  # points, value, sigma, letters
 
@@ -59,36 +56,60 @@ def quantities(dim: int) -> list[str]:
     return [*"uvw"[:dim], "p"]
 
 
-def probe_readings(path: FilePath, key: int | str | None) -> Readings:
-    tables: list[Table] = []
-    for found in find_tables(path, [_LONG, _WIDE]):
-        if tables and _continues(tables[-1], found):
-            tables[-1].rows.extend(found.rows)
-            tables[-1].lines.extend(found.lines)
-        else:
-            tables.append(found)
-    sizes = [len(found.rows) for found in tables]
-    table = tables[choose([found.labels for found in tables], sizes, key, "table")[0]]
-    return _long(table) if "quantity" in table.headings else _wide(table)
+def probe_readings(path: FilePath, keys: Choice) -> Readings:
+    tables = frames_in(find_tables(path, [_LONG, _WIDE]))
+    sizes = [len(table.rows) for table in tables]
+    parts, doubts = [], tables[0].unread() if keys is None else []
+    for index, _ in choose([table.labels for table in tables], sizes, keys, "table"):
+        read = _long if "quantity" in tables[index].headings else _wide
+        parts.append(read(tables[index], doubts))
+    points, values, sigmas, letters = zip(*parts, strict=True)
+    if len({(part[0].shape[1], part[2] is None) for part in parts}) > 1:
+        raise ValueError("These tables cannot be joined: only some have a z or an uncertainty.")
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=3)
+    sigma = None if sigmas[0] is None else np.concatenate(sigmas)
+    return np.concatenate(points), np.concatenate(values), sigma, "".join(letters)
 
 
-def _continues(first: Table, second: Table) -> bool:
-    columns = lambda table: [(h.name, h.place, h.unit) for h in table.headings.values()]
-    same_sheet = first.labels.get("sheet") == second.labels.get("sheet")
-    return second.continues and same_sheet and columns(first) == columns(second)
-
-
-def _sizes(columns: list[tuple[str, str, Units]]) -> list[float]:
-    """The factor to SI for each name, unit and kind. Beside millimetres, no unit means nothing."""
-    sizes = [units.size(unit, name) if unit else 1.0 for name, unit, units in columns]
-    bare = [name for name, unit, _ in columns if not unit]
-    for (name, unit, _), size in zip(columns, sizes, strict=True):
-        if bare and size != 1:
+def _sizes(table: Table, columns: list[tuple[str, str, Quantity]]) -> list[np.ndarray]:
+    """The factors to SI for each column, title and quantity. Beside mm, no unit means nothing."""
+    units = {title: units_of(table, name, quantity) for name, title, quantity in columns}
+    sizes = [sizes_of(units[title], title, quantity) for _, title, quantity in columns]
+    bare = [title for title in units if "" in units[title]]
+    for (_, title, _), size in zip(columns, sizes, strict=True):
+        if bare and (size != 1).any():
             raise ValueError(
-                f"{name} has the unit {unit!r}, but {bare[0]} has none. "
-                "Give each column its unit, as in 'x [mm]'."
+                f"{title} has the unit {str(units[title][size != 1][0])!r}, but {bare[0]} has "
+                "none. Give each column its unit, as in 'x [mm]'."
             )
+    if "x" in bare:
+        _check_not_counted(table)
     return sizes
+
+
+def _check_not_counted(table: Table) -> None:
+    """Refuse positions without a unit that count a PIV program's pixels or grid lines."""
+    grid = np.array([table.floats(table.headings[axis].place) for axis in "xy"])
+    is_counted = not np.nan_to_num(grid % 0.5).any()
+    has_rival = any(_AXES["x"].unit_in(title) for title in table.header)
+    if is_counted and (is_dantec(table) or has_rival or (is_piv(table) and (grid >= 4).all())):
+        raise ValueError(
+            "x and y have no unit, and look like pixels (px) or grid indices. Export calibrated "
+            "positions, or give their unit, as in 'x [m]'."
+        )
+
+
+def _without(marks: dict[str, np.ndarray], measured: np.ndarray, doubts: list[str]) -> np.ndarray:
+    """The `measured` rows that none of the `marks` calls invalid."""
+    marks = {title: rows & measured for title, rows in marks.items() if (rows & measured).any()}
+    invalid = np.any([np.zeros_like(measured), *marks.values()], axis=0)
+    if marks:
+        by = " or ".join(marks)
+        doubts.append(
+            f"Dropped {invalid.sum()} of {invalid.size} rows, which {by} marks as invalid."
+        )
+    return measured & ~invalid
 
 
 def _check_positions(table: Table, numbers: dict[str, np.ndarray], measured: np.ndarray) -> None:
@@ -98,88 +119,98 @@ def _check_positions(table: Table, numbers: dict[str, np.ndarray], measured: np.
         table.require(axis, ~np.isnan(numbers[axis]) | ~measured, "a number")
 
 
-def _as_written(table: Table) -> Table:
-    """Under a plain header nothing is converted, and only a plain z is a coordinate."""
-    headings = dict(table.headings)
-    if "z" in headings and headings["z"].text.lower() != "z" and not headings["z"].unit:
-        del headings["z"]
-    if headings.pop("unit", None):
-        units = SPEED | PRESSURE
-        scaled = (u for u in table.cells("unit") if units.knows(u) and not units.is_si(u))
-        if unit := next(scaled, None):
-            message = f"Values in {unit} are not converted, since x has no unit, as in 'x [mm]'."
-            warnings.warn(message, stacklevel=5)
-    return table._replace(headings=headings)
+def _filled(table: Table) -> Table:
+    """The table without the columns of uncertainties that were never filled in."""
+    is_empty = lambda name: "sigma" in name and np.isnan(table.numbers([name])[name]).all()
+    return table._replace(headings={n: h for n, h in table.headings.items() if not is_empty(n)})
 
 
-def _long(table: Table) -> Readings:
-    needed = (table.headings[name] for name in ("x", "y", "value"))
-    if plain := all(h.text.lower() == h.name and not h.unit for h in needed):
-        table = _as_written(table)
-    axes = [axis for axis in "xyz" if axis in table.headings]
-    measured = [name for name in ("value", "sigma") if name in table.headings]
-    numbers = table.numbers([*axes, *measured], trust_points=plain)
-    if plain and table.separator == ";":
-        try:
-            table.check_decimal_marks(sorted(numbers))
-        except ValueError as doubt:
-            warnings.warn(f"{doubt} It is read as a decimal point.", stacklevel=4)
+def _long(table: Table, doubts: list[str]) -> Readings:
+    table = _filled(table)
+    headings = table.headings
+    axes = [axis for axis in "xyz" if axis in headings]
+    is_plain = lambda name: headings[name].text.lower() == name or headings[name].unit
+    if "z" in axes and is_plain("x") and not is_plain("z") and len(set(table.cells("z"))) == 1:
+        axes.pop()  # beside a plain x, a constant `z_pos` only tells where the plane lies
+    _check_suffixes(table, {name: _LONG.quantities[name] for name in ("z", "sigma")})
+    measured = [name for name in ("value", "sigma") if name in headings]
+    numbers = table.numbers([*axes, *measured])
     known = quantities(len(axes))
     letters = np.array([cell.lower() for cell in table.cells("quantity")])
-    demand = f"one of {', '.join(known)} in {len(axes)}D"
-    present = ~np.isnan(numbers["value"])
+    has_value = ~np.isnan(numbers["value"])
+    if not has_value.all():
+        doubts.append(
+            f"Dropped {(~has_value).sum()} of {has_value.size} rows, which have no value."
+        )
+    marks = flagged(table)
+    marks[_NINES] = placeholders(numbers["value"][:, None]) & (letters != "p")
+    present = _without(marks, has_value, doubts)
     _check_positions(table, numbers, present)
+    demand = f"one of {', '.join(known)} in {len(axes)}D"
     table.require("quantity", np.isin(letters, known) | ~present, demand)
     if "sigma" in numbers:
         table.require("sigma", (numbers["sigma"] > 0) | ~present, "positive")
-    units = table.cells("unit") if "unit" in table.headings else [""] * len(letters)
-    units = np.array(["" if GAP.fullmatch(unit) else unit for unit in units])
-    for letter, unit in dict.fromkeys(map(tuple, np.c_[letters, units][present].tolist())):
-        rows = (letters == letter) & (units == unit)
-        columns = [(axis, table.headings[axis].unit, LENGTH) for axis in axes]
+    for letter in dict.fromkeys(letters[present].tolist()):
+        rows = np.flatnonzero(present & (letters == letter))
+        columns = [(axis, axis, _AXES[axis]) for axis in axes]
         for name in measured:
-            own = unit or table.headings[name].unit
-            columns.append((f"{name} of {letter}", own, _UNITS[letter]))
-        for name, size in zip([*axes, *measured], _sizes(columns), strict=True):
+            own = _WIDE.quantities[letter if name == "value" else f"sigma_{letter}"]
+            columns.append((name, f"{name} of {letter}", own))
+        for (name, *_), size in zip(columns, _sizes(table.only(rows), columns), strict=True):
             numbers[name][rows] *= size
-    if not present.all():
-        message = f"Dropped {(~present).sum()} of {present.size} rows, which have no value."
-        warnings.warn(message, stacklevel=4)
     numbers = {name: column[present] for name, column in numbers.items()}
     points = np.column_stack([numbers[axis] for axis in axes])
     return points, numbers["value"], numbers.get("sigma"), "".join(letters[present])
 
 
-def _wide(table: Table) -> Readings:
+def _wide(table: Table, doubts: list[str]) -> Readings:
+    table = _filled(table)
     headings = table.headings
+    _check_suffixes(table, {name: _WIDE.quantities[name] for name in ["z", *_NAMES, "sigma"]})
     axes = [axis for axis in "xyz" if axis in headings]
     letters = [letter for letter in quantities(len(axes)) if letter in headings]
     if "w" in headings and "z" not in headings:
-        warnings.warn("The column w is left out, since there is no column z.", stacklevel=4)
+        doubts.append("The column w is left out, since there is no column z.")
     sigmas = _sigma_columns(table, letters)
-    kinds = [_UNITS[letter] for letter in letters]
-    names, kinds = [*axes, *letters, *sigmas], [LENGTH] * len(axes) + kinds + kinds[: len(sigmas)]
-    flags = [name for name in _IS_INVALID if name in headings]
-    numbers = table.numbers([*names, *flags])
-    sizes = _sizes([(n, headings[n].unit, kind) for n, kind in zip(names, kinds, strict=True)])
-    in_si = np.column_stack([numbers[n] * size for n, size in zip(names, sizes, strict=True)])
-    points, values, sigma = np.split(in_si, [len(axes), len(axes) + len(letters)], axis=1)
-
+    columns = [(name, name, _WIDE.quantities[name]) for name in [*axes, *letters]]
+    for name, letter in zip(sigmas, letters, strict=False):
+        columns.append((name, name, _WIDE.quantities[name]._replace(units=_UNITS[letter])))
+    names = [name for name, *_ in columns]
+    numbers = table.numbers(names)
+    written = np.column_stack([numbers[name] for name in names])
+    ends = [len(axes), len(axes) + len(letters)]
+    values = np.split(written, ends, axis=1)[1]
+    is_velocity = np.array(letters) != "p"
+    marks = flagged(table) | {_NINES: placeholders(values[:, is_velocity])}
     present = ~np.isnan(values)
-    invalid = np.zeros(len(values), bool)
-    for name in flags:
-        invalid |= _IS_INVALID[name](np.nan_to_num(numbers[name]))
-    if dropped := (invalid & present.any(axis=1)).sum():
-        marks = " or ".join(repr(headings[name].text) for name in flags)
-        message = f"Dropped {dropped} of {invalid.size} rows, which {marks} marks as invalid."
-        warnings.warn(message, stacklevel=4)
-    present[invalid] = False
-    _check_positions(table, numbers, present.any(axis=1))
+    present[masked_zeros(table, values[:, is_velocity])] &= ~is_velocity
+    measured = _without(marks, present.any(axis=1), doubts)
+    _check_positions(table, numbers, measured)
+    present[~measured] = False
     for column, name in enumerate(sigmas):
         table.require(name, (numbers[name] > 0) | ~present[:, column], "positive")
-    rows, columns = np.nonzero(present)
-    spelt = "".join(np.array(letters)[columns])
+    written[measured] *= np.column_stack(_sizes(table.only(np.flatnonzero(measured)), columns))
+    points, values, sigma = np.split(written, ends, axis=1)
+    rows, places = np.nonzero(present)
+    spelt = "".join(np.array(letters)[places])
     return points[rows], values[present], sigma[present] if sigmas else None, spelt
+
+
+def _check_suffixes(table: Table, optional: dict[str, Quantity]) -> None:
+    """Where units are suffixes, as in `x_m`, a column with an unknown one is not just ignored."""
+    if not table.headings["x"].unit[:1].isalpha():
+        return
+    taken = {heading.place for heading in table.headings.values()}
+    titles = [title for place, title in enumerate(table.header) if place not in taken]
+    for name, quantity in optional.items():
+        for title in titles if name not in table.headings else []:
+            match = re.fullmatch(rf"(?i)(?:{spaced(quantity.names)})_(?P<suffix>[^_]+)", title)
+            suffix = match["suffix"] if match else ""
+            if suffix and not _NO_UNIT.fullmatch(suffix) and not quantity.units.knows(suffix):
+                raise ValueError(
+                    f"The column {title!r} may be {name} in the unknown unit {suffix!r}. "
+                    f"Use one of {quantity.units.examples}, or rename the column."
+                )
 
 
 def _sigma_columns(table: Table, letters: list[str]) -> list[str]:

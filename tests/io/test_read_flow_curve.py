@@ -44,6 +44,7 @@ VARIANTS = {
     "lower case": MILLI.lower(),
     "tabs": MILLI.replace(",", "\t"),
     "aligned": MILLI.replace(",", "   "),
+    "spaces in names": MILLI.replace(",", " "),
     "single spaces": "# rate [1/s] eta [Pa s]\n" + ROWS.replace(",", " "),
     "markdown": "|rate|eta|\n|---|---:|\n"
     + "".join(f"|{r}|\n" for r in ROWS.replace(",", "|").split()),
@@ -129,6 +130,8 @@ SEVERAL = {
     "labelled pairs": f"rate 20,eta 20,,rate 30,eta 30\n{PAIRS}",
     "shared rates": "rate,eta_20,eta_30\n" + SHARED,
     "shared rates, named above": ",Gel 20,Gel 30\nrate,eta,eta\n" + SHARED,
+    "titles between spaces": f"Gel A20\nrate eta\n{ROWS}Gel A30\n{OTHER}".replace(",", " "),
+    "segment and point": "," + HEADER + prefixed("20|1", ROWS) + prefixed("30|1", OTHER),
     "in turns": "T," + HEADER + IN_TURNS,
     "sheets": workbook({"Gel 20": HEADER + ROWS, "Gel 30": HEADER + OTHER}),
 }
@@ -150,6 +153,8 @@ def test_several_curves(read, content):
         "Viscosity (20 °C) (Pa s),Viscosity (30 °C) (mPa s)",
         "eta_A_Pa_s,eta_B_mPa_s",
         "viscosity,viscosity 2 in cP",
+        "viscosity (Pa s) A,viscosity (cP) B",
+        "eta_Pas_20,eta_mPas_30",
     ],
 )
 def test_columns_that_share_their_rates_keep_their_units(read, columns):
@@ -179,16 +184,28 @@ def test_dropped_rows_are_counted_once(read):
     assert [warning.filename for warning in caught] == [__file__]
 
 
-def test_a_unit_in_the_title_alone_is_reported(read):
-    with pytest.warns(UserWarning, match="read in Pa·s, though the title mentions mPa·s"):
-        assert_points(read(f"Viscosities in mPa·s\n{HEADER}{ROWS}"))
-
-
-def test_unnamed_sweeps_and_other_tables_are_reported(read):
-    with pytest.warns(UserWarning, match="2 sweeps are read as one"):
-        assert read(HEADER + ROWS + OTHER).viscosity.size == 6
+def test_another_table_without_a_title_is_reported_unless_a_curve_is_chosen(read):
+    content = f"{HEADER}{ROWS}frequency,modulus\n{OTHER}"
     with pytest.warns(UserWarning, match="from line 6 are under another header"):
-        assert_points(read(f"{HEADER}{ROWS}frequency,modulus\n{OTHER}"))
+        assert_points(read(content))
+    assert_points(read(content, 0))
+
+
+def test_steps_of_other_kinds_raise_no_warning(read):
+    flow = "[step]\nFlow sweep - {}\nTime,Shear rate,Viscosity\ns,1/s,Pa.s\n"
+    other = "[step]\nFrequency sweep\nModulus,Stress,Frequency\nPa,kPa,Hz\n1,2,3\n4,5,6\n"
+    first = other + flow.format(1) + prefixed(9, ROWS) + other
+    assert_points(read(first))
+    both = first + flow.format(2) + prefixed(9, OTHER) + "[step]\nCreep\nTime,Strain\n1,2\n"
+    assert_points(read(both, "sweep - 1"))
+    assert_points(read(both, -1), 2)
+
+
+@pytest.mark.parametrize("line", ["sep=,", "sep=;", '"sep=|"', "SEP=\t", "sep=,,,"])
+def test_excels_separator_line_is_no_title(read, line):
+    curve = read(f"{line}\r\n" + (HEADER + ROWS).replace(",", line.strip('"')[4]))
+    assert_points(curve)
+    assert curve.name == ""
 
 
 @pytest.mark.parametrize(

@@ -51,18 +51,6 @@ def test_ways_to_save_a_table(read, content):
     assert data.sigma.tolist() == [0.1, 0.2, 0.3]
 
 
-@pytest.mark.parametrize(
-    ("content", "doubt"),
-    [
-        ("x,y,quantity,value,unit\n1,2,u,3.125,mm/s\n1,3,p,4,Pa\n", "mm/s are not converted"),
-        ("x;y;quantity;value\n1;2;u;3.125\n1;3;p;4\n", "Line 2: .* could group thousands"),
-    ],
-)
-def test_a_plain_table_is_read_as_written_in_spite_of_doubts(read, content, doubt):
-    with pytest.warns(UserWarning, match=doubt):
-        assert read(content).value.tolist() == [3.125, 4]
-
-
 @given(
     st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1), st.sampled_from(".,")
 )
@@ -84,6 +72,10 @@ def test_the_cylinder_measurements(corpus):
     expected = np.loadtxt(path, delimiter=",", skiprows=1, usecols=(0, 1, 3, 4))
     assert_array_equal(np.c_[data.points, data.value, data.sigma], expected)
     assert [(data.quantity == letter).sum() for letter in "uvp"] == [80, 80, 12]
+
+
+def test_a_height_that_varies_is_a_coordinate(read):
+    assert read("x,y,z_pos,quantity,value\n1,2,3,u,4\n1,2,5,u,6\n").points[:, 2].tolist() == [3, 5]
 
 
 def test_picking_in_3d(read):
@@ -109,6 +101,9 @@ def test_picking_in_3d(read):
         (TABLE.replace(".", ","), "Line 2 has 8 cells.*semicolons"),
         (TABLE.replace("1e3", '"1,000"'), "Line 3: value is '1,000'.*thousands"),
         (VARIANTS["decimal commas"].replace("1e3", "1.000"), "Line 3: .*decimal comma"),
+        ("x;y;quantity;value\n1;2;u;3.125\n1;3;p;4\n", "Line 2: .* could group thousands"),
+        ("x,y,quantity,value,unit\n1,2,u,3,mm/s\n", "u has the unit 'mm/s', but x has none"),
+        ("x,y,x [mm],y [mm],quantity,value\n0,0,1,2,u,3\n", "two columns called x"),
         (TABLE.replace("value", "val"), "lacks value"),
         (TABLE.replace("sigma", "sigma [mm/s]"), "sigma of u has the unit .* but x has none"),
         (TABLE.replace("sigma", "X"), "two columns called x"),

@@ -55,6 +55,15 @@ VARIANTS = {
         for code in ("cp1252", "utf-16")
     },
     "superscripts": MICRO,
+    "DaVis Tecplot": TECPLOT.replace("B1", "B00001") + ZONE.replace("NaN", "0"),
+    "DaVis with names": "#DaVis 10.0.5 2C vector field\n" + MILLI.replace("NaN", "0"),
+    "Dantec": "x,y,x (mm)[mm],y (mm)[mm],U[m/s],V[m/s]\n"
+    + "".join(f"{i},0,{row}\n" for i, row in enumerate(ROWS.split())),
+    "Dantec in metres": PLAIN.replace("x,y,u,v", "X (m)[m],Y (m)[m],U[m/s],V[m/s]"),
+    "empty uncertainty": MILLI.replace("\n", ",NaN\n").replace("],NaN", "],uncertainty [m/s]"),
+    "spaces in names": MILLI.replace("\n", ",1\n")
+    .replace("],1", "],Vector type [-]")
+    .replace(",", " "),
     "few symbols": MICRO.replace(" s⁻¹", "/s").replace("-", "−"),
 }
 
@@ -69,6 +78,14 @@ def test_ways_to_save_a_field(read, content):
     [
         ("# x\ty\tu\tv\tflags\tmask", "\t", "0\t0", "0\t1"),
         ("x,y,u,v,Vector type [-]", ",", "1", "2"),
+        ("x,y,u,v,typevector", ",", "3", "0"),
+        (">>*DATA*<<\nx,y,u,v,Status", ",", "0", "1"),
+        ("x,y,u,v,Status", ",", "0", "16"),
+        ("x,y,u,v,status", ",", "OK", "Rejected"),
+        ("x,y,u,v,isNaN?", ",", "0", "1"),
+        ("x,y,u,v,valid", ",", "True", "False"),
+        ("x,y,u,v,is_outlier", ",", "no", "yes"),
+        ("x,y,u,v,remark", ",", "", "interpolated"),
         ('VARIABLES = "x", "y", "u", "v", "isValid"\nZONE I=3', " ", "1", "0"),
         ('TITLE="a" VARIABLES="X m", "Y m", "U m/s", "V m/s", "CHC", ZONE I=3', ", ", "1", "-1"),
     ],
@@ -78,6 +95,17 @@ def test_invalid_vectors_are_dropped(read, header, separator, good, bad):
     text = "".join(f"\n{row},{flag}".replace(",", separator) for row, flag in rows)
     with pytest.warns(UserWarning, match="Dropped 1 of 3 rows"):
         assert_vectors(read(header + text))
+
+
+@pytest.mark.parametrize("vector", ["-9999,-9999", "999,999", "9.99e9,0"])
+def test_placeholders_are_dropped(read, vector):
+    with pytest.warns(UserWarning, match="Dropped 1 of 3 rows, which a placeholder"):
+        assert_vectors(read(MILLI.replace("NaN,NaN", vector)))
+
+
+def test_long_tables_have_flags_too(read):
+    with pytest.warns(UserWarning, match="Dropped 1 of 2 rows, which 'valid'"):
+        assert read("x,y,quantity,value,valid\n0,0,u,1,0\n0,0,v,2,1\n").value.tolist() == [2]
 
 
 @given(st.lists(st.tuples(*[st.none() | st.floats(-1e9, 1e9)] * 4), max_size=6))
@@ -115,13 +143,18 @@ def test_a_stereo_plane_keeps_its_components_in_the_plane(read):
     [
         TECPLOT + ZONE.replace("0.5", "9") + ZONE.replace("Frame 0", "Frame 1"),
         workbook({"Frame 0": PLAIN.replace("0.5", "9"), "Frame 1": PLAIN}),
+        f"# Frame 0\n{PLAIN.replace('0.5', '9')}# Frame 1\n{PLAIN}",
+        "Frame,x,y,u,v\n"
+        + "".join(f"0,{row}\n" for row in PLAIN.replace("0.5", "9").split()[1:])
+        + "".join(f"1,{row}\n" for row in PLAIN.split()[1:]),
     ],
-    ids=["zones", "sheets"],
+    ids=["zones", "sheets", "remarks", "column"],
 )
 def test_several_tables(read, path, content):
-    with pytest.raises(ValueError, match=r"2 tables. Choose one with table=.*\n  0: 'Frame 0'"):
+    with pytest.raises(ValueError, match=r"2 tables. Choose one with table=.*\n  0: '.rame 0'"):
         read(content)
     assert_vectors(jf.read_probes(path, "frame 1"))
+    assert jf.read_probes(path, [1, 0]).value[::4].tolist() == [0.5, 9]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +171,10 @@ def test_several_tables(read, path, content):
         ("x y u v s2n\n0 0 1 2 3\n0 1 2 3\n", "Line 3 has 4 cells"),
         ("x,y,u,p,sigma\n0,0,1,2,3\n", "Add a column sigma_p"),
         ("x,y,u,v,sigma_u\n0,0,1,2,3\n", "Add a column sigma_v"),
-        ("x,y,u,sigma\n0,0,1,\n", "Line 2: sigma is '', but must be positive"),
+        ("x,y,u,sigma\n0,0,1,\n0,1,1,2\n", "Line 2: sigma is '', but must be positive"),
+        ("x,y,u,status\n0,0,1,0\n0,1,1,1\n", "does not say whether 0 or 1"),
+        ("x,y,u,status\n0,0,1,fine\n0,1,1,odd\n", "Line 2: status is 'fine'"),
+        (MILLI + MILLI, "It holds 2 tables"),
         ("x,y,u,v\n0,0,NaN,NaN\n", "no measurements"),
         (TECPLOT + ZONE.replace("POINT", "BLOCK"), "Line 3: .*Export them as POINT"),
     ],

@@ -5,7 +5,8 @@ import importlib
 import io
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -20,6 +21,8 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "latin_1"]
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _WIDE_SPACE = re.compile(r"\s{2,}|(?<=\d)\s(?=[-+.\d])")
 _WORD = re.compile(r'"[^"]*"|\[[^]]*\]|\([^)]*\)|[^\s[(]+(?: ?\[[^]]*\]| ?\([^)]*\))?\S*')
+_AFTER_UNIT = re.compile(r"(?<=[])])\s+(?![\s(\[])")
+_EXCEL_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
 _VARIABLES = re.compile(r'\bvariables\s*=\s*((?:"[^"]*"[\s,]*)+|.*)', re.IGNORECASE)
 
 
@@ -34,6 +37,7 @@ class Sheet(NamedTuple):
     rows: list[Row]
     separator: str = ""
     name: str = ""
+    notes: Sequence[str] = ()  # what a format of its own says outside the rows
 
 
 def readings(path: FilePath) -> Iterator[list[Sheet]]:
@@ -45,14 +49,30 @@ def readings(path: FilePath) -> Iterator[list[Sheet]]:
     from_bytes = _optional("charset_normalizer").from_bytes
     text = str(from_bytes(content, cp_isolation=_ENCODINGS, threshold=10).best())
     lines = io.StringIO(text, newline=None).readlines()
-    for declared in (_tecplot(lines), _davis(lines)):
-        if rows := _tidy(declared):
-            yield [Sheet(rows, " ")]
-    for separator in filter(text.count, ",;\t|"):
+    separators = ",;\t|"
+    if lines and (declared := _EXCEL_SEPARATOR.fullmatch(lines[0])):
+        separators, lines[0] = declared[1] + separators, "\n"
+    if rows := _tidy(_tecplot(lines)):
+        rest = _tidy((0, [line]) for line in _VARIABLES.sub("", text).splitlines())
+        notes = [note for _, (note,) in rest if not NUMBER.match(note)]
+        yield [Sheet(rows, " ", notes=notes)]
+    if rows := _tidy(_davis(lines)):
+        yield [Sheet(rows, " ", notes=["DaVis"])]
+    for separator in filter(text.count, separators):
         yield [Sheet(_tidy(_delimited(lines, separator)), separator)]
-    for split in (_WIDE_SPACE.split, _WORD.findall):
-        words = ([word.strip('"') for word in split(line.strip())] for line in lines)
+    for split in ([_WIDE_SPACE.split(line.strip()) for line in lines], _words(lines)):
+        words = ([word.strip('"') for word in row] for row in split)
         yield [Sheet(_tidy(enumerate(words, 1)), " ")]
+
+
+def _words(lines: list[str]) -> Iterator[list[str]]:
+    """A name may hold spaces, as `Vector type [-]` does, where each name ends with its unit."""
+    rows = [_WORD.findall(line) for line in lines]
+    widths = Counter(len(row) for row in rows if row and NUMBER.fullmatch(row[0]))
+    width = max(widths, key=widths.__getitem__, default=0)
+    for line, row in zip(lines, rows, strict=True):
+        names = _AFTER_UNIT.split(line.strip())
+        yield names if len(row) > width == len(names) else row
 
 
 def _optional(module: str) -> ModuleType:
@@ -119,7 +139,7 @@ def _tecplot(lines: list[str]) -> Iterator[Row]:
 
 
 def _davis(lines: list[str]) -> Iterator[Row]:
-    """DaVis quotes the units in its first line, names no columns, and writes gaps as zeros."""
+    """DaVis quotes the units in its first line, and names no columns."""
     declaration = re.match(r"(?i)#davis\b.*\b([23])D-vector", lines[0]) if lines else None
     units = re.findall(r'"([^"]*)"', lines[0])[1::2] if declaration else []
     if not declaration or len(units) < 3:
@@ -129,6 +149,4 @@ def _davis(lines: list[str]) -> Iterator[Row]:
     speeds = [(name, units[-1]) for name in "uvw"[:dim]]
     yield Row(1, [f"{name} [{unit}]" for name, unit in [*axes, *speeds]])
     for line, content in enumerate(lines[1:], 2):
-        cells = content.split()
-        masked = len(cells) == 2 * dim and all(re.fullmatch(r"-?[0.,]+", c) for c in cells[dim:])
-        yield Row(line, [*cells[:dim], *["NaN"] * dim] if masked else cells)
+        yield Row(line, content.split())

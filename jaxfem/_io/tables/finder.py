@@ -1,14 +1,28 @@
 """Find the tables in a file, among its titles, notes and rows of units."""
 
 import itertools
-import warnings
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 
 from ..errors import FilePath
 from .cells import GAP, NUMBER, Row, Sheet, readings
 from .headers import Heading, Layout, headings_in, side_by_side, uncommented
-from .rows import REMARK, before_preamble, filled, is_caption, is_header, labels_in, runs
+from .rows import (
+    REMARK,
+    before_preamble,
+    filled,
+    is_caption,
+    is_numbers,
+    labels_in,
+    other_header,
+    runs,
+)
 from .table import Table
+from .units import NO_UNITS
+
+_COMMENT_COLUMN = re.compile(r"(?i)|(note|comment|remark)s?")
+
+Headers = dict[int, tuple[Layout, list[Heading]]]  # by the index of their row
 
 
 def find_tables(path: FilePath, layouts: Sequence[Layout]) -> list[Table]:
@@ -16,9 +30,9 @@ def find_tables(path: FilePath, layouts: Sequence[Layout]) -> list[Table]:
     nearest: tuple[int, str] = (0, "")
     has_header = False
     for sheets in readings(path):
-        tables = []
+        tables, notes = [], []
         for sheet in sheets:
-            headers: dict[int, tuple[Layout, list[Heading]]] = {}
+            headers: Headers = {}
             for index, (line, cells) in enumerate(sheet.rows):
                 if sum(cell[:1].isalpha() or cell[:1] in ("#", "%") for cell in cells) < 2:
                     continue
@@ -33,9 +47,11 @@ def find_tables(path: FilePath, layouts: Sequence[Layout]) -> list[Table]:
                         lacks = "; ".join(lacking)
                         nearest = len(headings), f" Line {line} has {has}, and lacks {lacks}."
             has_header |= bool(headers)
-            tables += _tables(sheet, headers)
+            found, loose = _tables(sheet, _without_legends(sheet, headers))
+            tables += found
+            notes += loose
         if tables:
-            return tables
+            return [table._replace(other_notes=notes) for table in tables]
     if has_header:
         raise ValueError(
             "It has no rows of numbers below its header, or they have another separator."
@@ -47,43 +63,89 @@ def find_tables(path: FilePath, layouts: Sequence[Layout]) -> list[Table]:
     )
 
 
-def _tables(sheet: Sheet, headers: dict[int, tuple[Layout, list[Heading]]]) -> Iterator[Table]:
+def _without_legends(sheet: Sheet, headers: Headers) -> Headers:
+    """A line such as `x, y in mm, u in m/s` above a header without units is only a note."""
+    kept = dict(headers)
+    for first, second in itertools.pairwise(headers):
+        layout, headings = headers[second]
+        is_bare = any(not h.unit and layout.quantities[h.name].units != NO_UNITS for h in headings)
+        places = [heading.place for heading in headers[first][1]]
+        body, _ = before_preamble(sheet.rows[first + 1 : second], places)
+        if is_bare and not any(runs(body, places)):
+            del kept[first]
+    return kept
+
+
+def _tables(sheet: Sheet, headers: Headers) -> tuple[list[Table], list[str]]:
+    """A sheet's tables, and all the text outside them."""
+    tables: list[Table] = []
+    asides = [sheet.name, *sheet.notes]
+    used = {sheet.rows[start].line for start in headers}
     labels = {"sheet": sheet.name} if sheet.name else {}
     notes = sheet.rows[: min(headers, default=0)]
     for start, stop in itertools.pairwise([*headers, len(sheet.rows)]):
         layout, headings = headers[start]
         header = uncommented(sheet.rows[start].cells, sheet.separator)
-        groups = side_by_side(headings, layout)
+        groups = bare_groups = side_by_side(headings, layout)
         places = sorted({heading.place for group in groups for heading in group})
-        body, preamble = sheet.rows[start + 1 : stop], []
+        body, preamble, titles = sheet.rows[start + 1 : stop], [], []
         if notes and _is_units(notes[-1], headings, layout):
             body.insert(0, notes.pop())
         if stop < len(sheet.rows):
             body, preamble = before_preamble(body, places)
         for run, (above, rows) in enumerate(runs(body, places)):
-            if run == 0:
-                groups = [[_with_unit(h, above, layout, sheet) for h in group] for group in groups]
-                above = [row for row in above if is_caption(row)]
-            elif any(is_header(row, places) for row in above):
-                warnings.warn(
-                    f"The numbers from line {rows[0].line} are under another header, "
-                    "and are left out.",
-                    stacklevel=4,
-                )
+            unit_rows = [row for row in above if _is_units(row, headings, layout)]
+            if run and other_header([r for r in above if r not in unit_rows], rows, places, titles):
+                if not any(map(is_caption, above)):  # under a title they are plainly another step
+                    tables[-1] = tables[-1]._replace(unread_line=rows[0].line)
                 break
+            if run == 0 or unit_rows:
+                groups = [[_with_unit(h, above, layout, sheet) for h in g] for g in bare_groups]
+                used |= {row.line for row in unit_rows}
+                above = [row for row in above if is_caption(row) or REMARK.match(row.cells[0])]
             notes = [*notes, *above]
             _check_widths(rows, header, sheet.separator)
             padded = [row.cells + [""] * (len(header) - len(row.cells)) for row in rows]
+            lines = [row.line for row in rows]
+            used.update(lines)
+            # Rows of numbers among the notes end another step, and what is above them is its own.
+            nearest = list(itertools.takewhile(lambda row: not is_numbers(row), reversed(notes)))
+            said = _texts([row for row in nearest if row.line not in used], sheet)
+            titles = titles if run else said
             continues = len(groups) == 1 and all(REMARK.match(row.cells[0]) for row in notes)
+            about = [sheet.name, *sheet.notes, *titles, *said]
+            asides += _beside(header, padded)
+            shared = Table({}, header, padded, lines, {}, sheet.separator, continues, about, [])
             ends = [group[-1].place + 1 for group in groups[:-1]]
             for group, left, right in zip(groups, [0, *ends], [*ends, None], strict=True):
                 labels = labels | labels_in([row.cells[left:right] for row in notes])
-                named = {heading.name: heading for heading in group}
-                lines = [row.line for row in rows]
                 own = labels | ({"column": group[-1].text} if len(groups) > 1 else {})
-                yield Table(named, header, padded, lines, own, sheet.separator, continues)
+                by_name = {heading.name: heading for heading in group}
+                tables.append(shared._replace(headings=by_name, labels=own))
             notes = []
         notes = [*notes, *preamble]
+    rest = [row for row in sheet.rows if row.line not in used]
+    loose = asides + _texts([row for row in rest if not is_numbers(row)], sheet)
+    if len(tables) == 1 and not any(map(is_numbers, rest)):  # so its footer is about it too
+        tables = [tables[0]._replace(notes=loose)]
+    return tables, loose
+
+
+def _beside(header: list[str], rows: list[list[str]]) -> list[str]:
+    """The notes in a column of comments, in one without a name, or over an empty one."""
+    notes = []
+    columns = itertools.zip_longest(header, *rows, fillvalue="")
+    for title, *cells in columns:
+        if _COMMENT_COLUMN.fullmatch(title):
+            notes += [cell for cell in dict.fromkeys(cells) if re.search(r"[^\W\d]{2}", cell)]
+        elif not any(cells) and re.search(r"(?i)^\(|\bunits?\b|\sin\s", title):
+            notes.append(title)
+    return notes
+
+
+def _texts(rows: list[Row], sheet: Sheet) -> list[str]:
+    separator = " " if sheet.separator == " " else ", "
+    return [separator.join(filter(None, row.cells)) for row in rows]
 
 
 def _is_units(row: Row, headings: list[Heading], layout: Layout) -> bool:
@@ -103,9 +165,7 @@ def _with_unit(heading: Heading, below: list[Row], layout: Layout, sheet: Sheet)
                 known.append(cell)
             elif not (is_caption(row) or REMARK.match(row.cells[0])):
                 unknown.append(cell)
-    if len(known) > 1 and len({units.size(unit, heading.name) for unit in known}) > 1:
-        raise ValueError(f"{heading.name} has two units, {' and '.join(known)}. Remove one.")
-    return heading._replace(unit=[*known, *unknown, ""][0])
+    return heading._replace(unit=units.agreed(known, heading.name) or [*unknown, ""][0])
 
 
 def _check_widths(rows: list[Row], header: list[str], separator: str) -> None:

@@ -7,8 +7,13 @@ from typing import NamedTuple
 from .units import NO_UNITS, Units
 
 
+def spaced(names: str) -> str:
+    """A pattern in which each space is any punctuation or none."""
+    return names.replace(" ", r"[\s_.:-]*")
+
+
 class Quantity(NamedTuple):
-    """What a column may hold. `names` is a pattern, where a space is any punctuation or none."""
+    """What a column may hold. `names` is a pattern, to be `spaced`."""
 
     names: str
     units: Units = NO_UNITS
@@ -30,15 +35,24 @@ class Quantity(NamedTuple):
         rest = match["rest"]
         if bracket := re.search(r"(\[.*\]|\(.*\))$", rest):
             return bracket[0]
-        tails = (rest[gap.end() :] for gap in re.finditer(r"[\s_,/]+", rest))
-        return None if rest.endswith(")") else next(filter(self.units.recognises, tails), "")
+        words = re.findall(r"[^\s_,/()[\]]+", rest)
+        for start, word in enumerate(words):
+            for stop in range(len(words), start, -1):
+                unit = " ".join(words[start:stop])
+                is_last = stop == len(words)
+                # Before a label, a lone letter is a label too.
+                if self.units.recognises(unit) and word != "in" and (is_last or len(unit) > 1):
+                    is_amount = start and words[start - 1].isdigit() and not is_last
+                    return rest if is_amount else unit  # `100 cP oil` is refused as a unit
+        if rest.endswith(")"):
+            return None
+        return bracket[0] if (bracket := re.search(r"\[.*\]", rest)) else ""
 
     def fits(self, heading: "Heading") -> bool:
         return not heading.unit or self.units.knows(heading.unit)
 
     def _match(self, rest: str, heading: str) -> re.Match[str] | None:
-        names = self.names.replace(" ", r"[\s_.:-]*")
-        return re.fullmatch(rf"(?is)(?:{names}){rest}", heading)
+        return re.fullmatch(rf"(?is)(?:{spaced(self.names)}){rest}", heading)
 
 
 class Layout(NamedTuple):
@@ -46,7 +60,6 @@ class Layout(NamedTuple):
 
     quantities: dict[str, Quantity]
     needs: Sequence[Sequence[str]]
-    prefers_bare_names: bool = False  # `x` beside `x [mm]` is otherwise refused
     repeatable: Sequence[str] = ()  # these may have a labelled column for each of several tables
 
     def lacks(self, headings: Sequence["Heading"]) -> list[str]:
@@ -103,10 +116,13 @@ def side_by_side(headings: list[Heading], layout: Layout) -> list[list[Heading]]
 def _one_of_each(headings: list[Heading], layout: Layout) -> list[list[Heading]]:
     """One table, or one for each column of the first repeatable quantity, which share the rest."""
     single, repeated = [], {}
+    # Where the columns with units make a whole table, a bare `x` beside `x [mm]` is an index.
+    explicit = [h for h in headings if layout.quantities[h.name].units.knows(h.unit)]
+    explicit = [] if layout.repeatable or layout.lacks(explicit) else explicit
     for name in dict.fromkeys(heading.name for heading in headings):
         rivals = [heading for heading in headings if heading.name == name]
-        bare = [h for h in rivals if layout.prefers_bare_names and h.text.lower() == name]
-        best = bare or list(filter(layout.quantities[name].fits, rivals)) or rivals[:1]
+        rivals = [heading for heading in rivals if heading in explicit] or rivals
+        best = list(filter(layout.quantities[name].fits, rivals)) or rivals[:1]
         if len(best) > 1:
             repeated[name] = best
         else:

@@ -6,13 +6,18 @@ from collections.abc import Iterator, Sequence
 
 from .cells import GAP, NUMBER, Row
 
-LABEL = "sample|specimen|test|result|series|curve|run|fluid|material|interval|zone|name|label"
+_LABEL = (
+    "sample|specimen|test|result|series|curve|run|fluid|material|interval|zone|name|label|frame"
+    "|step|segment|action|phase|stage|sweep|ramp|branch|direction|cycle|trial|experiment|snapshot"
+    "|abschnitt|messung"
+)
+LABEL_COLUMN = re.compile(rf"(?i)({_LABEL})[\s_]*(id|name|no\.?|nr\.?|number|index|type|#)?")
 
 _NUMERIC = re.compile(r"(?!1\s*[/_])[-+<>~]?\s*[.,]?\d|#[A-Z/0]+[!?]")  # or a spoilt number
 REMARK = re.compile(r"[#%]+(\s|$)")  # not a spreadsheet's #DIV/0!
 _TOTAL = re.compile(r"(?i)(grand )?total|sum|mean|average|avg")
 _STATISTIC = re.compile(r"(?i)median|min|max|std|st\.? ?dev")
-_LABELLED = re.compile(rf"(?i)({LABEL})(?: name| id| and data points)?\s*: *(.*)")
+_LABELLED = re.compile(rf"(?i)({_LABEL})(?: name| id| and data points)?(?:\s*: *| (?=\d+$))(.*)")
 
 
 def _first(row: Row) -> str:
@@ -40,9 +45,26 @@ def is_caption(row: Row) -> bool:
     return _first(row).endswith(":") or not any(row.cells[1:])
 
 
-def is_header(row: Row, places: Sequence[int]) -> bool:
-    is_pair = _first(row).endswith(":") and sum(map(bool, row.cells)) == 2
-    return len(set(filled(row, places))) > 1 and not is_pair
+def other_header(
+    notes: list[Row], rows: list[Row], places: Sequence[int], titles: list[str]
+) -> bool:
+    """Whether these `notes` name other columns for the `rows`, rather than a further sample."""
+    like_a_title = {word for title in titles for word in title.replace(",", " ").split()[:1]}
+    for note in notes:
+        first, count = _first(note), sum(map(bool, note.cells))
+        is_label = (first.endswith(":") and count == 2) or _LABELLED.fullmatch(_text(note.cells))
+        names_each = count > 1 and count == sum(map(bool, rows[0].cells))
+        if is_label or (count == 2 and first.split()[0] in like_a_title):
+            continue
+        if len(set(filled(note, places))) > 1 or (names_each and len(note.cells) <= places[-1]):
+            return True
+    return False
+
+
+def is_numbers(row: Row) -> bool:
+    """A row of some table, be it another step's."""
+    count = sum(bool(NUMBER.fullmatch(cell)) for cell in row.cells)
+    return count > 1 and bool(NUMBER.fullmatch(_first(row)))
 
 
 def before_preamble(body: list[Row], places: Sequence[int]) -> tuple[list[Row], list[Row]]:

@@ -1,5 +1,6 @@
 """A table of text cells: its numbers, and the choice of one table among several."""
 
+import itertools
 import operator
 import re
 from collections.abc import Sequence
@@ -10,6 +11,9 @@ import numpy as np
 from .cells import GAP, NUMBER
 from .headers import Heading
 
+Choice = int | str | Sequence[int | str] | None
+
+_LISTED = 40
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}") for mark in ".,"}
 
 
@@ -21,6 +25,43 @@ class Table(NamedTuple):
     labels: dict[str, str]  # its sheet, its title and such notes as `Sample: A`
     separator: str
     continues: bool  # only a repeated header parts it from the table before
+    notes: list[str]  # the titles and settings that are surely about it
+    other_notes: list[str]  # the rest of the file's
+    unread_line: int = 0  # where numbers follow it under an unknown header without a title
+
+    def unread(self) -> list[str]:
+        """A warning, if numbers below the table were left out."""
+        message = (
+            f"The numbers from line {self.unread_line} are under another header, and are left out."
+        )
+        return [message] if self.unread_line else []
+
+    def only(self, rows: Sequence[int] | np.ndarray) -> "Table":
+        lines = [self.lines[row] for row in rows]
+        return self._replace(rows=[self.rows[row] for row in rows], lines=lines)
+
+    def labels_at(self, place: int) -> list[str]:
+        """A column of labels. A merged cell holds its label in the first row alone."""
+        column = (row[place] for row in self.rows)
+        return list(itertools.accumulate(column, lambda above, cell: cell or above))
+
+    def grouped(self, columns: dict[str, list[str]]) -> list[tuple[dict[str, str], np.ndarray]]:
+        """The labels and rows of each group that agrees in these `columns`."""
+        groups: dict[tuple[str, ...], list[int]] = {}
+        for row in range(len(self.rows)):
+            groups.setdefault(tuple(cells[row] for cells in columns.values()), []).append(row)
+        label = lambda title, cell: cell if cell[:1].isalpha() else f"{title} {cell}".strip()
+        return [
+            (dict(zip(columns, map(label, columns, key), strict=True)), np.array(rows))
+            for key, rows in groups.items()
+        ]
+
+    def floats(self, place: int) -> np.ndarray:
+        """A column with NaN for all that is not a number."""
+        cells = (row[place] for row in self.rows)
+        return np.array(
+            [c.replace(",", ".") if NUMBER.fullmatch(c) else "nan" for c in cells], float
+        )
 
     def cells(self, name: str) -> list[str]:
         place = self.headings[name].place
@@ -35,26 +76,30 @@ class Table(NamedTuple):
                 f"{sheet} {self.lines[row]}: {name} is {cell!r}, but must be {demand}."
             )
 
-    def numbers(self, names: Sequence[str], trust_points: bool = False) -> dict[str, np.ndarray]:
-        """These columns as floats, in the file's units. Gaps become NaN."""
+    def numbers(
+        self, names: Sequence[str], rows: np.ndarray | slice = slice(None)
+    ) -> dict[str, np.ndarray]:
+        """These `rows` of these columns as floats, in the file's units. Gaps become NaN.
+
+        The other rows only help to show what a comma means.
+        """
         numbers = {}
         for name in names:
             cells = self.cells(name)
-            values = [c.replace(",", ".") if NUMBER.fullmatch(c) else "nan" for c in cells]
-            numbers[name] = np.array(values, float)
-            good = np.isfinite(numbers[name])
+            numbers[name] = self.floats(self.headings[name].place)
+            good = np.ones(len(cells), bool)
+            good[rows] = np.isfinite(numbers[name][rows])
             good[~good] = [bool(GAP.fullmatch(cells[row])) for row in np.flatnonzero(~good)]
             self.require(name, good, "a finite number, without units or grouped digits")
-        self.check_decimal_marks(names, trust_points)
-        return numbers
+        self._check_decimal_marks(names)
+        return {name: column[rows] for name, column in numbers.items()}
 
-    def check_decimal_marks(self, names: Sequence[str], trust_points: bool = False) -> None:
-        """With `trust_points`, a point between semicolons is never taken to group thousands."""
+    def _check_decimal_marks(self, names: Sequence[str]) -> None:
         columns = {name: self.cells(name) for name in names}
         is_decimal = lambda mark, cell: mark in cell and not _GROUPED[mark].fullmatch(cell)
         shown = lambda mark: any(is_decimal(mark, c) for cells in columns.values() for c in cells)
         commas = shown(",")
-        doubted_points = self.separator == ";" and not trust_points and not shown(".")
+        doubted_points = self.separator == ";" and not shown(".")
         for name, cells in columns.items():
             if commas:
                 good = ["." not in cell for cell in cells]
@@ -69,12 +114,26 @@ class Table(NamedTuple):
 
 
 def choose(
-    labels: Sequence[dict[str, str]], sizes: Sequence[int], key: int | str | None, word: str
-) -> tuple[int, str]:
-    """The index and name of the table that `key` means. `word` is what the user calls one."""
+    labels: Sequence[dict[str, str]], sizes: Sequence[int], keys: Choice, word: str
+) -> list[tuple[int, str]]:
+    """The index and name of each table that `keys` mean. `word` is what the user calls one."""
+    keys_listed = list(keys) if isinstance(keys, Sequence) and not isinstance(keys, str) else [keys]
+    if not keys_listed:
+        raise ValueError(f"{word}= is empty. List at least one index or name.")
     varying = {k for k in set().union(*labels) if len({each.get(k) for each in labels}) > 1}
     telling = lambda each: [v for k, v in each.items() if k in varying or len(labels) == 1]
     names = [", ".join(dict.fromkeys(filter(None, telling(each)))) for each in labels]
+    found = dict.fromkeys(_index(labels, names, sizes, key, word) for key in keys_listed)
+    return [(index, names[index]) for index in found]
+
+
+def _index(
+    labels: Sequence[dict[str, str]],
+    names: list[str],
+    sizes: Sequence[int],
+    key: int | str | None,
+    word: str,
+) -> int:
     indices = range(len(labels))
     if key is None:
         found = list(indices)
@@ -87,10 +146,14 @@ def choose(
     else:
         found = [i for i in indices if operator.index(key) in (i, i - len(labels))]
     if len(found) == 1:
-        return found[0], names[found[0]]
+        return found[0]
     if key is None:
         cause = f"It holds {len(labels)} {word}s."
     else:
         cause = f"{word}={key!r} matches {len(found) or 'none'} of its {word}s."
-    listing = "".join(f"\n  {i}: {names[i]!r}, {sizes[i]} rows" for i in found or indices)
-    raise ValueError(f"{cause} Choose one with {word}=, by index or name:{listing}")
+    listed = found or indices
+    listing = "".join(f"\n  {i}: {names[i]!r}, {sizes[i]} rows" for i in listed[:_LISTED])
+    listing += f"\n  and {len(listed) - _LISTED} more" * (len(listed) > _LISTED)
+    raise ValueError(
+        f"{cause} Choose one with {word}=, by index or name, or join several in a list:{listing}"
+    )

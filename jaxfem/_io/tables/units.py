@@ -1,10 +1,8 @@
 """Units as people write them, and their sizes in SI."""
 
+import functools
 import re
 from typing import NamedTuple
-
-# No factor converts these, but in a heading they are units all the same.
-_UNSCALED = re.compile(r"(px|pix|pixels?)(frame|dt|s)?|m?mframe|rpm|cst|mm2s")
 
 
 class Units(NamedTuple):
@@ -12,9 +10,12 @@ class Units(NamedTuple):
 
     sizes: dict[str, float]
     examples: str
+    others: str = "(?!)"  # a pattern for those that are not converted, but are units all the same
+    nouns: str = "(?!)"  # a pattern for what a title calls all the columns of this kind
 
     def __or__(self, other: "Units") -> "Units":
-        return Units(self.sizes | other.sizes, f"{self.examples}, {other.examples}")
+        examples = f"{self.examples}, {other.examples}"
+        return Units(self.sizes | other.sizes, examples, f"{self.others}|{other.others}")
 
     def knows(self, unit: str) -> bool:
         return _spelling(unit) in self.sizes
@@ -23,12 +24,12 @@ class Units(NamedTuple):
         return self.sizes.get(_spelling(unit)) == 1
 
     def recognises(self, unit: str) -> bool:
-        return self.knows(unit) or bool(_UNSCALED.fullmatch(_spelling(unit)))
+        return self.knows(unit) or bool(re.fullmatch(self.others, _spelling(unit)))
 
     def size(self, unit: str, what: str) -> float:
         """The factor to SI. `what` names the column, for errors."""
         if not self.knows(unit):
-            remedy = "Calibrate it to" if _spelling(unit).startswith(("px", "pix")) else "Use"
+            remedy = "Calibrate it to" if is_pixels(unit) else "Use"
             raise ValueError(f"{what} has the unit {unit!r}. {remedy} one of {self.examples}.")
         spelling = _spelling(unit)
         if spelling == "mpa" and "MPa" in unit:
@@ -41,24 +42,80 @@ class Units(NamedTuple):
             )
         return self.sizes[spelling]
 
+    def agreed(self, units: list[str], what: str) -> str:
+        """The one unit that all these statements mean, or '' if there are none."""
+        units = list(dict.fromkeys(filter(None, units)))
+        if len(units) > 1 and len({self.size(unit, what) for unit in units}) > 1:
+            raise ValueError(f"{what} has two units, {' and '.join(units)}. Remove one.")
+        return units[0] if units else ""
 
+
+def is_pixels(unit: str) -> bool:
+    return bool(re.search(_PIXEL, _spelling(unit)))
+
+
+@functools.lru_cache(1024)
 def _spelling(unit: str) -> str:
-    """One spelling for m/s, [m s^-1], m_per_sec and so on."""
+    """One spelling for m/s, [m s^-1], m_per_sec and so on. `(m)[m]` is said twice, and is no mm."""
+    parts = re.split(r"(?<=[\w)\]])\s*(?=[(\[])", unit)
+    return "&".join(dict.fromkeys(filter(None, map(_abbreviated, parts))))
+
+
+def _abbreviated(unit: str) -> str:
     text = unit.lower().replace("μ", "u").replace("per", "")
     text = re.sub(r"(?<=pa)[^\x00-\x7f]+", "", text)  # a dot of any kind, in any code page
     text = re.sub(r"[][(){}\s._*^/·⋅]", "", text)
-    return re.sub(r"sec(ond)?s?", "s", text).removesuffix("-1").replace("-", "")
+    for word, short in _WORDS.items():
+        text = re.sub(word, short, text)
+    return text.removesuffix("-1").replace("-", "")
 
 
-_METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "in": 0.0254, "ft": 0.3048}
+_WORDS = {"sec(ond)?s?": "s", "minutes?": "min", "met(re|er)s?": "m", "microns?": "um"}
+_WORDS |= {"pascals?": "pa", "inch(es)?": "in", "feet|foot": "ft"}
+_WORDS |= {"kilo": "k", "centi": "c", "milli": "m", "micro": "u", "nano": "n", "poises?": "p"}
+_PIXEL = "(px|pix(els?)?|vox(els?)?)"
+_DISTANCE = f"([kdcmun]?m|in|ft|yd|yards?|mils?|thou|miles?|angstroms?|{_PIXEL})"
+
+_METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "nm": 1e-9, "in": 0.0254, "ft": 0.3048}
+_SPEEDS = {f"{name}s": size for name, size in _METRES.items()}
+_SPEEDS |= {f"{name}min": size / 60 for name, size in _METRES.items()}
 _PASCALS = {"pa": 1.0, "mpa": 1e-3, "hpa": 1e2, "kpa": 1e3, "nm2": 1.0, "bar": 1e5, "mbar": 1e2}
 _PASCALS |= {"psi": 6894.757293168362, "mmhg": 133.322387415, "mmh2o": 9.80665, "cmh2o": 98.0665}
-_PASCALS |= {"atm": 101325.0, "dyncm2": 0.1, "dynecm2": 0.1, "dynescm2": 0.1, "dcm2": 0.1}
-_POISES = {"p": 0.1, "poise": 0.1, "cp": 1e-3, "cps": 1e-3, "centipoise": 1e-3}
+_PASCALS |= {"atm": 101325.0, "torr": 101325 / 760}
+_PASCALS |= {"dyncm2": 0.1, "dynecm2": 0.1, "dynescm2": 0.1, "dcm2": 0.1}
+_PASCAL_SECONDS = {"pas": 1.0, "mpas": 1e-3, "dpas": 0.1, "kpas": 1e3, "nsm2": 1.0, "kgms": 1.0}
+_PASCAL_SECONDS |= {"p": 0.1, "cp": 1e-3, "cps": 1e-3}
 
-LENGTH = Units(_METRES, "m, cm, mm, µm")
-SPEED = Units({f"{name}s": size for name, size in _METRES.items()}, "m/s, cm/s, mm/s, µm/s")
-PRESSURE = Units(_PASCALS, "Pa, kPa, bar, dyn/cm²")
-RATE = Units({"1s": 1.0, "s": 1.0, "s1": 1.0}, "1/s, s^-1")
-VISCOSITY = Units({"pas": 1.0, "mpas": 1e-3, "kpas": 1e3, "nsm2": 1.0} | _POISES, "Pa·s, mPa·s, cP")
+LENGTH = Units(
+    _METRES,
+    "m, cm, mm, µm",
+    f"{_DISTANCE}|{_DISTANCE}{_PIXEL}|{_PIXEL}{_DISTANCE}",
+    "(position|co ordinate|length|distance)s?|xyz?",
+)
+SPEED = Units(
+    _SPEEDS,
+    "m/s, cm/s, mm/s, µm/s",
+    f"{_DISTANCE}([mu]?s|min|h|hr|hour|day|yr|year|frames?|dt)|{_PIXEL}|knots?|kts?|[mk]ph|[fim]ps",
+    "velocit(y|ies)( components)?|speeds?|uvw?",
+)
+PRESSURE = Units(
+    _PASCALS,
+    "Pa, kPa, bar, dyn/cm²",
+    r"([gkhmud]|da)?(pa|bars?|torr|atm|psi)([adg]|abs|gauge)?|psf|ksi|[mk]v|volts?"
+    r"|([cm]?m|in|ft)(hg|h2o|w[cgs]|aq|water)|([km]?n|kgf?|kp|lbf?s?)(100)?([cm]?m|in|ft)2|kgf|lbf",
+    "pressures?|(shear )?stress(es)?",
+)
+RATE = Units(
+    {"1s": 1.0, "s": 1.0, "s1": 1.0, "1min": 1 / 60},
+    "1/s, s^-1",
+    "rp[ms]|rads|1(ms|h)",
+    "(shear )?rates?",
+)
+VISCOSITY = Units(
+    _PASCAL_SECONDS,
+    "Pa·s, mPa·s, cP",
+    r"cst|(centi|c)?stokes|[cm]?m2s|[uhc]pas|[mku]p|reyns?|gcms|lb[fm]?s?(ft|in)(2|s|hr?)",
+    "viscosities",
+)
 NO_UNITS = Units({"": 1.0, "1": 1.0}, "[-], [1]")
+ANY_UNITS = LENGTH | SPEED | PRESSURE | RATE | VISCOSITY

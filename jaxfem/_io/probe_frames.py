@@ -1,0 +1,55 @@
+"""Join the pages of a table of probes, and tell its frames apart."""
+
+import re
+
+from .tables.rows import LABEL_COLUMN
+from .tables.stated_units import mentions_units
+from .tables.table import Table
+
+_TIME = re.compile(r"(?i)(t|time|time[\s_]?(step|stamp)|image|case)([\s_]*[(\[/].*|_[mu]?s)?")
+
+
+def frames_in(found: list[Table]) -> list[Table]:
+    tables: list[Table] = []
+    for table in found:
+        if tables and _continues(tables[-1], table):
+            tables[-1].rows.extend(table.rows)
+            tables[-1].lines.extend(table.lines)
+        else:
+            tables.append(table)
+    return [frame for table in tables for frame in _frames(table)]
+
+
+def _probes(table: Table) -> list[tuple[str, ...]]:
+    """What each row measures, and where."""
+    names = [name for name in ("x", "y", "z", "quantity") if name in table.headings]
+    return list(zip(*map(table.cells, names), strict=True))
+
+
+def _continues(first: Table, second: Table) -> bool:
+    columns = lambda table: [(h.name, h.place, h.unit) for h in table.headings.values()]
+    named = lambda table: {key: text for key, text in table.labels.items() if key != "title"}
+    if not (second.continues and named(first) == named(second)):
+        return False
+    if columns(first) != columns(second) or mentions_units(set(second.notes) - set(first.notes)):
+        return False
+    probes = set(_probes(second))
+    return 2 * len(probes.intersection(_probes(first))) <= len(probes)
+
+
+def _frames(table: Table) -> list[Table]:
+    """A column such as `frame` or `time` parts a table if the same probes recur under it."""
+    titles = {
+        p: t for p, t in enumerate(table.header) if LABEL_COLUMN.fullmatch(t) or _TIME.fullmatch(t)
+    }
+    probes = _probes(table) if titles else []
+    columns = {}
+    for place, title in titles.items():
+        cells = table.labels_at(place)
+        recur = len(set(zip(cells, probes, strict=True))) >= 1.5 * len(set(probes))
+        if recur and 2 * len(set(cells)) <= len(cells):
+            columns[title] = cells
+    if not columns:
+        return [table]
+    groups = table.grouped(columns)
+    return [table.only(rows)._replace(labels=table.labels | own) for own, rows in groups]

@@ -1,0 +1,162 @@
+"""Tell apart the samples, steps and sweeps that share one table of a rheometer."""
+
+import itertools
+import re
+
+import numpy as np
+
+from .tables.rows import LABEL_COLUMN
+from .tables.table import Table
+
+_COUNTER = re.compile(r"(?i)#|.*(\b|_)(time|zeit|t_seg|points?|pts?|no|nr|index)(\b|_).*|t in s")
+_SEGMENT_AND_POINT = re.compile(r"(\d+) ?\| ?\d+")
+_JITTER = 0.02  # of the logarithm: rates this close are one rate
+
+
+def curves_in(table: Table) -> list[tuple[dict[str, str], np.ndarray]]:
+    """The labels and rows of each curve."""
+    measured = [heading.place for heading in table.headings.values()]
+    rows = np.flatnonzero([any(cells[place] for place in measured) for cells in table.rows])
+    table = table.only(rows)
+    rate, stress = _logarithms(table)
+    curves = []
+    for labels, own in table.grouped(_label_columns(table)):
+        steps = np.split(own, _restarts(table.only(own)))
+        parts = [part for s in steps for part in np.split(s, _sweep_starts(rate[s], stress[s]))]
+        for number, part in enumerate(parts, 1):
+            sweep = {"part": f"sweep {number}"} if len(parts) > 1 else {}
+            curves.append((labels | sweep, rows[part]))
+    return curves or [({}, rows)]
+
+
+def _logarithms(table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the rate and the stress in the file's units, or NaN."""
+    with np.errstate(all="ignore"):
+        logs = {name: np.log(table.floats(h.place)) for name, h in table.headings.items()}
+        rate = logs["shear rate"] if "shear rate" in logs else logs["stress"] - logs["viscosity"]
+        stress = logs["stress"] if "stress" in logs else rate + logs["viscosity"]
+    return np.where(np.isfinite(rate), rate, np.nan), np.where(np.isfinite(stress), stress, np.nan)
+
+
+def _label_columns(table: Table) -> dict[str, list[str]]:
+    measured = [heading.place for heading in table.headings.values()]
+    swept = table.headings.get("shear rate") or table.headings["stress"]
+    columns = {}
+    for place, title in enumerate(table.header):
+        cells = table.labels_at(place)
+        if all(matches := [_SEGMENT_AND_POINT.fullmatch(cell) for cell in cells]):
+            columns["segment"] = [match[1] for match in matches if match]
+        elif (LABEL_COLUMN.fullmatch(title) and len(set(cells)) < len(cells)) or (
+            place not in measured and _repeats_sweep(cells, table, swept.place)
+        ):
+            columns[title] = cells
+    return columns
+
+
+def _repeats_sweep(cells: list[str], table: Table, swept: int) -> bool:
+    """Whether the sweep repeats for each value in a column, one after the other or in turns."""
+    values, owners, lengths = np.unique(cells, return_inverse=True, return_counts=True)
+    if len(values) < 2 or lengths.min() < 2:
+        return False
+    sweeps = np.split(table.floats(swept)[np.argsort(owners, kind="stable")], lengths.cumsum()[:-1])
+    in_turns = np.count_nonzero(np.diff(owners)) >= len(values)
+    if in_turns and (np.ptp(lengths) or not np.allclose(sweeps, sweeps[0], rtol=0.01, atol=0)):
+        return False
+    return max(map(np.fmin.reduce, sweeps)) < min(map(np.fmax.reduce, sweeps))
+
+
+def _restarts(table: Table) -> np.ndarray:
+    """The rows at which a step's clock, or its count of points, starts again."""
+    for place, title in enumerate(table.header):
+        if _COUNTER.fullmatch(title):
+            count = table.floats(place)
+            starts = np.flatnonzero(np.diff(count) <= 0) + 1
+            steps = np.split(count, starts)
+            from_start = all(b[0] <= a.mean() for a, b in itertools.pairwise(steps))
+            if starts.size and from_start and min(map(len, steps)) > 1:
+                return starts
+    return np.array([], int)
+
+
+def _sweep_starts(rate: np.ndarray, stress: np.ndarray) -> np.ndarray:
+    """The rows at which the rate turns round, jumps back, or starts or stops being held."""
+    usable = np.flatnonzero(~np.isnan(rate))
+    rate, stress = rate[usable], stress[usable]
+    # Only a long sweep shows its noise, which must not pass for turns.
+    noise = np.median(np.abs(np.diff(rate, 2))) if len(rate) >= 20 else 0
+    jitter = float(np.clip(8 * noise, _JITTER, 0.25))
+    edges = [0, *_hold_edges(rate, jitter), len(rate)]
+    stretches = itertools.pairwise(edges)
+    turns = [a + turn for a, b in stretches for turn in _turns(rate[a:b], stress[a:b], jitter)]
+    starts = sorted({*edges, *turns} - {0, len(rate)})
+    if starts and len(_one_way_runs(stress[~np.isnan(stress)], _JITTER / 2)) == 1:
+        # Under a rising stress, small rates are noisy. A second sweep would cover more of them.
+        spans = sorted(map(np.ptp, np.split(rate, starts)))
+        starts = starts if spans[-2] > np.ptp(rate) / 2 else sorted({*edges} - {0, len(rate)})
+    return usable[starts]
+
+
+def _hold_edges(rate: np.ndarray, jitter: float) -> list[int]:
+    """Where each hold starts and stops. Rates that are all measured several times are no holds."""
+    if len(rate) < 6:
+        return []
+    starts = [0]
+    for row in range(len(rate)):
+        if abs(rate[row] - rate[starts[-1]]) > jitter:
+            starts.append(row)
+    lengths, edges = np.diff([*starts, len(rate)]), []
+    steps = np.diff(rate[starts])
+    if len(steps) > 1 and lengths.min() > 2 and (steps[1:] * steps[:-1] < 0).all():
+        return starts[1:]  # low, high and low again, as in a test of recovery
+    for level, (start, length) in enumerate(zip(starts, lengths, strict=True)):
+        beside = [i for i in (level - 1, level + 1) if 0 <= i < len(starts)]
+        in_passing = len({rate[starts[i]] > rate[start] for i in beside}) == 2
+        if beside and length >= (5 if in_passing else 3) * lengths[beside].max():
+            edges += [start, start + length]
+    return [edge for edge in edges if 1 < edge < len(rate) - 1]
+
+
+def _turns(rate: np.ndarray, stress: np.ndarray, jitter: float) -> list[int]:
+    """Where each sweep but the first starts. Shuffled rates and stray points make no sweep."""
+    runs = _one_way_runs(rate, jitter)
+
+    def is_sweep(index: int) -> bool:
+        run = runs[index]
+        if len(run) != 2 or np.ptp(rate[run]) < _JITTER:
+            return len(run) > 2
+        # Two points are a sweep where they measure their neighbour's rates anew, or end a loop.
+        beside = [
+            row for other in runs[max(index - 1, 0) : index + 2] for row in other if row not in run
+        ]
+        same_rate = np.abs(rate[beside, None] - rate[run]) < _JITTER
+        anew = same_rate & (stress[beside, None] != stress[run])
+        return bool(anew.any(axis=0).all()) or (index == len(runs) - 1 and len(beside) > 3)
+
+    sweeps = [run for index, run in enumerate(runs) if is_sweep(index)]
+    if sum(map(len, sweeps)) < 0.8 * len(rate):
+        return []
+    return [run[0] for run in sweeps[1:]]
+
+
+def _measured_again(run: np.ndarray) -> int:
+    """How many last points belong to the way back: a loop measures its top in each direction."""
+    count = lambda value: np.count_nonzero(np.abs(run - value) < _JITTER / 4)
+    at_top = count(run[-1])
+    return at_top // 2 if at_top < len(run) and at_top > count(run[-at_top - 1]) else 0
+
+
+def _one_way_runs(values: np.ndarray, jitter: float) -> list[range]:
+    """The stretches that only rise or only fall."""
+    starts, direction, extreme = [0], 0, 0
+    for row in range(1, len(values)):
+        change = values[row] - values[extreme]
+        if direction * change > 0 or (not direction and abs(change) > jitter):
+            direction, extreme = np.sign(change), row
+        elif direction * change < -jitter and abs(values[row] - values[row - 1]) < jitter:
+            starts.append(extreme + 1)  # the turn was gradual, and lies some rows back
+            direction, extreme = -direction, row
+        elif direction * change < -jitter:
+            goes_on = row + 1 == len(values) or direction * (values[row + 1] - values[row]) < jitter
+            starts.append(row - _measured_again(values[starts[-1] : row]) if goes_on else row)
+            direction, extreme = 0, row
+    return list(itertools.starmap(range, itertools.pairwise([*starts, len(values)])))
