@@ -14,10 +14,10 @@ from .tables.finder import find_tables
 from .tables.headers import Layout, Quantity
 from .tables.stated_units import sizes_of, units_of
 from .tables.table import Choice, Table, choose
-from .tables.units import PRESSURE, RATE, VISCOSITY
+from .tables.units import RATE, STRESS, VISCOSITY
 
 _GAMMA_DOT = "[γɣ] (\u0307|dot)|gamma dot"
-_STRESS = Quantity("(shear )?stress( [τσ])?|tau|τ|schubspannung", PRESSURE)
+_STRESS = Quantity("(shear )?stress( [τσ])?|tau|τ|schubspannung", STRESS)
 _QUANTITIES = {
     "shear rate": Quantity(
         f"(shear |(shear )?strain )?rate( ({_GAMMA_DOT}))?|{_GAMMA_DOT}|gp|scherrate", RATE

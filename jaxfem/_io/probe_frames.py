@@ -28,8 +28,7 @@ def _probes(table: Table) -> list[tuple[str, ...]]:
 
 def _continues(first: Table, second: Table) -> bool:
     columns = lambda table: [(h.name, h.place, h.unit) for h in table.headings.values()]
-    named = lambda table: {key: text for key, text in table.labels.items() if key != "title"}
-    if not (second.continues and named(first) == named(second)):
+    if not second.continues or first.labels.get("sheet") != second.labels.get("sheet"):
         return False
     if columns(first) != columns(second) or mentions_units(set(second.notes) - set(first.notes)):
         return False

@@ -140,7 +140,7 @@ def _turns(rate: np.ndarray, stress: np.ndarray, jitter: float) -> list[int]:
 
 def _measured_again(run: np.ndarray) -> int:
     """How many last points belong to the way back: a loop measures its top in each direction."""
-    count = lambda value: np.count_nonzero(np.abs(run - value) < _JITTER / 4)
+    count = lambda value: int(np.count_nonzero(np.abs(run - value) < _JITTER / 4))
     at_top = count(run[-1])
     return at_top // 2 if at_top < len(run) and at_top > count(run[-at_top - 1]) else 0
 

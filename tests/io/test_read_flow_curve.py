@@ -123,6 +123,7 @@ SEVERAL = {
     "settings": f"Test:,20\nGap,1\n{HEADER}{ROWS}Test:,30\nGap,1\n{HEADER}{OTHER}",
     "one header": f"{HEADER}Gel 20\n{ROWS}Gel 30\n{OTHER}",
     "remarks": f"{HEADER}# sample: 20\n{ROWS}# sample: 30\n{OTHER}",
+    "steps in remarks": f"{HEADER}# step 20\n{ROWS}# step 30\n{OTHER}",
     "sample column": "Sample ID," + HEADER + prefixed("T20", ROWS) + prefixed("T30", OTHER),
     "merged cells": f"sample,{HEADER}T20{prefixed('', ROWS)}T30{prefixed('', OTHER)}",
     "any column": "T [°C]," + HEADER + prefixed(20, ROWS) + prefixed(30, OTHER),

@@ -42,6 +42,7 @@ def short(value):
         "viscosity unit,rate,eta\ncP,1,800\ncP,10,600\n",
         "rate,eta,comment\n1,800,viscosity in cP\n10,600,\n",
         "Stress in kPa\nrate,stress\n1,0.0008\n10,0.006\n",
+        "Pressure in bar\nrate,stress [Pa]\n1,0.8\n10,6\n",
         "Oil of 100 cP\nrate,eta,stress [Pa]\n1,0.8,0.8\n10,0.6,6\n",
     ],
     ids=short,

@@ -83,7 +83,8 @@ def test_a_stress_ramp_may_start_with_erratic_rates(path):
 @pytest.mark.parametrize(
     ("title", "cells"),
     [
-        ("Action Name", "Mix Mix Ramp Ramp"),
+        ("Action Name", "Mix Mix Ramp RAMP"),
+        ("Procedure step", "a a b b"),
         ("Step", "1 1 2 2"),
         ("Segment No.", "1 1 2 2"),
         ("", "1|1 1|2 2|1 2|2"),

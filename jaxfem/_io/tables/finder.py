@@ -11,6 +11,7 @@ from .rows import (
     REMARK,
     before_preamble,
     filled,
+    is_aside,
     is_caption,
     is_numbers,
     labels_in,
@@ -112,7 +113,7 @@ def _tables(sheet: Sheet, headers: Headers) -> tuple[list[Table], list[str]]:
             nearest = list(itertools.takewhile(lambda row: not is_numbers(row), reversed(notes)))
             said = _texts([row for row in nearest if row.line not in used], sheet)
             titles = titles if run else said
-            continues = len(groups) == 1 and all(REMARK.match(row.cells[0]) for row in notes)
+            continues = len(groups) == 1 and all(map(is_aside, notes))
             about = [sheet.name, *sheet.notes, *titles, *said]
             asides += _beside(header, padded)
             shared = Table({}, header, padded, lines, {}, sheet.separator, continues, about, [])

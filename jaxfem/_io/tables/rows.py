@@ -6,18 +6,22 @@ from collections.abc import Iterator, Sequence
 
 from .cells import GAP, NUMBER, Row
 
-_LABEL = (
-    "sample|specimen|test|result|series|curve|run|fluid|material|interval|zone|name|label|frame"
-    "|step|segment|action|phase|stage|sweep|ramp|branch|direction|cycle|trial|experiment|snapshot"
-    "|abschnitt|messung"
+_LABEL = "sample|specimen|test|result|series|curve|run|fluid|material|interval|zone|name|label"
+_STEP = (
+    "frame|step|seg(ment)?|action|phase|stage|sweep|ramp|branch|direction|cycle|trial|experiment"
+    "|snapshot|measurement|procedure|sequence|abschnitt|messung"
 )
-LABEL_COLUMN = re.compile(rf"(?i)({_LABEL})[\s_]*(id|name|no\.?|nr\.?|number|index|type|#)?")
+LABEL_COLUMN = re.compile(
+    rf"(?i)((test|procedure|program|sweep|ramp)[\s_]*)?({_LABEL}|{_STEP})"
+    r"[\s_]*(id|name|no\.?|nr\.?|number|index|type|#)?"
+)
 
 _NUMERIC = re.compile(r"(?!1\s*[/_])[-+<>~]?\s*[.,]?\d|#[A-Z/0]+[!?]")  # or a spoilt number
 REMARK = re.compile(r"[#%]+(\s|$)")  # not a spreadsheet's #DIV/0!
 _TOTAL = re.compile(r"(?i)(grand )?total|sum|mean|average|avg")
 _STATISTIC = re.compile(r"(?i)median|min|max|std|st\.? ?dev")
-_LABELLED = re.compile(rf"(?i)({_LABEL})(?: name| id| and data points)?(?:\s*: *| (?=\d+$))(.*)")
+_LABELLED = re.compile(rf"(?i)({_LABEL})(?: name| id| and data points)?\s*: *(.*)")
+_NEW_PART = re.compile(rf"(?i)({_LABEL}|{_STEP})(\s*:.*| \d+)")
 
 
 def _first(row: Row) -> str:
@@ -40,6 +44,16 @@ def _is_data(row: Row, places: Sequence[int]) -> bool:
     return any(map(_NUMERIC.match, cells)) or bool(NUMBER.fullmatch(first))
 
 
+def _starts_part(row: Row) -> bool:
+    """A note such as `Sample: A` or `# frame 2`, which parts what is below it from the rest."""
+    text = _text(row.cells)
+    return bool(_LABELLED.fullmatch(text) or _NEW_PART.fullmatch(text))
+
+
+def is_aside(row: Row) -> bool:
+    return bool(REMARK.match(row.cells[0])) and not _starts_part(row)
+
+
 def is_caption(row: Row) -> bool:
     """A note such as `Sample: A`, or one that stands alone at the start of its row."""
     return _first(row).endswith(":") or not any(row.cells[1:])
@@ -52,7 +66,7 @@ def other_header(
     like_a_title = {word for title in titles for word in title.replace(",", " ").split()[:1]}
     for note in notes:
         first, count = _first(note), sum(map(bool, note.cells))
-        is_label = (first.endswith(":") and count == 2) or _LABELLED.fullmatch(_text(note.cells))
+        is_label = (first.endswith(":") and count == 2) or _starts_part(note)
         names_each = count > 1 and count == sum(map(bool, rows[0].cells))
         if is_label or (count == 2 and first.split()[0] in like_a_title):
             continue
@@ -84,8 +98,7 @@ def runs(body: list[Row], places: Sequence[int]) -> Iterator[tuple[list[Row], li
     notes, rows = [], []
     counts = Counter(map(_first, body))
     for row in body:
-        is_aside = REMARK.match(row.cells[0]) and not _LABELLED.fullmatch(_text(row.cells))
-        if rows and (is_aside or _is_summary(row, rows[-1], places, counts)):
+        if rows and (is_aside(row) or _is_summary(row, rows[-1], places, counts)):
             continue
         if _is_data(row, places) or (rows and _is_gap(row, places)):
             rows.append(row)

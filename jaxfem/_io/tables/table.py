@@ -49,11 +49,16 @@ class Table(NamedTuple):
         """The labels and rows of each group that agrees in these `columns`."""
         groups: dict[tuple[str, ...], list[int]] = {}
         for row in range(len(self.rows)):
-            groups.setdefault(tuple(cells[row] for cells in columns.values()), []).append(row)
+            groups.setdefault(tuple(cells[row].lower() for cells in columns.values()), []).append(
+                row
+            )
         label = lambda title, cell: cell if cell[:1].isalpha() else f"{title} {cell}".strip()
         return [
-            (dict(zip(columns, map(label, columns, key), strict=True)), np.array(rows))
-            for key, rows in groups.items()
+            (
+                {title: label(title, cells[rows[0]]) for title, cells in columns.items()},
+                np.array(rows),
+            )
+            for rows in groups.values()
         ]
 
     def floats(self, place: int) -> np.ndarray:

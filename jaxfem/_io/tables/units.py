@@ -103,8 +103,9 @@ PRESSURE = Units(
     "Pa, kPa, bar, dyn/cm²",
     r"([gkhmud]|da)?(pa|bars?|torr|atm|psi)([adg]|abs|gauge)?|psf|ksi|[mk]v|volts?"
     r"|([cm]?m|in|ft)(hg|h2o|w[cgs]|aq|water)|([km]?n|kgf?|kp|lbf?s?)(100)?([cm]?m|in|ft)2|kgf|lbf",
-    "pressures?|(shear )?stress(es)?",
+    "pressures?",
 )
+STRESS = PRESSURE._replace(nouns="(shear )?stresses")
 RATE = Units(
     {"1s": 1.0, "s": 1.0, "s1": 1.0, "1min": 1 / 60},
     "1/s, s^-1",
