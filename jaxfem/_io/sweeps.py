@@ -11,6 +11,7 @@ from .tables.table import Table
 _COUNTER = re.compile(r"(?i)#|.*(\b|_)(time|zeit|t_seg|points?|pts?|no|nr|index)(\b|_).*|t in s")
 _SEGMENT_AND_POINT = re.compile(r"(\d+) ?\| ?\d+")
 _JITTER = 0.02  # of the logarithm: rates this close are one rate
+_MOST_NOISE = 0.25
 
 
 def curves_in(table: Table) -> list[tuple[dict[str, str], np.ndarray]]:
@@ -82,9 +83,7 @@ def _sweep_starts(rate: np.ndarray, stress: np.ndarray) -> np.ndarray:
     """The rows at which the rate turns round, jumps back, or starts or stops being held."""
     usable = np.flatnonzero(~np.isnan(rate))
     rate, stress = rate[usable], stress[usable]
-    # Only a long sweep shows its noise, which must not pass for turns.
-    noise = np.median(np.abs(np.diff(rate, 2))) if len(rate) >= 20 else 0
-    jitter = float(np.clip(8 * noise, _JITTER, 0.25))
+    jitter = _jitter(rate)
     edges = [0, *_hold_edges(rate, jitter), len(rate)]
     stretches = itertools.pairwise(edges)
     turns = [a + turn for a, b in stretches for turn in _turns(rate[a:b], stress[a:b], jitter)]
@@ -94,6 +93,16 @@ def _sweep_starts(rate: np.ndarray, stress: np.ndarray) -> np.ndarray:
         spans = sorted(map(np.ptp, np.split(rate, starts)))
         starts = starts if spans[-2] > np.ptp(rate) / 2 else sorted({*edges} - {0, len(rate)})
     return usable[starts]
+
+
+def _jitter(rate: np.ndarray) -> float:
+    """How far noise may move the logarithm of the rate. Only a long sweep shows its noise."""
+    steps = np.diff(rate)
+    # Noise goes back and forth from one row to the next, and a sweep does not.
+    zigzags = (steps[:-2] * steps[1:-1] < 0) & (steps[1:-1] * steps[2:] < 0)
+    if len(rate) < 20 or not (zigzags & (np.abs(steps[1:-1]) < _MOST_NOISE)).any():
+        return _JITTER
+    return float(np.clip(8 * np.median(np.abs(np.diff(steps))), _JITTER, _MOST_NOISE))
 
 
 def _hold_edges(rate: np.ndarray, jitter: float) -> list[int]:
@@ -112,7 +121,10 @@ def _hold_edges(rate: np.ndarray, jitter: float) -> list[int]:
         beside = [i for i in (level - 1, level + 1) if 0 <= i < len(starts)]
         in_passing = len({rate[starts[i]] > rate[start] for i in beside}) == 2
         if beside and length >= (5 if in_passing else 3) * lengths[beside].max():
-            edges += [start, start + length]
+            # The top of a dense loop is no hold, since its rate changes as fast as beside it.
+            around = np.abs(np.diff(rate[max(start - 1, 0) : start + length + 1]))
+            if 2 * np.median(around) < around.max():
+                edges += [start, start + length]
     return [edge for edge in edges if 1 < edge < len(rate) - 1]
 
 
@@ -149,10 +161,10 @@ def _one_way_runs(values: np.ndarray, jitter: float) -> list[range]:
     """The stretches that only rise or only fall."""
     starts, direction, extreme = [0], 0, 0
     for row in range(1, len(values)):
-        change = values[row] - values[extreme]
+        change, step = values[row] - values[extreme], values[row] - values[row - 1]
         if direction * change > 0 or (not direction and abs(change) > jitter):
             direction, extreme = np.sign(change), row
-        elif direction * change < -jitter and abs(values[row] - values[row - 1]) < jitter:
+        elif direction * change < -jitter and abs(step) < max(jitter, 0.75 * abs(change)):
             starts.append(extreme + 1)  # the turn was gradual, and lies some rows back
             direction, extreme = -direction, row
         elif direction * change < -jitter:

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import jaxfem as jf
@@ -53,6 +53,8 @@ def test_the_rates_tell_sweeps_apart(path, sweeps):
     st.sampled_from([np.linspace, np.geomspace]),
     st.lists(st.sampled_from([1, -1]), min_size=2, max_size=3),
 )
+@example(count=11, spacing=np.linspace, directions=[1, -1])
+@example(count=52, spacing=np.linspace, directions=[1, -1])
 def test_sweeps_in_any_directions(path, count, spacing, directions):
     sweeps = [spacing(0.1, 100, count)[::direction].tolist() for direction in directions]
     save(path, itertools.chain(*sweeps))
