@@ -6,13 +6,22 @@ from collections.abc import Iterator, Sequence
 
 from .cells import GAP, NUMBER, Row
 
-LABEL = "sample|specimen|test|result|series|curve|run|fluid|material|interval|zone|name|label"
+_LABEL = "sample|specimen|test|result|series|curve|run|fluid|material|interval|zone|name|label"
+_STEP = (
+    "frame|step|seg(ment)?|action|phase|stage|sweep|ramp|branch|direction|cycle|trial|experiment"
+    "|snapshot|measurement|procedure|sequence|abschnitt|messung"
+)
+LABEL_COLUMN = re.compile(
+    rf"(?i)((test|procedure|program|sweep|ramp)[\s_]*)?({_LABEL}|{_STEP})"
+    r"[\s_]*(id|name|no\.?|nr\.?|number|index|type|#)?"
+)
 
 _NUMERIC = re.compile(r"(?!1\s*[/_])[-+<>~]?\s*[.,]?\d|#[A-Z/0]+[!?]")  # or a spoilt number
 REMARK = re.compile(r"[#%]+(\s|$)")  # not a spreadsheet's #DIV/0!
 _TOTAL = re.compile(r"(?i)(grand )?total|sum|mean|average|avg")
 _STATISTIC = re.compile(r"(?i)median|min|max|std|st\.? ?dev")
-_LABELLED = re.compile(rf"(?i)({LABEL})(?: name| id| and data points)?\s*: *(.*)")
+_LABELLED = re.compile(rf"(?i)({_LABEL})(?: name| id| and data points)?\s*: *(.*)")
+_NEW_PART = re.compile(rf"(?i)({_LABEL}|{_STEP})(\s*:.*| \d+)")
 
 
 def _first(row: Row) -> str:
@@ -35,14 +44,41 @@ def _is_data(row: Row, places: Sequence[int]) -> bool:
     return any(map(_NUMERIC.match, cells)) or bool(NUMBER.fullmatch(first))
 
 
+def _starts_part(row: Row) -> bool:
+    """A note such as `Sample: A` or `# frame 2`, which parts what is below it from the rest."""
+    text = _text(row.cells)
+    return bool(_LABELLED.fullmatch(text) or _NEW_PART.fullmatch(text))
+
+
+def is_aside(row: Row) -> bool:
+    return bool(REMARK.match(row.cells[0])) and not _starts_part(row)
+
+
 def is_caption(row: Row) -> bool:
     """A note such as `Sample: A`, or one that stands alone at the start of its row."""
     return _first(row).endswith(":") or not any(row.cells[1:])
 
 
-def is_header(row: Row, places: Sequence[int]) -> bool:
-    is_pair = _first(row).endswith(":") and sum(map(bool, row.cells)) == 2
-    return len(set(filled(row, places))) > 1 and not is_pair
+def other_header(
+    notes: list[Row], rows: list[Row], places: Sequence[int], titles: list[str]
+) -> bool:
+    """Whether these `notes` name other columns for the `rows`, rather than a further sample."""
+    like_a_title = {word for title in titles for word in title.replace(",", " ").split()[:1]}
+    for note in notes:
+        first, count = _first(note), sum(map(bool, note.cells))
+        is_label = (first.endswith(":") and count == 2) or _starts_part(note)
+        names_each = count > 1 and count == sum(map(bool, rows[0].cells))
+        if is_label or (count == 2 and first.split()[0] in like_a_title):
+            continue
+        if len(set(filled(note, places))) > 1 or (names_each and len(note.cells) <= places[-1]):
+            return True
+    return False
+
+
+def is_numbers(row: Row) -> bool:
+    """A row of some table, be it another step's."""
+    count = sum(bool(NUMBER.fullmatch(cell)) for cell in row.cells)
+    return count > 1 and bool(NUMBER.fullmatch(_first(row)))
 
 
 def before_preamble(body: list[Row], places: Sequence[int]) -> tuple[list[Row], list[Row]]:
@@ -62,8 +98,7 @@ def runs(body: list[Row], places: Sequence[int]) -> Iterator[tuple[list[Row], li
     notes, rows = [], []
     counts = Counter(map(_first, body))
     for row in body:
-        is_aside = REMARK.match(row.cells[0]) and not _LABELLED.fullmatch(_text(row.cells))
-        if rows and (is_aside or _is_summary(row, rows[-1], places, counts)):
+        if rows and (is_aside(row) or _is_summary(row, rows[-1], places, counts)):
             continue
         if _is_data(row, places) or (rows and _is_gap(row, places)):
             rows.append(row)
