@@ -11,7 +11,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 import jaxfem as jf
-from jaxfem._basis.polynomials import lattice
+from jaxfem._basis.polynomials import lattice, tensor_values
 from jaxfem._mesh.connectivity import connect
 
 DATA = Path(__file__).parent / "data"
@@ -104,6 +104,27 @@ def formula(texts):
         return jnp.asarray(jax.tree.map(lambda text: eval(text, {"pi": np.pi}, names), texts))
 
     return at
+
+
+def measures(mesh):
+    """The volume, and the area of each boundary, without the cost of compiling."""
+    dim, x = mesh.dim, np.asarray(mesh.nodes)
+    line, weights = np.polynomial.legendre.leggauss(2 * mesh.degree)
+
+    def measure(cells, axes, place):
+        index = lattice(*[len(line)] * len(axes))
+        xi = np.full((len(index), dim), float(place))
+        xi[:, axes] = line[index]
+        slopes = np.stack([tensor_values(mesh.degree, xi, axis) @ x[cells] for axis in axes], 2)
+        return (np.linalg.det(slopes @ slopes.mT) ** 0.5 * weights[index].prod(1)).sum()
+
+    def area(faces):
+        cells, sides = np.divmod(faces, 2 * dim)
+        along = lambda side: np.delete(np.arange(dim), side // 2)
+        return sum(measure(cells[sides == s], along(s), 2 * (s % 2) - 1) for s in range(2 * dim))
+
+    areas = {name: area(faces) for name, faces in mesh._topology.boundaries.items()}
+    return {"volume": measure(slice(None), np.arange(dim), 0), **areas}
 
 
 def reading_content(read_file, path):

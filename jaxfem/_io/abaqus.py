@@ -1,59 +1,111 @@
-"""Hand meshio an Abaqus file in the form that it reads correctly."""
+"""Read an Abaqus input file, whose surfaces and sets become groups."""
 
-import io
-import re
-import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-# A solid element's name gives its dimension and nodes; the rest is physics. meshio knows only some.
-_TYPE = re.compile(r"(TYPE\s*=\s*)([A-Z]*C3D|[A-Z]*C(?:PS|PE|AX|2D)|M3D)(\d+)\w*", re.IGNORECASE)
-_KNOWN = {
-    2: {3: "CPS3", 4: "CPS4", 6: "CPE6", 8: "S8R", 9: "S9R5"},
-    3: {4: "C3D4", 6: "C3D6", 8: "C3D8", 10: "C3D10", 20: "C3D20"},
-}
-_ELEMENTS = re.compile(r"^\*ELEMENT\s*,.*", re.IGNORECASE | re.MULTILINE)
-_SET = re.compile(r"ELSET\s*=\s*([^,\n]*[^,\s])", re.IGNORECASE)
-_SET_OF_SETS = re.compile(rf"^\*ELSET.*?{_SET.pattern}.*\n *[^\d\s*]", re.IGNORECASE | re.MULTILINE)
+from .abaqus_elements import FACES
+from .abaqus_keywords import keywords
+from .abaqus_model import FREE_FACES, LABELS, SIDES, WHOLE, Scope, read_model
+from .abaqus_placement import placed
+from .blocks import (
+    Block,
+    Parts,
+    checked_points,
+    faces_of_point_sets,
+    places_of,
+    rows_by_tag,
+    sides_of,
+    times_listed,
+)
 
 
-def _known_type(match: re.Match[str]) -> str:
-    known = _KNOWN[3 if match[2].upper().endswith("C3D") else 2].get(int(match[3]))
-    return match[1] + known if known else match[0]
+def read_abaqus(path: Path) -> Parts:
+    listed = keywords(path)
+    model = read_model(listed)
+    points, tags, blocks = [], [], []
+    for scope in model, *model.instances.values():
+        x, own = (
+            np.vstack([np.zeros((0, 3)), *scope.points]),
+            np.hstack([[], *scope.tags]).astype(int),
+        )
+        blocks += _blocks(scope, own % LABELS, start=sum(map(len, tags)))
+        points.append(placed(x, scope.instance) if scope.instance and len(x) else x)
+        tags.append(own)
+    if not blocks:
+        raise ValueError("It has no *ELEMENT with cells. It may be truncated, or not yet meshed.")
+    tags, dim = np.concatenate(tags), max(block.element.dim for block in blocks)
+    if listed[-1].name == "ELEMENT":
+        _check_whole(blocks, dim, len(tags))
+    surfaces = _named(model, "SURFACE")
+    groups = {name: own * SIDES + WHOLE for name, own in _named(model, "ELSET").items()} | surfaces
+    faces = [face for block in blocks for face in _faces(block, groups, dim)]
+    blocks = [block._replace(labels=block.labels % LABELS) for block in blocks]
+    cells = [block for block in blocks if block.element.dim == dim]
+    taken = {name.upper() for face in faces for name in face.groups}
+    node_sets = _named(model, "NSET") | _named(model, "NODES")
+    point_sets = {
+        name: np.flatnonzero(np.isin(tags, own))
+        for name, own in node_sets.items()
+        if name.upper() not in taken
+    }
+    return checked_points(np.vstack(points)), cells + faces + faces_of_point_sets(point_sets, cells)
 
 
-def read(path: Path) -> Any:
-    import meshio
-
-    text = path.read_text("utf-8-sig", errors="replace")
-    if len(re.findall(r"(?im)^\*NODE\s*(?:,|$)", text)) > 1:  # meshio keeps only the last
-        raise ValueError("it has several *NODE sections; merge its parts into one")
-    file = io.StringIO(_ELEMENTS.sub(lambda line: _TYPE.sub(_known_type, line[0]), text))
-    file.name = str(path)  # for *INCLUDE
-    source = meshio.abaqus.read(file)
-    # meshio gives the sets of *ELEMENT lines to the wrong blocks, unless each has one of its own.
-    names = [found[1] if (found := _SET.search(line)) else "" for line in _ELEMENTS.findall(text)]
-    for name in filter(None, names):
-        sizes = [len(b) * (own == name) for b, own in zip(source.cells, names, strict=False)]
-        matched = len(names) == len(source.cells)
-        source.cell_sets[name] = list(map(np.arange, sizes)) if matched else []
-    for name in _SET_OF_SETS.findall(text):  # and likewise the sets that are made of sets
-        source.cell_sets.pop(name, None)
-    for block in source.cells:
-        if block.type == "line3":  # Abaqus has the middle node in the middle
-            block.data = block.data[:, [0, 2, 1]]
-    return source
+def _blocks(scope: Scope, tags: np.ndarray, start: int) -> Iterator[Block]:
+    """One block for each type. Labels tell the instance too, and nodes count from `start`."""
+    labels = np.concatenate([tags[:0], *(rows[:, 0] % LABELS for _, rows in scope.elements)])
+    places_of([], labels, "element")
+    for element in dict.fromkeys(element for element, _ in scope.elements if element.dim):
+        rows = np.vstack([rows for own, rows in scope.elements if own is element])
+        yield Block(element, start + places_of(rows[:, 1:] % LABELS, tags, "node"), rows[:, 0], {})
 
 
-def warn_if_cut(path: Path, source: Any) -> None:
-    """The format has no counts and no closing line, so truncation can only be suspected."""
-    used = np.unique(np.concatenate([block.data.ravel() for block in source.cells]))
-    last = path.read_bytes().rpartition(b"\n*")[2][:20].upper()
-    if len(used) < len(source.points) and re.match(rb"ELEMENT\s*,", last):
-        warnings.warn(
-            f"{path} may be truncated: it ends among its elements, and "
-            f"{len(source.points) - len(used)} nodes are unused. If it is whole, add a line *END.",
-            stacklevel=5,
+def _named(model: Scope, kind: str) -> dict[str, np.ndarray]:
+    """A part's set is that of all its instances. Each of several also has `instance.set`."""
+    found: dict[str, list[np.ndarray]] = {}
+    own = {key: name for (of, key), (name, _) in model.sets.items() if of == kind}
+    for scope in *model.instances.values(), model:
+        for (of, key), (name, members) in scope.sets.items():
+            if of == kind and (scope is model or key not in own):
+                found.setdefault(name, []).append(members)
+            if of == kind and scope is not model and (len(model.instances) > 1 or key in own):
+                found[f"{scope.name}.{name}"] = [members]
+    return {name: np.concatenate(parts) for name, parts in found.items()}
+
+
+def _faces(block: Block, groups: dict[str, np.ndarray], dim: int) -> Iterator[Block]:
+    """The faces that the groups name: elements of the block, or their sides if they are cells."""
+    faces = FACES[block.element.shape].split()
+    for name, members in groups.items() if block.element.dim >= dim - 1 else ():
+        for side, own in rows_by_tag(members % SIDES).items():
+            if (side == WHOLE and block.element.dim == dim) or not len(
+                rows := np.flatnonzero(np.isin(block.labels, members[own] // SIDES))
+            ):
+                continue
+            if block.element.dim < dim:
+                if side in (FREE_FACES, WHOLE):
+                    yield block._replace(groups={name: rows})
+                continue
+            if side > len(faces):
+                label = block.labels[rows[0]] % LABELS
+                raise ValueError(f"Its *SURFACE {name} has S{side}, which element {label} lacks.")
+            for corners in faces if side == FREE_FACES else faces[side - 1 : side]:
+                yield block.side(list(map(int, corners)), rows).named(name)
+
+
+def _check_whole(blocks: list[Block], dim: int, num_points: int) -> None:
+    """The format has no counts and no last line, so only spare nodes show that cells are lost."""
+    cells = [block for block in blocks if block.element.dim == dim]
+    spare = num_points - len(np.unique(np.concatenate([block.nodes.ravel() for block in cells])))
+    if not spare:
+        return
+    # Gmsh leaves the centres of arcs unused, but lists all faces of the boundary.
+    sides = sides_of(cells)
+    faces = [block for block in blocks if block.element.dim == dim - 1]
+    if (times_listed(sides, sides + faces) < 2).any():
+        raise ValueError(
+            f"It may be truncated: it ends among its elements, and {spare} nodes are in no cell. "
+            "If it is whole, add a last line *END."
         )

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 
 from .._mesh.joining import Periodic, join
 from .._mesh.mesh import Mesh
-from .assembly import Block, assemble
+from .assembly import assemble
+from .blocks import Block, checked_points, indexed_block, sides_of, times_listed
 from .errors import naming
-from .node_orders import lagrange_element, unsupported, vtk_elements
+from .node_orders import unsupported, vtk_elements
 
 Rows = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 
@@ -43,25 +44,15 @@ def mesh_from_arrays(
         name: _blocks(rows, f"boundaries[{name!r}]", dim - 1, len(x))
         for name, rows in (boundaries or {}).items()
     }
-    faces = [b._replace(groups={n: slice(None)}) for n, parts in named.items() for b in parts]
+    faces = [b.named(name) for name, parts in named.items() for b in parts]
     mesh = assemble(x, blocks + faces)
-    split = mesh.num_cells > sum(len(b.nodes) for b in blocks if b.element.dim == dim)
+    corners = np.concatenate([np.zeros(0, int), *(block.corners.ravel() for block in faces)])
+    candidates = sides_of([block for block in blocks if block.element.dim == dim]) if faces else []
+    candidates = [b._replace(nodes=b.nodes[np.isin(b.nodes, corners).all(1)]) for b in candidates]
     for name, parts in named.items():
-        corners = {frozenset(row) for b in parts for row in b.nodes[:, : len(b.element.corners)]}
-        expected = sum(map(len, corners)) if split else len(corners)
-        if len(mesh._topology.boundaries.get(name, ())) != expected:
+        if (times_listed(parts, candidates) != 1).any():
             raise ValueError(f"boundaries[{name!r}] has a row that is no face of the boundary.")
     return join(mesh, periodic, weld)
-
-
-def checked_points(points: ArrayLike) -> np.ndarray:
-    x = np.asarray(points, float)
-    x = x[:, None] if x.ndim == 1 else x
-    if x.ndim != 2 or not 1 <= x.shape[1] <= 3 or not len(x):
-        raise ValueError(f"points must have shape (count, dim), with dim up to 3, not {x.shape}.")
-    if len(bad := np.flatnonzero(~(abs(x) < 1e30).all(1))):
-        raise ValueError(f"Point {bad[0]} has a coordinate that is NaN or huge.")
-    return x
 
 
 def checked_block(kind: str, rows: ArrayLike, labels: np.ndarray, num_points: int) -> Block:
@@ -69,19 +60,14 @@ def checked_block(kind: str, rows: ArrayLike, labels: np.ndarray, num_points: in
     nodes = np.asarray(rows)
     if kind == "polygon":
         kind = {3: "triangle", 4: "quad"}.get(nodes.shape[-1], kind)
-    if not (element := vtk_elements().get(kind) or lagrange_element(kind, nodes.shape[-1])):
+    if not (element := vtk_elements().get(kind)):
         raise unsupported(kind, labels[0])
     if nodes.shape[1:] != (element.num_nodes,) or nodes.dtype.kind not in "iu":
         raise ValueError(
             f"Elements of type {kind} must be integers of shape (count, {element.num_nodes}), "
             f"not {nodes.dtype} of shape {nodes.shape}."
         )
-    if len(bad := np.argwhere((nodes < 0) | (nodes >= num_points))):
-        raise ValueError(
-            f"Element {labels[bad[0, 0]]} uses point {nodes[tuple(bad[0])]}, but the points are "
-            f"numbered from 0 to {num_points - 1}."
-        )
-    return Block(element, nodes.astype(int), labels, {})
+    return indexed_block(element, nodes, labels, num_points)
 
 
 def _blocks(given: Rows, argument: str, dim: int, num_points: int) -> list[Block]:
@@ -110,10 +96,9 @@ def _typed_rows(given: Any, dim: int) -> Iterator[tuple[str, np.ndarray]]:
     for item in given if isinstance(given, list | tuple) else [given]:
         rows = np.reshape(item, (-1, 1)) if flat or not dim else np.atleast_2d(item)
         if rows.size and rows.shape[1] not in kinds:
-            pyramids = ", and pyramids are not supported" if dim == 3 else ""
             raise ValueError(
                 f"Rows of {rows.shape[1]} indices are no elements in {dim}D. Those have one of "
-                f"{sorted(kinds)} nodes{pyramids}."
+                f"{sorted(kinds)} nodes."
             )
         if rows.size:
             yield kinds[rows.shape[1]], rows

@@ -1,14 +1,13 @@
 """Make a mesh from blocks of elements, whichever format they came in."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
-
 import numpy as np
 
 from .._mesh.connectivity import connect
-from .._mesh.elements import Element
+from .._mesh.elements import PYRAMID, Element
 from .._mesh.mesh import Mesh
 from .._mesh.splitting import piece_nodes, piece_vertices
+from .blocks import Block
+from .pyramids import without_pyramids
 
 _NOT_FLAT = {
     1: "It has no cells, only lines that are not along the x axis, such as element {}. Gmsh saves "
@@ -20,26 +19,14 @@ _NOT_FLAT = {
 }
 
 
-class Block(NamedTuple):
-    """Elements of one type."""
-
-    element: Element
-    nodes: np.ndarray  # indices of points (elements, nodes), in the element's order
-    labels: np.ndarray  # what the file calls the elements
-    groups: Mapping[str, np.ndarray | slice]  # the rows that each name holds
-
-
-def rows_by_tag(tags: np.ndarray) -> dict[int, np.ndarray]:
-    order = np.argsort(tags, kind="stable")
-    values, starts = np.unique(tags[order], return_index=True)
-    return dict(zip(values.tolist(), np.split(order, starts)[1:], strict=True))
-
-
 def assemble(points: np.ndarray, blocks: list[Block]) -> Mesh:
     """The elements of the highest dimension become cells, and groups of faces boundaries."""
     cells = _cells(blocks)
     dim = cells[0].element.dim
     points = _flatten(points, cells, dim)
+    if any(block.element.shape == PYRAMID for block in cells):
+        named = [block for block in blocks if block.element.dim == 2 and block.groups]
+        points, cells, blocks = without_pyramids(points, cells, named)
     # Where one cell is split, all must be, to meet along whole faces.
     split = any(max(block.element.shape) > 1 for block in cells)
     faces: dict[tuple[str, Element], list[np.ndarray]] = {}

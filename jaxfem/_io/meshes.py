@@ -4,28 +4,67 @@ from pathlib import Path
 
 from .._mesh.joining import Periodic, join
 from .._mesh.mesh import Mesh
+from .abaqus import read_abaqus
 from .assembly import assemble
+from .blocks import Parts
+from .conversions import refuse_foreign
 from .errors import FilePath, naming
+from .exodus import read_exodus
+from .med import read_med
 from .meshio_blocks import blocks_of
-from .meshio_files import format_of, load
+from .meshio_files import load, meshio_format
 from .msh import read_msh
+from .nastran import read_nastran
+from .su2 import read_su2
+from .vtk_legacy import read_legacy_vtk
+from .vtk_xml import read_xml_vtk
+
+_FORMATS = [
+    ("Abaqus", read_abaqus, ".inp"),
+    ("Exodus", read_exodus, ".e .exo .ex2 .exii .g .gen"),
+    ("MED", read_med, ".med .rmed"),
+    ("Nastran", read_nastran, ".bdf .nas .fem"),
+    ("SU2", read_su2, ".su2"),
+    ("VTK", read_legacy_vtk, ".vtk"),
+    ("VTU", read_xml_vtk, ".vtu .pvtu"),
+]
 
 
 def read_mesh(path: FilePath, *, periodic: Periodic = (), weld: bool | None = None) -> Mesh:
-    """A mesh from Gmsh's MSH 2.2 or 4.1, or from VTK, Abaqus or another format of meshio's.
+    """A mesh from a file of Gmsh, VTK, Abaqus, Exodus, MED, Nastran, SU2 or meshio's other formats.
 
-    Triangles, tetrahedra and prisms are split into quadrilaterals and hexahedra of the same shape.
+    Triangles, tetrahedra, pyramids and prisms are split into quadrilaterals and hexahedra.
     Groups of faces become the boundaries; one without a name is called by its number.
 
     Args:
         periodic: Axes, or pairs of boundary names, whose sides are joined by a shift.
-        weld: Whether to join faces that lie on each other but have their own points.
-            By default they stay apart, with a warning.
+        weld: Whether to join faces that lie on each other but have their own points. By default
+            a mesh that has any is refused. One with hanging nodes is read only if this is False.
     """
     with naming(path):
-        return join(_read(Path(path)), periodic, weld)
+        try:
+            parts = _read(Path(path))
+        except ImportError as error:
+            raise ValueError(f"Reading it needs a package: pip install {error.name}") from None
+        return join(assemble(*parts), periodic, weld)
 
 
-def _read(path: Path) -> Mesh:
-    name = format_of(path)
-    return assemble(*(blocks_of(load(path, name)) if name else read_msh(path.read_bytes())))
+def _read(path: Path) -> Parts:
+    refuse_foreign(path)
+    with path.open("rb") as file:
+        if not (start := file.read(1024)):
+            raise ValueError("It is empty: it was truncated, or is still being written.")
+    suffix = path.suffix.lower()
+    if b"$MeshFormat" in start or (suffix == ".msh" and start.lstrip()[:1] != b"("):
+        return read_msh(path.read_bytes())
+    for name, read, suffixes in _FORMATS:
+        if suffix in suffixes.split():
+            try:
+                return read(path)
+            except (LookupError, TypeError, OverflowError, MemoryError) as error:
+                raise ValueError(
+                    f"It cannot be read as {name} ({type(error).__name__}: {str(error)[:200]}). "
+                    "It may be truncated or damaged. Export it again."
+                ) from None
+    other = meshio_format(path)
+    return blocks_of(load(path, other)) if other else read_msh(path.read_bytes())

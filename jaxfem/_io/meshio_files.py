@@ -8,17 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from . import abaqus
+from .conversions import CONVERT_WITH_GMSH
 
-# meshio skips cells of types that it does not know, and all pieces of a VTU file but the last.
-_CELL_COUNTS = {
-    "vtk": rb"\nCELL_TYPES +(\d+)",
-    "vtu": rb"NumberOfCells\s*=\s*[\"']\s*(\d+)",
-    "ply": rb"element face +(\d+)",
-    "su2": rb"NELEM *= *(\d+)",
-}
 # These readers keep asking a truncated file for more.
-_LOOPING_ON_BYTES, _LOOPING_ON_TEXT = {"ansys", "mdpa", "ply"}, {"nastran", "off", "tecplot"}
+_LOOPING_ON_BYTES, _LOOPING_ON_TEXT = {"ansys", "mdpa", "ply"}, {"off", "tecplot"}
 
 
 class _EndingFile(io.FileIO):
@@ -32,13 +25,8 @@ class _EndingFile(io.FileIO):
         return count
 
 
-def format_of(path: Path) -> str | None:
-    """meshio's name for the format; None for Gmsh's, and for files with an unknown suffix."""
-    with path.open("rb") as file:
-        if not (start := file.read(1024)):
-            raise ValueError("It is empty: it was truncated, or is still being written.")
-    if b"$MeshFormat" in start or (path.suffix.lower() == ".msh" and start.lstrip()[:1] != b"("):
-        return None
+def meshio_format(path: Path) -> str | None:
+    """The name that meshio has for the format of this suffix."""
     import meshio
 
     known = meshio.extension_to_filetypes
@@ -51,32 +39,26 @@ def load(path: Path, name: str) -> Any:
     try:
         with contextlib.redirect_stderr(io.StringIO()), np.errstate(all="ignore"):
             source = _call_reader(path, name)
-    except ImportError as error:
-        raise ValueError(f"Reading {name} files needs the package {error.name}.") from None
+    except ImportError:
+        raise
     except (Exception, SystemExit) as error:
+        advice = CONVERT_WITH_GMSH if name == "cgns" else "Export it again, best as Gmsh's MSH 4.1."
         raise ValueError(
             f"It cannot be read as {name} ({type(error).__name__}: {str(error)[:200]}). It may be "
-            "truncated, or hold what meshio does not know. Export it again, best as Gmsh's MSH 4.1."
+            f"truncated, or hold what meshio does not know. {advice}"
         ) from None
     held = sum(map(len, source.cells))
-    counts = re.findall(_CELL_COUNTS[name], path.read_bytes()) if name in _CELL_COUNTS else []
+    counts = re.findall(rb"element face +(\d+)", path.read_bytes()) if name == "ply" else []
     if (declared := sum(map(int, counts))) > held:
-        raise ValueError(
-            f"Only {held} of its {declared} cells can be read: it is truncated, has several "
-            "pieces, or has cells such as voxels. Export it again, as one piece of ordinary cells."
-        )
+        raise ValueError(f"Only {held} of its {declared} cells can be read: it is truncated.")
     if not held:
         raise ValueError(f"It has no cells, when read as {name}. It may be truncated.")
-    if name == "abaqus":
-        abaqus.warn_if_cut(path, source)
     return source
 
 
 def _call_reader(path: Path, name: str) -> Any:
     import meshio
 
-    if name == "abaqus":
-        return abaqus.read(path)
     read = getattr(meshio, name.removesuffix("-xml")).read  # meshio.read exits when it fails
     if name in _LOOPING_ON_BYTES | _LOOPING_ON_TEXT:
         file = io.BufferedReader(_EndingFile(path))

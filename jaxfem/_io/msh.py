@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from . import msh2, msh4
-from .assembly import Block
+from .blocks import Block
 from .msh_sections import SAVE_AGAIN, File, damaged
 
 

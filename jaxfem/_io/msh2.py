@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._mesh.connectivity import first_alike
-from .assembly import rows_by_tag
+from .blocks import rows_by_tag
 from .msh_sections import Elements, File, Numbers, damaged
 from .node_orders import gmsh_element, unsupported
 

@@ -35,7 +35,8 @@ class File:
         if "MeshFormat" not in self._bodies:
             raise ValueError(
                 "It is not a Gmsh mesh, having no $MeshFormat section, and its suffix is not that "
-                f"of another format, such as .vtu, .vtk or .inp. {SAVE_AGAIN}"
+                "of another format, such as .vtu, .inp, .bdf, .e, .med or .su2. Export it as one "
+                "of those, or as Gmsh's MSH 4.1."
             )
         self.version, self._types = _format(self._bodies["MeshFormat"][0])
         for name in "Nodes", "Elements":

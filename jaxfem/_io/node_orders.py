@@ -14,6 +14,7 @@ from .._mesh.elements import (
     LINE,
     POINT,
     PRISM,
+    PYRAMID,
     QUADRILATERAL,
     TETRAHEDRON,
     TRIANGLE,
@@ -29,6 +30,7 @@ _CORNERS = {
     TRIANGLE: "00 10 01",
     QUADRILATERAL: "00 10 11 01",
     TETRAHEDRON: "000 100 010 001",
+    PYRAMID: "000 100 110 010 001",
     PRISM: "000 100 010 001 101 011",
     HEXAHEDRON: "000 100 110 010 001 101 111 011",
 }
@@ -38,12 +40,14 @@ _EDGES_AND_FACES = {
     "gmsh": {
         **_PLANE,
         TETRAHEDRON: "01 12 20 30 32 31 021 013 032 312",
+        PYRAMID: "01 03 04 12 14 23 24 34 014 304 124 234 0321",
         PRISM: "01 02 03 12 14 25 34 35 45 021 345 0143 0352 1254",
         HEXAHEDRON: "01 03 04 12 15 23 26 37 45 47 56 67 0321 0154 0473 1265 2376 4567",
     },
     "vtk": {
         **_PLANE,
         TETRAHEDRON: "01 12 20 03 13 23",
+        PYRAMID: "01 12 23 30 04 14 24 34 0321",
         PRISM: "01 12 20 34 45 53 03 14 25 0143 1254 2035",
         HEXAHEDRON: "01 12 23 30 45 56 67 74 04 15 26 37 0473 1265 0154 3267 0321 4567",
     },
@@ -57,16 +61,18 @@ _COMPLETE = {
     TRIANGLE: (2, 9, 21, 23, 25, *range(42, 47)),
     QUADRILATERAL: (3, 10, 36, 37, 38, *range(47, 52)),
     TETRAHEDRON: (4, 11, 29, 30, 31, *range(71, 76)),
+    PYRAMID: (7, 14, *range(118, 125)),
     PRISM: (6, 13, 90, 91, *range(106, 111)),
     HEXAHEDRON: (5, 12, *range(92, 99)),
 }
 _INCOMPLETE = {
     QUADRILATERAL: (16, 39, 40, 41, *range(57, 62)),
+    PYRAMID: (19,),
     PRISM: (18,),
     HEXAHEDRON: (17, *range(99, 106)),
 }
-_PYRAMIDS = {7, 14, 19, *range(118, 133)}
 _OTHER_INCOMPLETE = {20, 22, 24, 32, 33, 137, *range(52, 57), *range(79, 84), *range(111, 118)}
+_OTHER_INCOMPLETE |= {*range(125, 132)}
 
 _VTK_SHAPES = {
     "vertex": POINT,
@@ -74,13 +80,9 @@ _VTK_SHAPES = {
     "triangle": TRIANGLE,
     "quad": QUADRILATERAL,
     "tetra": TETRAHEDRON,
+    "pyramid": PYRAMID,
     "wedge": PRISM,
     "hexahedron": HEXAHEDRON,
-}
-_LAGRANGE_SHAPES = {
-    "VTK_LAGRANGE_CURVE": LINE,
-    "VTK_LAGRANGE_QUADRILATERAL": QUADRILATERAL,
-    "VTK_LAGRANGE_HEXAHEDRON": HEXAHEDRON,
 }
 # A Lagrange cell's corners, edges, faces and inside. Each has a sign for each direction: at
 # the lower end, at the upper end, or between. The hexahedron's is that of file version 1.0.
@@ -102,6 +104,11 @@ def gmsh_element(number: int) -> Element | None:
     return None
 
 
+def gmsh_element_with(shape: Shape, num_nodes: int) -> Element | None:
+    known = filter(None, map(gmsh_element, _COMPLETE[shape] + _INCOMPLETE.get(shape, ())))
+    return next((element for element in known if element.num_nodes == num_nodes), None)
+
+
 @functools.cache
 def vtk_elements() -> dict[str, Element]:
     """By meshio's names, such as `quad` and `quad8`."""
@@ -115,11 +122,30 @@ def vtk_elements() -> dict[str, Element]:
 
 
 @functools.cache
-def lagrange_element(kind: str, num_nodes: int) -> Element | None:
-    shape = _LAGRANGE_SHAPES.get(kind, POINT)
-    for order in range(1, 11) if shape else ():
+def reordered_element(shape: Shape, num_nodes: int, centres: str | None) -> Element | None:
+    """Of order 1 or 2, with further nodes at the `centres` of these corners, or else as in VTK."""
+    fitting = (e for e in vtk_elements().values() if (e.shape, e.num_nodes) == (shape, num_nodes))
+    element = next(fitting, None)
+    if element and element.order == 2 and centres:
+        corners = 2 * element.corners
+        further = [corners[list(map(int, part))].mean(0) for part in centres.split()]
+        return Element(shape, 2, np.vstack([corners, *further])[:num_nodes].astype(int))
+    return element
+
+
+@functools.cache
+def lagrange_element(shape: Shape, num_nodes: int, revised: bool) -> Element | None:
+    """VTK 9 `revised` the hexahedron, by swapping its last two edges."""
+    if max(shape) > 1:
+        alike = gmsh_element_with(shape, num_nodes) if shape == TRIANGLE else None
+        return alike or reordered_element(shape, num_nodes, None)
+    for order in range(1, 11):
         if num_nodes == (order + 1) ** (dim := len(shape)):
-            return Element(shape, order, lattice(*[order + 1] * dim)[lagrange_order(dim, order)])
+            positions = lattice(*[order + 1] * dim)[lagrange_order(dim, order)]
+            if revised and dim == 3:
+                edges = slice(8 + 10 * (order - 1), 8 + 12 * (order - 1))
+                positions[edges] = np.roll(positions[edges], order - 1, axis=0)
+            return Element(shape, order, positions)
     return None
 
 
@@ -131,21 +157,22 @@ def lagrange_order(dim: int, degree: int) -> np.ndarray:
     return np.argsort(ranks, kind="stable")
 
 
-def sides(shape: Shape) -> list[tuple[Element, list[int]]]:
-    """Each side of a cell as a linear element, with the cell's corners that it has."""
+def linear_face(num_corners: int) -> Element:
+    return _element("vtk", _FACE_SHAPES[num_corners], 1, True)
+
+
+def complete_element(shape: Shape, order: int) -> Element:
+    return _element("gmsh", shape, order, True)
+
+
+def sides(shape: Shape) -> list[list[int]]:
+    """The corners around each side of a cell."""
     parts = (_EDGES_AND_FACES["gmsh"][shape] or "0 1").split()
-    found = [(_element("vtk", _FACE_SHAPES[len(p)], 1, True), list(map(int, p))) for p in parts]
-    return [(side, corners) for side, corners in found if side.dim == sum(shape) - 1]
+    return [list(map(int, p)) for p in parts if linear_face(len(p)).dim == sum(shape) - 1]
 
 
 def unsupported(kind: int | str, label: int) -> ValueError:
-    """For an element of this Gmsh number or meshio name."""
-    if kind in _PYRAMIDS or "pyramid" in str(kind).lower():
-        return ValueError(
-            f"Element {label} is a pyramid, and pyramids cannot be split into hexahedra. Mesh with "
-            "tetrahedra, prisms or hexahedra; Gmsh adds pyramids where tetrahedra meet "
-            "quadrilaterals, so do not recombine the surfaces of such a volume."
-        )
+    """For an element of this Gmsh number, or of this name in another format."""
     if kind in _OTHER_INCOMPLETE:
         return ValueError(
             f"Element {label} (type {kind}) lacks the inner nodes of its order. "
@@ -153,7 +180,8 @@ def unsupported(kind: int | str, label: int) -> ValueError:
         )
     return ValueError(
         f"Element {label} has type {kind}, which cannot be read. Cells must be lines, triangles, "
-        "quadrilaterals, tetrahedra, prisms or hexahedra. For high order, use Gmsh's MSH 4.1."
+        "quadrilaterals, tetrahedra, pyramids, prisms or hexahedra. For high order, use Gmsh's "
+        "MSH 4.1."
     )
 
 
@@ -186,4 +214,5 @@ def _inner_positions(shape: Shape, order: int) -> np.ndarray:
         across = _inner_positions(TRIANGLE, order)
         up = 1 + _positions("gmsh", LINE, order - 2, True)
         return np.c_[np.repeat(across, len(up), axis=0), np.tile(up, (len(across), 1))]
-    return 1 + _positions("gmsh", shape, order - shape[0] - 1, True)
+    smaller = order - (3 if shape == PYRAMID else shape[0] + 1)
+    return 1 + _positions("gmsh", shape, smaller, True)

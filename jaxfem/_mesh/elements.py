@@ -1,4 +1,4 @@
-"""The cells that meshers write: products of simplices, with equispaced nodes."""
+"""The cells that meshers write: products of simplices, and pyramids, with equispaced nodes."""
 
 import dataclasses
 import functools
@@ -10,6 +10,7 @@ Shape = tuple[int, ...]  # the dimensions of the simplices whose product it is
 
 POINT, LINE, TRIANGLE, TETRAHEDRON = (), (1,), (2,), (3,)
 QUADRILATERAL, PRISM, HEXAHEDRON = (1, 1), (2, 1), (1, 1, 1)
+PYRAMID = (1, 1, 1, 0)  # no product, but a hexahedron whose top is a point
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,7 +31,8 @@ class Element:
 
     @functools.cached_property
     def corners(self) -> np.ndarray:
-        return self.positions[: int(np.prod([n + 1 for n in self.shape]))] // self.order
+        count = 5 if self.shape == PYRAMID else int(np.prod([n + 1 for n in self.shape]))
+        return self.positions[:count] // self.order
 
     def factors(self, rows: np.ndarray) -> list[np.ndarray]:
         """The columns that belong to each simplex."""
@@ -42,8 +44,21 @@ class Element:
         return np.where(abs(table - table.round()) < 1e-14, table.round(), table)
 
     def _basis(self, xi: np.ndarray) -> np.ndarray:
+        if self.shape == PYRAMID:
+            return self._pyramid_basis(xi)
         lines = legvander(2 * xi - 1, self.order)
         return lines[..., np.arange(self.dim), self._degrees].prod(-1)
+
+    def _pyramid_basis(self, xi: np.ndarray) -> np.ndarray:
+        """Rational functions, which on each face are the polynomials of the cell behind it."""
+        i, j, k = np.indices([self.order + 1] * 3).reshape(3, -1)
+        kept = np.maximum(i, j) + k <= self.order
+        if kept.sum() > self.num_nodes:
+            kept &= np.minimum(i, j) <= 1
+        width = 1 - xi[..., 2:]
+        in_cube = np.concatenate([xi[..., :2] / np.maximum(width, 1e-12), xi[..., 2:]], -1)
+        x, y, z = np.moveaxis(legvander(2 * in_cube - 1, self.order), -2, 0)
+        return (x[..., i] * y[..., j] * z[..., k] * width ** np.maximum(i, j))[..., kept]
 
     @functools.cached_property
     def _degrees(self) -> np.ndarray:

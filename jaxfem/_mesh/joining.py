@@ -1,6 +1,5 @@
 """Join boundary faces that lie on each other, as they are or after a shift."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from .topology import Topology
 Periodic = Sequence[int | tuple[str, str]]
 
 _TOLERANCE = 1e-3  # of the cell's shortest edge
+_NEIGHBOURS = 12  # the nearest faces, among which one that covers a face is sought
 
 
 def join(mesh: Mesh, periodic: Periodic, weld: bool | None) -> Mesh:
@@ -24,22 +24,22 @@ def join(mesh: Mesh, periodic: Periodic, weld: bool | None) -> Mesh:
         raise _bad_periodic(mesh, periodic)
     if weld is not False:
         links = _coincident(mesh)
-        if weld:
-            mesh = _with_links(mesh, links)
-        elif len(links.cells):
+        joined = _with_links(mesh, links) if len(links.cells) else mesh
+        if len(places := _covered_centres(joined)):
+            raise ValueError(
+                f"The mesh has hanging nodes near {places[0].tolist()}: cells touch or overlap "
+                "there without sharing whole faces, and cannot be joined. Make the parts conform "
+                "(in Gmsh, by BooleanFragments or Coherence), or read the coarser mesh and use "
+                "mesh.refine(where). Pass weld=False to keep a slit there."
+            )
+        if len(links.cells) and not weld:
             place = _corners(mesh, links.cells[:1, 0])[0, links.corners[0, 0]].mean(0)
-            warnings.warn(
+            raise ValueError(
                 f"{len(links.cells)} pairs of faces, such as those near {place.tolist()}, lie on "
                 "each other but have their own points, so the mesh has a slit there. "
-                "Pass weld=True to join them, or weld=False to keep the slit.",
-                stacklevel=3,
+                "Pass weld=True to join them, or weld=False to keep the slit."
             )
-        if len(places := _hanging_nodes(mesh)):
-            warnings.warn(
-                f"The mesh has hanging nodes, such as at {places[0].tolist()}, and its cells are "
-                "not joined there. Read the coarser mesh, and use mesh.refine(where).",
-                stacklevel=3,
-            )
+        mesh = joined
     for pair in periodic:
         mesh = _with_links(mesh, _shifted(mesh, pair))
     return mesh
@@ -85,15 +85,36 @@ def _coincident(mesh: Mesh) -> Links:
     return links.select(meet)
 
 
-def _hanging_nodes(mesh: Mesh) -> np.ndarray:
-    """Where a corner of an unjoined face is the centre of another."""
-    faces = mesh._topology.outer_faces if mesh.dim > 1 else np.zeros(0, int)
-    cells, sides = np.divmod(faces, 2 * mesh.dim)
-    to_centres = tensor_values(mesh.degree, np.kron(np.eye(mesh.dim), [[-1], [1]]))
-    centres = np.einsum("fn,fnd->fd", to_centres[sides], np.asarray(mesh.nodes)[cells])
-    x, slack = _face_corners(mesh, faces)
-    corners = scipy.spatial.KDTree(x.reshape(-1, mesh.dim), balanced_tree=False)
-    return centres[corners.query(centres, distance_upper_bound=slack.max(initial=0))[0] <= slack]
+def _covered_centres(mesh: Mesh) -> np.ndarray:
+    """The centres of unjoined faces that lie on or in a cell which faces them."""
+    faces, dim = mesh._topology.outer_faces, mesh.dim
+    if len(faces) < 2:
+        return np.zeros((0, dim))
+    cells, sides = np.divmod(faces, 2 * dim)
+    x, middles = np.asarray(mesh.nodes)[cells].astype(float), np.kron(np.eye(dim), [[-1], [1]])
+    centres, *slopes = (
+        np.einsum("fn,fnd->fd", tensor_values(mesh.degree, middles, axis)[sides], x)
+        for axis in (None, *range(dim))
+    )
+    inverses = np.linalg.inv(np.stack(slopes, 2))
+    normals = np.einsum("fi,fid->fd", middles[sides], inverses)
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    nearest = np.asarray(scipy.spatial.KDTree(centres).query(centres, _NEIGHBOURS)[1])
+    nearest = nearest[:, : len(faces)]
+    facing = np.einsum("fd,fkd->fk", normals, normals[nearest]) < -0.7
+    own, rank = np.nonzero(facing & (cells[nearest] != cells[:, None]))
+    other = nearest[own, rank]
+
+    # Newton's method with the Jacobian of the other face's centre, kept within its cell
+    xi, gaps = middles[sides[other]], centres[own] - centres[other]
+    along = np.einsum("fid,fd->fi", inverses[other], gaps) * (xi == 0)
+    near = abs(along).max(1) < 1.5
+    own, other, xi, gaps = own[near], other[near], xi[near], gaps[near]
+    for _ in range(12 if len(own) else 0):
+        xi = np.clip(xi + np.einsum("fid,fd->fi", inverses[other], gaps), -1, 1)
+        gaps = centres[own] - np.einsum("fn,fnd->fd", tensor_values(mesh.degree, xi), x[other])
+    slack = _face_corners(mesh, faces)[1]
+    return centres[own[np.linalg.norm(gaps, axis=1) <= np.minimum(slack[own], slack[other])]]
 
 
 def _opposite_faces(mesh: Mesh, pair: Any) -> list[np.ndarray]:

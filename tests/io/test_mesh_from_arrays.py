@@ -69,7 +69,6 @@ def test_simplices_in_any_orientation_fill_their_hull(seed, dim):
         ((HOUSE, [ROOF, [0, 1, 3, 2]]), r"Cell 1, .* tangled.*\(1 of 2 cells"),
         ((HOUSE, [QUAD, QUAD, ROOF]), "tangled"),
         ((HOUSE, {"tetra": [QUAD]}), "cells are 3D, but its points only 2D"),
-        ((CUBE, [range(5)]), "pyramids are not"),
         ((CUBE, {"triangle": [[0, 1, 2], [0, 1, 5]]}), "surface in 3D.*element 1"),
         ((HOUSE, [QUAD, ROOF], {"in": [[0, 1], [2, 3]]}), r"\['in'\] has a row that is no face"),
         ((HOUSE, [QUAD], {"points": np.arange(3)}), "Rows of 1 indices"),
@@ -84,11 +83,42 @@ def test_faults_are_named(arguments, message):
 
 def test_faces_that_only_touch_are_joined_on_request():
     arguments = [*HOUSE, (0, 1), (1, 1)], [QUAD, [5, 6, 4]], {"lip": [[2, 3]]}
-    with pytest.warns(UserWarning, match="2 pairs of faces.*weld=True"):
+    with pytest.raises(ValueError, match="2 pairs of faces.*weld=True"):
         jf.mesh_from_arrays(*arguments)
     slit, whole = (jf.mesh_from_arrays(*arguments, weld=weld) for weld in (False, True))
     assert (len(slit._topology.outer_faces), sizes(slit)) == (14, {"lip": 2})
     assert (len(whole._topology.outer_faces), sizes(whole)) == (10, {})
+
+
+def grid(counts, origin, size=1.0):
+    """The points and cells of a box."""
+    dim, strides = len(counts), np.cumprod([1, *np.add(counts, 1)[:-1]])
+    corners = np.array(CUBE)[: 2**dim, :dim] @ strides
+    points = origin + lattice(*np.add(counts, 1)) / counts * size
+    return points, (lattice(*counts) @ strides)[:, None] + corners
+
+
+@given(
+    st.data(), st.sampled_from([2, 3]), st.sampled_from([1e-6, 1, 1e3]), st.sampled_from([0, 0.3])
+)
+def test_blocks_that_meet_along_parts_of_faces_are_refused(data, dim, scale, shift):
+    counts = [data.draw(st.tuples(*[st.integers(1, 4)] * dim)) for _ in range(2)]
+    conforming = counts[0][1:] == counts[1][1:] and not shift
+    shift = shift / counts[1][1]
+    (x, first), (y, second) = grid(counts[0], 0), grid(counts[1], np.array([1, shift, 0])[:dim])
+    cells = [first, second + len(x)]
+    with pytest.raises(ValueError, match="weld=True" if conforming else "hanging"):
+        jf.mesh_from_arrays(scale * np.r_[x, y], cells)
+    assert jf.mesh_from_arrays(scale * np.r_[x, y], cells, weld=False).dim == dim
+    assert jf.mesh_from_arrays(scale * np.r_[x, y + 0.01 * np.eye(dim)[0]], cells).dim == dim
+
+
+def test_rings_that_meet_with_different_polygons_are_refused():
+    (x, first), (y, second) = grid((1, 7), np.array([1, 0])), grid((1, 9), np.array([2, 0]))
+    radius, angle = np.r_[x, y].T
+    points = radius[:, None] * np.c_[np.cos(3 * angle), np.sin(3 * angle)]
+    with pytest.raises(ValueError, match="hanging"):
+        jf.mesh_from_arrays(points, [first, second + len(x)], weld=True)
 
 
 @pytest.mark.parametrize("name", ["tri_quad_2_partitioned", "prism_hex_4_binary"])

@@ -11,43 +11,9 @@ SQUARE = [(0.0, 0, 0), (1, 0, 0), (1, 1, 0), (0, 1, 0)]
 TRIANGLES = meshio.Mesh(SQUARE, [("triangle", np.array([[0, 1, 2], [0, 2, 3]], np.int32))])
 TETRAHEDRA = meshio.Mesh([*SQUARE, (0, 0, 1)], [("tetra", [[0, 1, 2, 4], [0, 2, 3, 4]])])
 
-ABAQUS = """*Heading
-*Node
-10, 0., 0.
-20, 1., 0.
-30, 1., 1.
-40, 0., 1.
-50, 2., 0.
-60, 2., 1.
-*Element, type=cpe4rh
-1, 10, 20, 30, 40
-*Element, type=T2D2, elset=a<b
-7, 10, 40
-*Element, type=DC2D4, elset=right half
-2, 20, 50, 60, 30
-*Element, type=T2D2, elset=a<b
-8, 50, 60
-*Elset, elset=alias
-right half
-*Nset, nset=floor
-10, 20, 50
-*Nset, nset=everything, generate
-10, 60, 10
-"""
-
 
 def faces(mesh):
     return {name: sides.tolist() for name, sides in mesh._topology.boundaries.items()}
-
-
-def test_abaqus_sets_become_boundaries(tmp_path):
-    read = reading_content(jf.read_mesh, tmp_path / "Part.INP")
-    expected = {"a<b": [0, 5], "floor": [2, 6]}
-    assert faces(read(ABAQUS)) == faces(read("\ufeff" + ABAQUS.replace("\n", "\r\n"))) == expected
-    with pytest.raises(ValueError, match=r"Part\.INP: .*several \*NODE sections"):
-        read(ABAQUS + "*Node\n70, 5., 5.\n")
-    with pytest.warns(UserWarning, match="may be truncated"):
-        read(ABAQUS[: ABAQUS.index("*Element, type=T2D2")])
 
 
 @pytest.mark.parametrize(
@@ -101,23 +67,21 @@ def test_polygons_of_three_or_four_corners(tmp_path):
         jf.read_mesh(path)
 
 
-def test_cells_that_meshio_would_drop_are_missed(tmp_path):
+def test_no_cells_are_dropped(tmp_path):
     path = tmp_path / "own.vtu"
     TRIANGLES.write(path, binary=False)
     text, read = path.read_text(), reading_content(jf.read_mesh, path)
-    with pytest.raises(ValueError, match="Only 2 of its 4 cells"):
+    with pytest.raises(ValueError, match="weld=True"):
         read(re.sub(r"(?s)<Piece.*</Piece>", r"\g<0>\g<0>", text))
-    with pytest.raises(ValueError, match="Only 1 of its 2 cells"):
+    with pytest.raises(ValueError, match="Element 1 has type triangle strip"):
         read(text.replace("\n5\n5\n", "\n5\n6\n"))
 
 
 def test_faults_are_named(tmp_path):
-    path, points = tmp_path / "own.vtk", TETRAHEDRA.points
-    meshio.Mesh(points, [*TETRAHEDRA.cells, ("pyramid", [range(5)])]).write(path)
-    with pytest.raises(ValueError, match=r"own\.vtk: Element 2 is a pyramid"):
-        jf.read_mesh(path)
+    path = tmp_path / "own.vtk"
+    TETRAHEDRA.write(path)
     path.write_bytes(path.read_bytes().replace(b"POINTS 5", b"POINTS 5000000000000000"))
-    with pytest.raises(ValueError, match=r"own\.vtk: It cannot be read as vtk"):
+    with pytest.raises(ValueError, match=r"own\.vtk: It is truncated"):
         jf.read_mesh(path)
 
 

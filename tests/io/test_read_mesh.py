@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from support import DATA, reading_content
+from support import DATA, measures, reading_content
 
 import jaxfem as jf
 from jaxfem._mesh.validity import orientations
@@ -85,10 +85,6 @@ def read(tmp_path_factory):
     return reading_content(jf.read_mesh, tmp_path_factory.mktemp("files") / "own.msh")
 
 
-def measures(mesh):
-    return {name: float(mesh.area(name)) for name in mesh.boundary_names}
-
-
 @pytest.mark.parametrize(
     ("name", "dim", "order"),
     [("bent_line4", 1, 3), ("bent_quad36", 2, 5), ("bent_hex216_binary", 3, 5)],
@@ -120,8 +116,7 @@ def test_node_positions(name, dim, order):
 )
 def test_groups_and_harmless_oddities(read, text):
     mesh = read(text)
-    assert_allclose(mesh.volume(), 2)
-    assert measures(mesh) == pytest.approx({"Einlaß <$>": 3, "3": 1})
+    assert measures(mesh) == pytest.approx({"volume": 2, "Einlaß <$>": 3, "3": 1})
 
 
 def test_big_endian_with_short_sizes(read):
@@ -142,7 +137,6 @@ def test_big_endian_with_short_sizes(read):
         ("4.1 0 8", "3 0 8", "version 3.*MshFileVersion = 4.1"),
         ("2 1 3 2\n", "2 1 34 2\n", "Element 11 has type 34"),
         ("2 1 3 2\n", "2 1 20 2\n", "Element 11.*SecondOrderIncomplete"),
-        ("2 1 3 2\n", "3 1 7 2\n", "Element 11 is a pyramid"),
         ("\n2 1 5\n", "\n2 1 6\n", "surface in 3D.*element 12.*Physical Volume"),
         ("3\n$EndElements\n", "", r"truncated: its \$Elements"),
         ("2 1 0 7", "2 1 0 7000000000000", r"\$Nodes.*count of 7000000000000"),
@@ -178,7 +172,6 @@ def test_a_forgotten_surface_group():
         ("$Elements\n8", "$Elements\n8000000000000", "count of 8000000000000, but holds 8"),
         ("12 3 2", "12 3 2000000000000", "counts at element 12"),
         ("12 3 2", "12 3 -9", "counts at element 12"),
-        ("12 3 2", "12 7 2", "Element 12 is a pyramid"),
         ("900 2 5 4", "900 2 5 99999999999999999999999", "not a valid count or tag"),
         ("11 3 2 3 1 900 2 5 4", "11 9 2 3 1 900 2 4 1 1 1", "Elements 12 and 11 differ in order"),
         ("Nodes", "ParametricNodes", "SaveParametric"),
@@ -225,12 +218,11 @@ def mutant(draw):
 
 @settings(max_examples=600)
 @given(st.data())
-@pytest.mark.filterwarnings("ignore:.*(slit|hanging)")
 def test_a_damaged_file_gives_a_mesh_or_a_named_error(read, data):
     try:
         mesh = read(mutant(data.draw))
     except ValueError as error:
-        assert re.search(r"own\.msh: .*Gmsh", str(error))
+        assert re.search(r"own\.msh: .*(Gmsh|weld=)", str(error))
     else:
         assert (orientations(np.asarray(mesh.nodes), mesh.degree) == 1).all()
 

@@ -134,15 +134,15 @@ def test_a_written_mesh_is_read_back(path, cells, degree):
     np.testing.assert_equal(found._topology.outer_faces, mesh._topology.outer_faces)
 
 
-def test_cells_that_are_read_back_unjoined_are_reported(path):
+def test_cells_that_are_read_back_unjoined_are_refused(path):
     space = jf.Space(SQUARES, 0, discontinuous=True)
     jf.write_vtu(path, jf.Field(space, np.zeros(space.shape)))
-    with pytest.warns(UserWarning, match="weld=True"):
+    with pytest.raises(ValueError, match="weld=True"):
         jf.read_mesh(path)
     assert len(jf.read_mesh(path, weld=True)._topology.outer_faces) == 10
     for cells in (2, 2), (2, 1, 1):
         jf.write_vtu(path, curved(cells, 3).refine(lambda x: x[0] < 0.5))
-        with pytest.warns(UserWarning, match="hanging nodes"):
+        with pytest.raises(ValueError, match="hanging nodes"):
             jf.read_mesh(path)
 
 

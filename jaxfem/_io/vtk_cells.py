@@ -1,0 +1,97 @@
+"""The blocks and groups of VTK's arrays of cells, from either of its formats."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from .._mesh.elements import (
+    HEXAHEDRON,
+    LINE,
+    PRISM,
+    PYRAMID,
+    QUADRILATERAL,
+    TETRAHEDRON,
+    TRIANGLE,
+    Element,
+)
+from .blocks import Block, Parts, checked_points, indexed_block, numbered_groups, rows_by_tag
+from .node_orders import gmsh_element_with, lagrange_element, unsupported, vtk_elements
+
+POLY_LINE, POLYGON, PIXEL, VOXEL = 4, 7, 8, 11
+
+_NAMES = {1: "vertex", 3: "line", 5: "triangle", 9: "quad", 10: "tetra", 12: "hexahedron"}
+_NAMES |= {13: "wedge", 14: "pyramid", 21: "line3", 22: "triangle6", 23: "quad8", 24: "tetra10"}
+_NAMES |= {25: "hexahedron20", 26: "wedge15", 27: "pyramid13", 28: "quad9", 29: "hexahedron27"}
+_NAMES |= {32: "wedge18"}
+_LAGRANGE = {35: LINE, 68: LINE, 69: TRIANGLE, 70: QUADRILATERAL, 71: TETRAHEDRON}
+_LAGRANGE |= {72: HEXAHEDRON, 73: PRISM, 74: PYRAMID}
+_ORDINARY = {(POLY_LINE, 2): 3, (POLYGON, 3): 5, (POLYGON, 4): 9}
+_REFUSED = {6: "triangle strip", POLYGON: "polygon", 42: "polyhedron"}
+_DUPLICATE_OR_HIDDEN = 1 | 32  # bits of vtkGhostType
+
+
+class Cells(NamedTuple):
+    types: np.ndarray
+    offsets: np.ndarray  # where each cell starts in `connectivity`, and where the last ends
+    connectivity: np.ndarray
+
+
+def vtk_cell(kind: int) -> Element | None:
+    """The element of a type of VTK's that has a fixed number of nodes."""
+    return vtk_elements().get(_NAMES.get(kind, ""))
+
+
+def vtk_parts(points: np.ndarray, cells: Cells, data: Mapping[str, np.ndarray]) -> Parts:
+    """Cells are labelled by their place, from 0."""
+    points, (types, offsets, connectivity) = checked_points(points), (a.astype(int) for a in cells)
+    sizes = np.diff(offsets)
+    if len(sizes) != len(types) or (sizes < 0).any() or offsets[-1] > len(connectivity):
+        raise ValueError("Its cells' types, offsets and nodes do not agree. Export it again.")
+    data = {n: v for n, v in data.items() if v.dtype.kind in "iu" and v.shape == types.shape}
+    ghosts = data.get("vtkGhostType", 0 * types) & _DUPLICATE_OR_HIDDEN > 0
+    data = {name: values for name, values in data.items() if not name.startswith("vtk")}
+    blocks = []
+    for key, rows in rows_by_tag(np.where(ghosts | (types <= 0), 0, sizes * 256 + types)).items():
+        size, kind = divmod(key, 256)
+        if size and kind != 2:  # clouds of vertices
+            nodes = connectivity[offsets[rows, None] + np.arange(size)]
+            blocks.append(_block(kind, nodes, rows, points))
+    blocks.sort(key=lambda block: block.labels[0])
+    dim = max((block.element.dim for block in blocks), default=0)
+    on_faces = np.ones(len(types), int)
+    for block in blocks:
+        on_faces[block.labels] = block.element.dim < dim
+    # `write_vtu` marks each boundary by an array of bytes that are 1 on its faces alone.
+    masks = [name for name, v in data.items() if v.dtype == np.uint8 and (v <= on_faces).all()]
+    masks = masks if any(data[name].any() for name in masks) else []
+    for index, block in enumerate(blocks):
+        if block.element.dim == dim - 1:
+            own = {name: values[block.labels] for name, values in data.items()}
+            groups = {name: np.flatnonzero(own[name]) for name in masks} or numbered_groups(own)
+            blocks[index] = block._replace(groups=groups)
+    return points, blocks
+
+
+def _block(kind: int, nodes: np.ndarray, labels: np.ndarray, points: np.ndarray) -> Block:
+    size = nodes.shape[1]
+    if (kind, size) in ((PIXEL, 4), (VOXEL, 8)):  # their corners run x fastest
+        kind, nodes = kind + 1, nodes[:, [0, 1, 3, 2, 4, 5, 7, 6][:size]]
+    element = vtk_cell(_ORDINARY.get((kind, size), kind))
+    if kind in _LAGRANGE:
+        element = lagrange_element(_LAGRANGE[kind], size, False)
+    elif element and element.order == 1 and size != element.num_nodes:
+        element = gmsh_element_with(element.shape, size)  # as Gmsh saves those that VTK lacks
+    if not element or element.num_nodes != size:
+        raise unsupported(_REFUSED.get(kind, f"{kind} with {size} nodes"), labels[0])
+    block = indexed_block(element, nodes, labels, len(points))
+    if _LAGRANGE.get(kind) == HEXAHEDRON and size > 8 and _is_revised(block, points):
+        return block._replace(element=lagrange_element(HEXAHEDRON, size, True))
+    return block
+
+
+def _is_revised(block: Block, points: np.ndarray) -> bool:
+    """Whether the last two edges are swapped. Writers do not all state the version that says so."""
+    edges = [8 + edge * (block.element.order - 1) for edge in (10, 11)]
+    x = points[block.nodes[:, [*edges, 2, 3]]]
+    return np.sign(((x[:, 0] - x[:, 1]) * (x[:, 2] - x[:, 3])).sum(1)).sum() > 0
