@@ -83,7 +83,7 @@ def test_faults_are_named(arguments, message):
 
 def test_faces_that_only_touch_are_joined_on_request():
     arguments = [*HOUSE, (0, 1), (1, 1)], [QUAD, [5, 6, 4]], {"lip": [[2, 3]]}
-    with pytest.raises(ValueError, match="2 pairs of faces.*weld=True"):
+    with pytest.raises(ValueError, match=r"2 pairs of faces.*weld=True"):
         jf.mesh_from_arrays(*arguments)
     slit, whole = (jf.mesh_from_arrays(*arguments, weld=weld) for weld in (False, True))
     assert (len(slit._topology.outer_faces), sizes(slit)) == (14, {"lip": 2})

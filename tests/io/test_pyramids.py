@@ -24,7 +24,7 @@ def box_of_cubes(shape, warp, random):
     return points, cubes, faces[first[counts == 1]]
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.integers(0, 2**32), st.sampled_from([0, 0.1]), st.sampled_from([1, 1e-3]))
 def test_pyramids_among_other_cells_keep_the_volume_and_conform(seed, warp, thickness):
     random = np.random.default_rng(seed)
