@@ -108,7 +108,7 @@ class Scope:
 
     def _generated(self, keyword: Keyword, defined: np.ndarray) -> Iterator[np.ndarray]:
         for row in keyword.rows():
-            first, last, step = numbers([*row, "1"][:3], int, f"*{keyword.name}, GENERATE")
+            first, last, step = numbers([*row, "1", "0"][:3], int, f"*{keyword.name}, GENERATE")
             if step < 1 or last < first:
                 raise ValueError(f"Its *{keyword.name} cannot GENERATE from {', '.join(row)}.")
             if last - first < 10**7 * step:

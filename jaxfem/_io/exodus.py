@@ -86,12 +86,14 @@ def read_exodus(path: Path) -> Parts:
 
 def _variables(path: Path) -> Variables:
     with path.open("rb") as stream:
-        if stream.read(4) in (b"CDF\1", b"CDF\2"):  # the classic formats need no further package
+        if (start := stream.read(4)) in (b"CDF\1", b"CDF\2"):  # these need no further package
             stream.seek(0)
             try:
                 return _loaded(scipy.io.netcdf_file(stream, mmap=False))
             except (ValueError, OSError) as error:
                 raise ValueError(f"It is truncated or damaged ({error}).") from None
+    if start not in (b"CDF\5", b"\x89HDF"):
+        raise ValueError("It is no Exodus file, since it does not begin as netCDF does.")
     import netCDF4  # pyright: ignore[reportMissingImports]
 
     try:

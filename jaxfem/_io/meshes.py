@@ -11,6 +11,7 @@ from .conversions import refuse_foreign
 from .errors import FilePath, naming
 from .exodus import read_exodus
 from .med import read_med
+from .medit import read_medit
 from .meshio_blocks import blocks_of
 from .meshio_files import load, meshio_format
 from .msh import read_msh
@@ -23,6 +24,7 @@ _FORMATS = [
     ("Abaqus", read_abaqus, ".inp"),
     ("Exodus", read_exodus, ".e .exo .ex2 .exii .g .gen"),
     ("MED", read_med, ".med .rmed"),
+    ("Medit", read_medit, ".mesh"),
     ("Nastran", read_nastran, ".bdf .nas .fem"),
     ("SU2", read_su2, ".su2"),
     ("VTK", read_legacy_vtk, ".vtk"),

@@ -63,12 +63,12 @@ def read_nastran(path: Path) -> Parts:
             nodes = [word for word in fields[2 : 2 + most] if word.strip("0")]
             nodes = nodes[::2] + nodes[1::2] if name == "CTRIAX6" else nodes
             if not (element := _element(shape, len(nodes), from_gmsh)):
-                raise unsupported(f"{name} with {len(nodes)} nodes", int(fields[0]))
+                raise unsupported(f"{name} with {len(nodes)} nodes", fields[0])
             by_type.setdefault(element, []).append([fields[0], fields[1] or "0", *nodes])
         elif name.startswith("="):
             raise ValueError("It repeats cards by '='. Export it with every card written out.")
         elif _OTHER_CELLS.match(name):
-            raise unsupported(name, int(fields[0]))
+            raise unsupported(name, fields[0])
     table, blocks = numbers(grids, float, "a GRID").reshape(-1, 4), []
     for element, cards in by_type.items():
         rows = numbers(cards, int, "an element")

@@ -171,7 +171,7 @@ def sides(shape: Shape) -> list[list[int]]:
     return [list(map(int, p)) for p in parts if linear_face(len(p)).dim == sum(shape) - 1]
 
 
-def unsupported(kind: int | str, label: int) -> ValueError:
+def unsupported(kind: int | str, label: int | str) -> ValueError:
     """For an element of this Gmsh number, or of this name in another format."""
     if kind in _OTHER_INCOMPLETE:
         return ValueError(

@@ -71,7 +71,9 @@ def _match(mesh: Mesh, pairs: np.ndarray, shift: np.ndarray) -> tuple[Links, np.
     cells, sides = np.divmod(pairs, 2 * mesh.dim)
     corners = side_corners(mesh.dim).astype(np.int8)[sides]
     corners[:, 1] = np.take_along_axis(corners[:, 1], gaps.argmin(2), 1)
-    return Links(cells, corners, np.full(len(pairs), shift.any())), gaps.min(2).max(1) <= slack
+    distinct = (np.diff(np.sort(corners[:, 1]), axis=1) > 0).all(1)
+    meet = distinct & (gaps.min(2).max(1) <= slack)
+    return Links(cells, corners, np.full(len(pairs), shift.any())), meet
 
 
 def _coincident(mesh: Mesh) -> Links:
@@ -96,7 +98,9 @@ def _covered_centres(mesh: Mesh) -> np.ndarray:
         np.einsum("fn,fnd->fd", tensor_values(mesh.degree, middles, axis)[sides], x)
         for axis in (None, *range(dim))
     )
-    inverses = np.linalg.inv(np.stack(slopes, 2))
+    jacobians = np.stack(slopes, 2)
+    jacobians[np.linalg.det(jacobians) == 0] = np.nan  # a face without area covers nothing
+    inverses = np.linalg.inv(jacobians)
     normals = np.einsum("fi,fid->fd", middles[sides], inverses)
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     nearest = np.asarray(scipy.spatial.KDTree(centres).query(centres, _NEIGHBOURS)[1])

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from support import DATA, measures, reading_content
 from vtkmodules import vtkIOLegacy, vtkIOXML
 from vtkmodules.vtkFiltersSources import vtkCellTypeSource
+from vtkmodules.vtkIOParallelXML import vtkXMLPUnstructuredGridWriter
 
 import jaxfem as jf
 
@@ -140,6 +141,27 @@ def test_other_data_sets_of_vtk(tmp_path, body):
     read = reading_content(jf.read_mesh, tmp_path / "a.vtk")
     mesh = read(f"# vtk DataFile Version 3.0\n\nASCII\nDATASET {body}\n")
     assert measures(mesh) == pytest.approx({"volume": 3})
+
+
+def test_medit_of_order_two(tmp_path):
+    read = reading_content(jf.read_mesh, tmp_path / "a.mesh")
+    text = (
+        "MeshVersionFormatted 2 # A comment\nDimension\n2\nVertices\n6\n0 0 1\n1 0 1\n0 1 1\n"
+        "0.5 -1E-1 1\n0.5 0.5 1\n0 0.5 1\nEdgesP2 1\n3 1 6 4\nTrianglesP2 1\n1 2 3 4 5 6 9\nEnd"
+    )
+    assert measures(read(text)) == pytest.approx({"volume": 0.5 + 0.2 / 3, "4": 1})
+    with pytest.raises(ValueError, match="has type TrianglesP3"):
+        read(text.replace("TrianglesP2", "TrianglesP3"))
+
+
+def test_the_pieces_of_a_parallel_file_are_welded(tmp_path):
+    source = vtkCellTypeSource(cell_type=12, blocks_dimensions=(4, 2, 2))
+    writer = vtkXMLPUnstructuredGridWriter(number_of_pieces=2, start_piece=0, end_piece=1)
+    writer.SetInputConnection(source.GetOutputPort())
+    writer.SetFileName(str(tmp_path / "a.pvtu"))
+    writer.Write()
+    mesh = jf.read_mesh(tmp_path / "a.pvtu", weld=True)
+    assert (mesh.num_cells, len(mesh._topology.outer_faces)) == (16, 40)
 
 
 def test_the_fields_of_nastran(tmp_path):

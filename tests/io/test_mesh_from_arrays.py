@@ -113,6 +113,11 @@ def test_blocks_that_meet_along_parts_of_faces_are_refused(data, dim, scale, shi
     assert jf.mesh_from_arrays(scale * np.r_[x, y + 0.01 * np.eye(dim)[0]], cells).dim == dim
 
 
+def test_a_face_without_area_does_no_harm():
+    points = [(0, 0), (1, 0), (0, 1), (0, 1), (-1, 0), (0, 1)]
+    assert jf.mesh_from_arrays(points, [[0, 1, 2, 3], [4, 0, 3, 5]]).num_cells == 2
+
+
 def test_rings_that_meet_with_different_polygons_are_refused():
     (x, first), (y, second) = grid((1, 7), np.array([1, 0])), grid((1, 9), np.array([2, 0]))
     radius, angle = np.r_[x, y].T
