@@ -2,11 +2,7 @@
 
 import base64
 import collections
-import contextlib
-import errno
 import itertools
-import os
-import tempfile
 import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,6 +19,7 @@ from .._mesh.mesh import Mesh
 from .errors import FilePath, naming
 from .lagrange_cells import lagrange_grid, natural_degree
 from .results import Contents, Result, Showable, contents
+from .staging import staged
 
 
 def write_vtu(
@@ -37,7 +34,7 @@ def write_vtu(
     with naming(path):
         shown = contents(solution, mesh)
     if shown.is_ours:
-        with _staged(path, ".vtu") as draft:
+        with naming(path), staged(_target(path, ".vtu")) as draft:
             _save(draft, _unstructured_grid(shown, degree))
 
 
@@ -52,7 +49,8 @@ def write_pvd(
     """Write a time series: `run.pvd`, which lists `run_0000.vtu`, `run_0001.vtu`, … beside it.
 
     `solutions` yields what `write_vtu` takes, or is one such with its arrays stacked along a
-    first axis, as `jax.vmap` and `jax.lax.scan` give it.
+    first axis, as `jax.vmap` and `jax.lax.scan` give it. An earlier series of this name is
+    replaced as a whole.
     """
     with naming(path):
         moments, count = _checked_times(times), 0
@@ -63,13 +61,13 @@ def write_pvd(
     if first and not first[0].is_ours:
         collections.deque(frames, 0)  # the writer needs this process's share of each
         return
-    with _staged(path, ".pvd") as draft:
+    with naming(path), staged(_target(path, ".pvd"), _frames_of) as draft:
         root = Element("VTKFile", type="Collection", version="1.0")
         collection = SubElement(root, "Collection")
         for count, shown in enumerate(itertools.chain(first, frames), 1):
             if count > len(moments):
                 raise ValueError(f"There are more solutions than the {len(moments)} times.")
-            name = _checked_name(f"{draft.stem}_{count - 1:04}.vtu")
+            name = _checked_name(_frame_name(draft, count - 1))
             _save(draft.with_name(name), _unstructured_grid(shown, degree))
             SubElement(collection, "DataSet", timestep=repr(moments[count - 1]), file=name)
         if count < len(moments):
@@ -96,21 +94,23 @@ def _unstacked(stack: Result, count: int) -> Iterator[Result]:
     return (jax.tree.map(lambda leaf, i=i: leaf[i], stack) for i in range(count))
 
 
-@contextlib.contextmanager
-def _staged(path: FilePath, suffix: str) -> Iterator[Path]:
-    """A stand-in for `path`. It and the files beside it move into place once all are whole."""
-    with naming(path):
-        if Path(path).suffix.lower() != suffix:
-            raise ValueError(f"The name must end in {suffix}, by which ParaView knows the format.")
-        target = Path(path).resolve()
-        parent = target.parent.resolve(strict=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=parent) as folder:
-            yield Path(folder, target.name)
-            names = sorted(os.listdir(folder), key=lambda name: name == target.name)
-            for place in filter(Path.is_dir, map(target.with_name, names)):
-                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(place))
-            for name in names:
-                os.replace(Path(folder, name), target.with_name(name))
+def _target(path: FilePath, suffix: str) -> Path:
+    if Path(path).suffix.lower() != suffix:
+        raise ValueError(f"The name must end in {suffix}, by which ParaView knows the format.")
+    return Path(path).resolve()
+
+
+def _frame_name(series: Path, index: int) -> str:
+    return f"{series.stem}_{index:04}.vtu"
+
+
+def _frames_of(series: Path) -> set[str]:
+    """The files that `write_pvd` wrote for this series. Any others that it lists are the user's."""
+    try:
+        listed = [entry.get("file") for entry in ElementTree.parse(series).iter("DataSet")]
+    except (FileNotFoundError, ElementTree.ParseError):
+        return set()
+    return {_frame_name(series, index) for index in range(len(listed))}.intersection(listed)
 
 
 def _save(path: Path, root: Element) -> None:

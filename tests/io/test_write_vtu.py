@@ -1,6 +1,7 @@
 """Written files, as VTK's own reader sees them."""
 
 import itertools
+import os
 from xml.etree import ElementTree
 
 import jax
@@ -244,6 +245,50 @@ def test_a_failure_leaves_the_earlier_files(tmp_path, path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         jf.write_vtu(path, jf.box((1, 1)))
     assert files(tmp_path) == before
+
+
+def test_a_shorter_series_removes_the_surplus_steps_and_nothing_else(tmp_path):
+    path = tmp_path / "run.pvd"
+    jf.write_pvd(path, range(4), [SQUARES] * 4)
+    for name in "run_2024.vtu", "mine.vtu":
+        jf.write_vtu(tmp_path / name, SQUARES)
+    path.write_text(path.read_text().replace("run_0002", "mine"))
+    (tmp_path / "run_0002.vtu").unlink()
+    jf.write_pvd(path, [0], [SQUARES])
+    assert set(files(tmp_path)) == {"run.pvd", "run_0000.vtu", "run_2024.vtu", "mine.vtu"}
+    path.write_text("<VTKFile")
+    jf.write_pvd(path, [5], [SQUARES])
+    assert list(series(path)) == [5]
+
+
+@pytest.mark.parametrize("failing", range(6))
+def test_a_move_that_fails_is_undone_with_those_before_it(tmp_path, monkeypatch, failing):
+    def replace(source, destination, real=os.replace):
+        if next(moves) == failing:
+            raise PermissionError("The file is open in another program")
+        real(source, destination)
+
+    jf.write_pvd(tmp_path / "run.pvd", [0, 1, 2], [SQUARES] * 3)
+    before, moves = files(tmp_path), itertools.count()
+    monkeypatch.setattr(os, "replace", replace)
+    with pytest.raises(PermissionError):
+        jf.write_pvd(tmp_path / "run.pvd", [3, 4], [jf.box((1, 1))] * 2)
+    assert files(tmp_path) == before
+
+
+def test_drafts_and_files_get_the_permissions_of_any_others(tmp_path):
+    modes = lambda paths: {each.stat().st_mode for each in paths}
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "file").touch()
+    usual = modes(tmp_path.iterdir())
+
+    def frames():
+        yield SQUARES
+        assert modes(tmp_path.rglob("*")) == usual
+        yield SQUARES
+
+    jf.write_pvd(tmp_path / "run.pvd", [0, 1], frames())
+    assert modes(tmp_path.iterdir()) == usual
 
 
 ONES = jf.PerCell(np.ones(6))
