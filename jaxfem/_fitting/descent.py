@@ -44,12 +44,16 @@ def _update(loss: Loss, optimizer: Any, at: _Iterate) -> tuple[Array, PyTree]:
     return (at.z + updates).astype(at.z.dtype), _strongly_typed(state)
 
 
-def _kept_by_line_search(state: PyTree) -> tuple[Array, Array] | None:
+def _is_search(state: PyTree) -> bool:
     kinds = optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState
-    for part in jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kinds)):
-        if isinstance(part, kinds) and part.grad is not None:
-            return jnp.asarray(part.value), jnp.asarray(part.grad)
-    return None
+    return isinstance(state, kinds) and state.grad is not None
+
+
+def _kept_by_line_search(state: PyTree) -> tuple[Array, Array] | None:
+    """The loss and its gradient after the step, unless a later link of a chain can alter it."""
+    while type(state) is tuple and state:
+        state = state[-1]
+    return (jnp.asarray(state.value), jnp.asarray(state.grad)) if _is_search(state) else None
 
 
 class _Descent:
@@ -81,8 +85,8 @@ class _Descent:
         trial = _attempt(self._optimizer_step)
         if trial is None:
             self._retreat()
-        elif self._searches and not self._improves(trial):  # the search would only repeat itself
-            self._retreat()
+        elif _kept_by_line_search(trial.state) and not self._improves(trial):
+            self._retreat()  # the search would only repeat itself
             self.idle_steps = np.inf
         elif self._improves(trial):
             self._current, self._best, self.idle_steps = trial, trial, 0
@@ -113,7 +117,7 @@ class _Descent:
     def _restart(self, at: _Iterate) -> None:
         state = _strongly_typed(self._optimizer.init(at.z))
         self._current = self._best = at._replace(state=state)
-        self._searches = _kept_by_line_search(state) is not None
+        self._searches = any(map(_is_search, jax.tree.leaves(state, is_leaf=_is_search)))
         self.idle_steps = 0
 
 

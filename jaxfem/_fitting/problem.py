@@ -11,7 +11,7 @@ from jaxtyping import Array, PyTree
 
 from .._devices import on_host
 from .._tracing import Hoisted
-from .failures import unless_failed
+from .failures import at_start, unless_failed
 from .measurements import flatten
 from .unknowns import Unknowns
 
@@ -106,7 +106,7 @@ class Problem:
         return point if point is not None and point.is_finite else None
 
     def start(self) -> Point:
-        point = self.evaluate(self.unknowns.start)
+        point = at_start(lambda: self.evaluate(self.unknowns.start))
         if not point.is_finite:
             what = "derivatives are" if np.isfinite(point.chi_squared) else "result is"
             raise ValueError(f"At `initial`, predict's {what} NaN or infinite. Start elsewhere.")

@@ -224,9 +224,49 @@ def test_importing_the_package_imports_no_optimiser():
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
 
 
-def test_a_failure_at_the_start_surfaces():
-    with pytest.raises(eqx.EquinoxRuntimeError, match="No solution"):
-        jf.fit(lambda p: eqx.error_if(p, p > 0, "No solution") * X, 1, Y)
+def without_solution(p):
+    space = jf.Space(jf.box(2), 1)
+    op = jf.Operator(space, lambda u, grad_u, x, p: (p + u**2, grad_u))
+    return jf.solve(op, p, initial=jnp.full(space.shape, 0.7)).value[0] * X
+
+
+@pytest.mark.parametrize(
+    ("predict", "cause"),
+    [
+        (lambda p: eqx.error_if(p, p > 0, "No solution") * X, "No solution$"),
+        (failing_above(0, "The solve failed: it stalled."), r"The solve failed: it stalled\.$"),
+        pytest.param(without_solution, r"The solve failed: \D*$", marks=pytest.mark.slow),
+    ],
+)
+def test_a_failure_at_the_start_gives_its_cause_alone(predict, cause, capfd, caplog):
+    with pytest.raises(RuntimeError, match=f"^The fit cannot start.*\n{cause}") as caught:
+        jf.fit(predict, 1, Y)
+    assert caught.value.__context__ is None
+    assert capfd.readouterr() == ("", "") and not caplog.records
+
+
+@pytest.mark.slow
+@pytest.mark.unoptimised
+@pytest.mark.parametrize(
+    "links",
+    [
+        (optax.lbfgs(), optax.clip(0.1)),
+        (optax.lbfgs(), optax.clip(1e-2)),
+        (optax.lbfgs(), optax.clip_by_global_norm(0.1)),
+        (optax.lbfgs(), optax.scale(0.5)),
+        (optax.clip(0.1), optax.lbfgs()),
+    ],
+)
+def test_a_line_search_works_anywhere_in_a_chain(links):
+    result = jf.fit(line, {"slope": 1, "offset": 1}, Y, optimizer=optax.chain(*links))
+    assert_allclose([result.params["slope"], result.params["offset"]], np.polyfit(X, Y, 1), 1e-4)
+
+
+@pytest.mark.slow
+def test_clipped_line_searches_fit_a_flow_curve():
+    optimizer = optax.chain(optax.lbfgs(), optax.clip(0.1))
+    result = jf.fit(log_curve, jf.Carreau(1, 0.01, 1, 0.5), CURVE, optimizer=optimizer)
+    assert_allclose(jax.tree.leaves(result.params)[:4], [2, 0.05, 0.2, 0.4], 1e-5)
 
 
 @every_optimizer
