@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.extend
 import numpy as np
 from jaxtyping import Array
 
 LANES = 128
 CACHE_LINE = 128  # bytes, and as many as the banks of shared memory serve at once
-SHARED_BYTES = 227 * 1024  # the most that a block can have on Hopper
 
 # One number in every lane. Floats have + - * /. Integers are int32 and have + - * and <, and
 # // and % unless negative. Conditions have &. Python numbers mix with all of them.
@@ -80,8 +80,26 @@ def launch(
     return lanes.launch(body, inputs, outputs, blocks, shared, registers)
 
 
+class Card(NamedTuple):
+    capability: tuple[int, ...]
+    shared_bytes: int  # the most that a block can have
+
+
+def card() -> Card:
+    """The GPU in use. Without one, Mosaic lowers a program for an H100."""
+    devices = jax.extend.backend.get_default_device(), *jax.local_devices()
+    for device in devices:
+        if "." in (capability := getattr(device, "compute_capability", "")):  # AMD's have no dot
+            numbers = tuple(map(int, capability.split(".")))
+            return Card(numbers, device.shared_memory_per_block_optin)
+    return Card((9, 0), 227 * 1024)
+
+
 def gpu_obstacle() -> str | None:
-    """Why no GPU kernel can run with this installation, if so."""
+    """Why no GPU kernel can run with this installation and card, if so."""
     if jax.__version_info__ < (0, 11):
         return f"the GPU kernels need JAX 0.11 or later, and this is JAX {jax.__version__}"
+    if (capability := card().capability) < (8, 0):  # Mosaic begins with Ampere
+        found = ".".join(map(str, capability))
+        return f"the GPU kernels need compute capability 8.0 or later, and this card has {found}"
     return None

@@ -1,6 +1,7 @@
 """The GPU kernel against XLA: on the card if there is one, and on emulated lanes if not."""
 
 import warnings
+from types import SimpleNamespace
 
 import equinox as eqx
 import jax
@@ -14,7 +15,7 @@ from support import assert_close, curved, random_field, with_hanging_nodes
 
 import jaxfem as jf
 from jaxfem._flow.equations import Fluid, navier_stokes
-from jaxfem._kernels import dispatch
+from jaxfem._kernels import dispatch, machine
 from jaxfem._kernels.cell.gpu_layout import padded_layout
 from jaxfem._kernels.cell.gpu_lines import contract
 from jaxfem._kernels.machine import LANES, gpu_obstacle
@@ -160,6 +161,67 @@ def test_pallas_refuses_with_the_reason_and_auto_warns_once(degree, components, 
     jax.clear_caches()
     with warnings.catch_warnings(action="error"):
         lower("auto")
+
+
+CARDS = {
+    "H100": ("9.0", 227),
+    "A100": ("8.0", 163),
+    "L4": ("8.9", 99),
+    "RTX 3090": ("8.6", 99),
+    "RTX 5090": ("12.0", 99),
+    "T4": ("7.5", 64),
+}
+
+
+@pytest.fixture
+def launches_on(monkeypatch):
+    """A function that shows a card to jaxfem and Mosaic, and gives a list of the launches."""
+
+    def insert(name):
+        def launch(body, inputs, outputs, blocks, shared, registers=None, real=machine.launch):
+            launches.append((shared * outputs[0].dtype.itemsize // 1024, registers))
+            return real(body, inputs, outputs, blocks, shared, registers)
+
+        (capability, size), launches = CARDS[name], []
+        card = SimpleNamespace(
+            compute_capability=capability, shared_memory_per_block_optin=1024 * size
+        )
+        monkeypatch.setattr(jax.extend.backend, "get_default_device", lambda: card)
+        monkeypatch.setattr(jax, "local_devices", lambda: [card])
+        monkeypatch.setattr(machine, "launch", launch)
+        dispatch._warned.clear()
+        jax.clear_caches()
+        return launches
+
+    yield insert
+    jax.clear_caches()
+
+
+def lowered_diffusion(degree, components):
+    space = jf.Space(jf.box((1, 1, 1)), degree, components)
+    op = jf.Operator(space, lambda u, du, x, _: (u, du))
+    return lowered(lambda op, u: op(u), op, jax.ShapeDtypeStruct(space.shape, float))
+
+
+@needs_mosaic
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "most"), [("H100", 21), ("A100", 15), ("L4", 9), ("RTX 3090", 9), ("RTX 5090", 9)]
+)
+def test_a_card_takes_the_kernels_that_fit_its_shared_memory(launches_on, name, most):
+    launches, size = launches_on(name), CARDS[name][1]
+    assert "@mosaic_gpu" in lowered_diffusion(6, most)
+    assert size - 11 < launches[0][0] <= size
+    with pytest.warns(UserWarning, match=f"XLA path.*{size} kB of shared memory"):
+        assert "mosaic_gpu" not in lowered_diffusion(6, most + 1)
+
+
+@needs_mosaic
+@pytest.mark.parametrize(("name", "reason"), [("L4", "99 kB"), ("T4", "this card has 7.5")])
+def test_what_a_card_cannot_run_is_left_to_xla(launches_on, name, reason):
+    launches_on(name)
+    with pytest.warns(UserWarning, match=f"XLA path.*{reason}"):
+        assert "mosaic_gpu" not in lowered_diffusion(6, 10)
 
 
 @pytest.mark.skipif(not gpu_obstacle(), reason="needs an earlier JAX")

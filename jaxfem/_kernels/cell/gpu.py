@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from .. import machine
 from ..dispatch import Unsupported
-from ..machine import LANES, SHARED_BYTES, Block, Lane, Memory, Output
+from ..machine import LANES, Block, Lane, Memory, Output
 from .batch import Batch
 from .form import Form, Nodal, Per
 from .gpu_body import work
@@ -84,9 +84,13 @@ def _run_cells_first(
     extent = max(form.grid[0], *(kind.nodes for kind in nodal), 1)
     if extent ** (dim - 1) > LANES:
         raise Unsupported(f"in 3D the kernel takes 11 nodes or points a direction, not {extent}")
-    plan = Plan(form, padded_layout(dim, extent, form.dtype.itemsize))
-    if plan.shared * form.dtype.itemsize > SHARED_BYTES:
-        raise Unsupported("so many components at this degree do not fit in shared memory")
+    shared_bytes = machine.card().shared_bytes
+    plan = Plan(form, padded_layout(dim, extent, form.dtype.itemsize), shared_bytes)
+    if not plan.fitting:
+        raise Unsupported(
+            f"so many components at this degree do not fit in the card's {shared_bytes // 1024} kB "
+            "of shared memory"
+        )
     inputs = {i: operands[i].astype(form.dtype) for i in used}
     inputs |= dict(enumerate(tables, len(operands)))
     is_summed = lambda kind: isinstance(kind, Nodal) and kind.table is not None

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ..machine import SHARED_BYTES
 from .form import Form, Nodal, Per
 from .gpu_layout import Layout
 
@@ -39,7 +38,8 @@ class Scalar:
 class Plan:
     """Shares out shared memory. Results reuse the operands' buffers."""
 
-    def __init__(self, form: Form, layout: Layout):
+    def __init__(self, form: Form, layout: Layout, shared_bytes: int):
+        self._shared_bytes = shared_bytes
         self.form, self.layout, self._next = form, layout, 0
         reads, writes = form.program.reads, form.program.writes
         self.operands = {
@@ -61,6 +61,11 @@ class Plan:
         self.shared = max(operands_end, self._next)
 
     @property
+    def fitting(self) -> int:
+        """How many blocks the card's shared memory holds at once."""
+        return self._shared_bytes // max(self.shared * self.form.dtype.itemsize, 1)
+
+    @property
     def streams(self) -> bool:
         """Whether the data of the points, such as stored geometry, outweigh the fields."""
         by_point = (i for i, kind in enumerate(self.form.operands) if kind is Per.POINT)
@@ -77,8 +82,7 @@ class Plan:
         lines = max(sum(held(each) for part in side for each in part) for side in sides)
         numbers = lines * self.layout.extent + self.form.program.most_live
         need = _REGISTERS_PER_BYTE * numbers * self.form.dtype.itemsize
-        fitting = SHARED_BYTES // max(self.shared * self.form.dtype.itemsize, 1)
-        blocks = min(int(_REGISTERS / max(need, 1)), fitting, 5)
+        blocks = min(int(_REGISTERS / max(need, 1)), self.fitting, 5)
         if self.streams or need < _FEW_REGISTERS or blocks < 3:
             return None
         return _REGISTERS // blocks // 8 * 8
