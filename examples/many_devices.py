@@ -35,8 +35,16 @@ def simulate(level, devices):
 
     jf.write_vtu("cylinder.vtu", solution)  # every process calls this, and the first writes
     if jax.process_index() == 0:
+        print(f"{jax.device_count()} devices in {jax.process_count()} processes")
         print(f"{flow.num_unknowns} unknowns, {solution.iterations} iterations")
         print(f"drag = {force:.12e}, d drag / d n = {gradient.n:.12e}")
+
+
+def join(address, count, rank):
+    # If JAX detected Slurm, it would give this process only one of its machine's GPUs.
+    jax.distributed.initialize(
+        address, int(count), int(rank), cluster_detection_method="deactivate"
+    )
 
 
 def rehearse(count, level):
@@ -61,8 +69,5 @@ if __name__ == "__main__":
     if options.local:
         rehearse(options.local, options.level)
     if options.join:
-        address, count, rank = options.join
-        jax.distributed.initialize(
-            address, int(count), int(rank), cluster_detection_method="deactivate"
-        )
+        join(*options.join)
     simulate(options.level, jax.devices())

@@ -5,8 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import meshio
 import pytest
+from jax._src import distributed
 from support import assert_close
 
 SCRIPT = Path(__file__).parents[1] / "examples" / "many_devices.py"
@@ -63,3 +65,31 @@ def test_the_slurm_script_gives_each_task_its_place(tmp_path):
     assert [parse(words[1:]).join for words in commands] == [
         ["127.0.0.1:21007", "2", r] for r in "01"
     ]
+
+
+def test_under_slurm_a_process_keeps_all_of_its_gpus(monkeypatch):
+    class Connecting(Exception):
+        pass
+
+    def connect(*_, **__):
+        raise Connecting
+
+    job = {
+        "JOB_ID": "7",
+        "STEP_NODELIST": "127.0.0.1",
+        "NTASKS": "2",
+        "PROCID": "1",
+        "LOCALID": "0",
+    }
+    for name, value in job.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    settings = {}
+    monkeypatch.setattr(jax.distributed, "initialize", distributed.State().initialize)
+    monkeypatch.setattr(distributed.config, "update", settings.__setitem__)
+    monkeypatch.setattr(distributed._jax, "get_distributed_runtime_client", connect)
+    with pytest.raises(Connecting):
+        runpy.run_path(str(SCRIPT))["join"]("127.0.0.1:21007", "2", "1")
+    assert "jax_cuda_visible_devices" not in settings
+    with pytest.raises(Connecting):
+        jax.distributed.initialize("127.0.0.1:21007", 2, 1)
+    assert settings["jax_cuda_visible_devices"] == "0"
