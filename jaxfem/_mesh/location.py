@@ -1,5 +1,6 @@
 """Find the cells that hold given points."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
@@ -7,22 +8,27 @@ import scipy
 
 from .._basis.polynomials import tensor_values
 from .._tracing import on_device
+from .candidates import Slack, batch_size, candidates, middle_tangents
 from .forest import Forest, on_faces
 from .geometry import adjugate
 from .probes import Probes
 
 _REACH = 1e-3  # a point may lie beyond a face by this share of the cell's extent across it
 
+_HOPS = 8
+
 # By degree, how far a curved face may be off the true wall, as a share of its bulge.
 _WALL_ERROR = {1: 1e-1, 2: 1e-1, 3: 1e-2, 4: 1e-3}
 
 
 def _at(offsets: np.ndarray, degree: int, xi: np.ndarray, slope: int | None = None) -> np.ndarray:
-    return np.einsum("hn,hnd->hd", tensor_values(degree, xi, slope), offsets)
+    return (tensor_values(degree, xi, slope)[:, None] @ offsets)[:, 0]
 
 
 def _jacobian(offsets: np.ndarray, degree: int, xi: np.ndarray) -> np.ndarray:
-    return np.stack([_at(offsets, degree, xi, slope) for slope in range(xi.shape[1])], -1)
+    jacobian = np.stack([_at(offsets, degree, xi, slope) for slope in range(xi.shape[1])], -1)
+    jacobian[np.linalg.det(jacobian) == 0] = np.eye(xi.shape[1])
+    return jacobian
 
 
 def _invert(offsets: np.ndarray, degree: int) -> np.ndarray:
@@ -32,21 +38,20 @@ def _invert(offsets: np.ndarray, degree: int) -> np.ndarray:
     for _ in range(40):
         own, before = offsets[active], xi[active]
         jacobian = _jacobian(own, degree, before)
-        jacobian[np.linalg.det(jacobian) == 0] = np.eye(dim)
         step = np.linalg.solve(jacobian, _at(own, degree, before)[..., None])[..., 0]
         xi[active] = np.clip(before - step, -1, 1)
-        active = active[abs(xi[active] - before).max(1) > 1e-12]
+        active = active[abs(xi[active] - before).max(1) > 1e-10]
+        if not len(active):
+            break
     return xi
 
 
 def _within_reach(
-    offsets: np.ndarray, degree: int, xi: np.ndarray, depths: np.ndarray, rounding: np.ndarray
+    offsets: np.ndarray, degree: int, xi: np.ndarray, wall_error: np.ndarray, rounding: np.ndarray
 ) -> np.ndarray:
     """Whether each point is near enough to its cell, along the normal of every nearer face."""
     count, dim = xi.shape
     gap, near = _at(offsets, degree, xi), np.ones(count, bool)
-    # Splitting a face quarters its bulge, but brings it no nearer to the true wall.
-    wall_error = _WALL_ERROR[min(degree, 4)] * 4.0**depths
     normals, _ = adjugate(list(_jacobian(offsets, degree, xi).transpose(1, 2, 0)))
     for axis in range(dim):
         normal = np.stack(normals[axis], 1)  # its length cancels
@@ -58,16 +63,36 @@ def _within_reach(
     return near
 
 
-def _candidates(low: np.ndarray, high: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of a cell, whose nodes lie between `low` and `high`, and a point that it may hold."""
-    centres, sizes = (low + high) / 2, np.linalg.norm(high - low, axis=1)
-    # Curved cells bulge beyond their nodes.
-    near = scipy.spatial.KDTree(x).query_ball_point(centres, 0.65 * sizes)
-    cells = np.repeat(np.arange(len(near)), [len(found) for found in near])
-    points = np.fromiter((point for found in near for point in found), int, len(cells))
-    margin = 0.65 * (high - low) + _REACH * sizes[:, None]
-    boxed = (abs(x[points] - centres[cells]) <= margin[cells]).all(1)
-    return cells[boxed], points[boxed]
+def _hop(
+    cell_nodes: np.ndarray, degree: int, x: np.ndarray, margin: float
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """Cells, points, coordinates and misses of most points that lie `margin` inside a cell.
+
+    No box tells thin curved layers apart, but a wrong layer shows how far away the right one is.
+    """
+    centres = (tensor_values(degree, np.zeros((1, x.shape[1]))) @ cell_nodes)[:, 0]
+    tree, most = scipy.spatial.KDTree(centres, balanced_tree=False), batch_size(cell_nodes)
+    for start in range(0, len(x), most):
+        points = np.arange(start, min(start + most, len(x)))
+        cells = np.asarray(tree.query(x[points])[1])
+        for _ in range(_HOPS):
+            offsets = cell_nodes[cells] - x[points, None]
+            xi = _invert(offsets, degree)
+            gap, inverse = _at(offsets, degree, xi), np.linalg.inv(_jacobian(offsets, degree, xi))
+            miss, depth = (
+                np.linalg.norm(gap, axis=1),
+                (1 - abs(xi)) / np.linalg.norm(inverse, axis=2),
+            )
+            inside = (depth > margin).all(1) & (miss < margin / 4)
+            yield cells[inside], points[inside], xi[inside], miss[inside]
+            beyond = xi - np.einsum("had,hd->ha", inverse, gap)
+            stride = np.where(abs(beyond) > 1 + _REACH, beyond + np.sign(beyond) / 2, 0)
+            moves = np.einsum("ha,had->hd", stride, middle_tangents(cell_nodes[cells], degree))
+            following = np.asarray(tree.query(centres[cells] + moves)[1])
+            going = ~inside & (following != cells)
+            cells, points = following[going], points[going]
+            if not len(points):
+                break
 
 
 def locate(
@@ -79,20 +104,33 @@ def locate(
 ) -> Probes:
     dtype, cell_nodes = cell_nodes.dtype, cell_nodes.astype(float)
     low, high = cell_nodes.min(1), cell_nodes.max(1)
-    cells, points = _candidates(low, high, x)
-    offsets = cell_nodes[cells] - x[points, None]
-    xi = _invert(offsets, degree)
-
-    miss = np.linalg.norm(_at(offsets, degree, xi), axis=1)
-    sizes = np.linalg.norm((high - low)[cells], axis=1)
-    rounding = 4 * np.finfo(dtype).eps * np.maximum(-low, high)[cells]
+    sizes = np.linalg.norm(high - low, axis=1)
+    rounding = 4 * np.finfo(dtype).eps * np.maximum(-low, high)
     noise = 1e-9 * sizes + rounding.max(1)
-    hit = miss <= _REACH * sizes + noise
-    depths = forest.depths[cells[hit]]
-    hit[hit.nonzero()] = _within_reach(offsets[hit], degree, xi[hit], depths, rounding[hit])
+    # Splitting a face quarters its bulge, but brings it no nearer to the true wall.
+    wall_error = _WALL_ERROR[min(degree, 4)] * 4.0**forest.depths
+
+    def near_enough(cells: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, ...]:
+        offsets = cell_nodes[cells] - x[points, None]
+        xi = _invert(offsets, degree)
+        miss = np.linalg.norm(_at(offsets, degree, xi), axis=1)
+        near = miss <= _REACH * sizes[cells] + noise[cells]
+        own = cells[near]
+        near[near.nonzero()] = _within_reach(
+            offsets[near], degree, xi[near], wall_error[own], rounding[own]
+        )
+        return cells[near], points[near], xi[near], miss[near]
+
+    batches = [near_enough(*np.zeros((2, 0), int)), *_hop(cell_nodes, degree, x, 4 * noise.max())]
+    rest = np.delete(np.arange(len(x)), np.concatenate([batch[1] for batch in batches]))
+    # Along the normal at its end, a face bulges four times as far as along that in its middle.
+    slack = Slack(4 * (_REACH + wall_error), _REACH * sizes, 2 * noise)
+    pairs = candidates(cell_nodes, degree, x[rest], slack)
+    batches += [near_enough(cells, rest[points]) for cells, points in pairs]
+    cells, points, xi, miss = map(np.concatenate, zip(*batches, strict=True))
     least = np.full(len(x), np.inf)
-    np.minimum.at(least, points[hit], miss[hit])
-    hit &= miss <= least[points] + noise
+    np.minimum.at(least, points, miss)
+    hit = miss <= least[points] + noise[cells]
 
     hits = np.bincount(points[hit], minlength=len(x))
     if outside == "raise" and not hits.all():
