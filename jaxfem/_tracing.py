@@ -10,6 +10,7 @@ import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
+from jax._src.config import check_static_indices
 from jax.extend.core import Jaxpr
 from jaxtyping import Array, PyTree
 
@@ -107,8 +108,24 @@ def tracing_advice() -> Iterator[None]:
         raise
 
 
+@contextlib.contextmanager
+def checked_indices(dim: int) -> Iterator[None]:
+    """Around a function of position. JAX would clamp an index, and take x[1] for x[2] in 2D."""
+    try:
+        with check_static_indices(True):
+            yield
+    except IndexError as error:
+        if f"with size {dim}" not in str(error) or "a position has" in str(error):
+            raise
+        cause, known = str(error).partition(" (")[0], ", ".join(f"x[{i}]" for i in range(dim))
+        raise IndexError(f"{cause}. In {dim}D a position has only {known}.") from error
+
+
 def value_at(coefficient: Coefficient, x: Array) -> Array:
-    value = coefficient(x) if isinstance(coefficient, Function) else coefficient
+    value = coefficient
+    if isinstance(coefficient, Function):
+        with checked_indices(len(x)):
+            value = coefficient(x)
     return real(jnp.asarray(value)).astype(x.dtype)
 
 

@@ -9,6 +9,7 @@ from .._checks import is_count
 from .connectivity import connect
 from .forest import corner_nodes, side_corners
 from .mesh import Mesh
+from .size import check_size
 
 DEGREE = 4
 
@@ -31,6 +32,13 @@ def extrude(section: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return cell_nodes.reshape(len(z) * len(section), -1, 3)
 
 
+def check_level(level: int, cells: int, dim: int) -> None:
+    if not is_count(level, 0):
+        raise ValueError(f"level must be an integer, 0 or more, not {level!r}.")
+    advice = f"Lower level={level}: each level has {2**dim} times the cells of the one before."
+    check_size(cells * 2 ** (dim * min(int(level), 100)), dim, DEGREE, advice)
+
+
 def weld(
     cell_nodes: np.ndarray, level: int, **boundaries: Callable[[np.ndarray], np.ndarray]
 ) -> Mesh:
@@ -38,9 +46,8 @@ def weld(
 
     A boundary holds the faces whose corners all pass its test.
     """
-    if not is_count(level, 0):
-        raise ValueError(f"level must be an integer, 0 or more, not {level!r}.")
     dim = cell_nodes.shape[-1]
+    check_level(level, len(cell_nodes), dim)
     corners = cell_nodes[:, corner_nodes(dim, DEGREE)]
     keys = np.round(corners * 1e7 + 0.123).astype(int).reshape(-1, dim)  # never half-way
     vertices = np.unique(keys, axis=0, return_inverse=True)[1].reshape(len(corners), -1)

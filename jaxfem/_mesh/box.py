@@ -1,5 +1,6 @@
 """An interval, rectangle or cuboid of equal cells."""
 
+import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from .._checks import is_count
 from .._tracing import is_concrete, on_device
 from .forest import Forest, aligned_links, join_links, root_level
 from .mesh import Mesh
+from .size import check_size
 from .topology import Topology
 
 
@@ -42,6 +44,7 @@ def box(
             f"lower must be below upper, and both finite, not {lower} and {upper}.{advice}"
         )
 
+    check_size(math.prod(counts), dim, 1, "Use fewer cells.")
     index = lattice(*counts)
     cell, links, boundaries = np.arange(len(index)), [], {}
     for axis, count in enumerate(counts):

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
+import jax
 import numpy as np
 import scipy
 
@@ -148,6 +149,8 @@ class Forest:
     levels: tuple[Level, ...] = dataclasses.field(repr=False)
     split: tuple[np.ndarray, ...] = dataclasses.field(repr=False)  # a mask for each level
     outline: np.ndarray = dataclasses.field(repr=False)  # the root cells' corners, to partition by
+    # Whether float64 was on when the root mesh was built.
+    x64: bool = dataclasses.field(default_factory=lambda: jax.config.read("jax_enable_x64"))
     _derived: dict = dataclasses.field(default_factory=dict, repr=False)
 
     def __repr__(self) -> str:
@@ -222,12 +225,13 @@ class Forest:
             old = (first[:, None] + np.arange(brood)).ravel()
             level, parent = level.children(split), np.repeat(source[split], brood)
         descent = Descent(np.concatenate(sources), np.concatenate(children))
-        return Forest(tuple(levels), tuple(splits), self.outline), descent
+        return Forest(tuple(levels), tuple(splits), self.outline, self.x64), descent
 
     def coarsen(self) -> tuple["Forest", Descent]:
         """The forest without its deepest level."""
         brood, parents = 2**self.dim, self.split[-2]
-        coarse = Forest(self.levels[:-1], (*self.split[:-2], np.zeros_like(parents)), self.outline)
+        split = *self.split[:-2], np.zeros_like(parents)
+        coarse = Forest(self.levels[:-1], split, self.outline, self.x64)
         numbers = coarse._cell_numbers()
         kept = np.concatenate([n[~s] for n, s in zip(numbers, self.split, strict=False)])
         merged = np.repeat(numbers[-1][parents], brood)

@@ -13,13 +13,14 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from .._basis.polynomials import Rule, checked_degree, gauss, nodes
 from .._devices import Devices
 from .._summary import Facts, Summarised
-from .._tracing import is_concrete, on_device
+from .._tracing import checked_indices, is_concrete, on_device
 from .forest import Descent, Forest
 from .geometry import Faces, Geometry, interpolate, tabulate
 from .location import locate
 from .multilinear import multilinear, worth_computing
 from .numbering import child_tables, number_nodes
 from .probes import Probes
+from .size import check_size
 from .topology import Topology
 from .validity import nan_where_tangled, orientations, reject_tangled
 
@@ -76,6 +77,16 @@ class Mesh(Summarised):
             "devices": self._devices.count if self._devices else None,
         }
 
+    def _check_precision(self) -> None:
+        """Widening the nodes would not bring back the digits that they have lost."""
+        is_stale = jax.config.read("jax_enable_x64") and not self._topology.forest.x64
+        if is_stale and self.nodes.dtype != np.float64:
+            raise ValueError(
+                "This mesh was built before float64 was switched on, so its coordinates are "
+                'rounded to float32. Call jax.config.update("jax_enable_x64", True) before you '
+                "build or read the mesh."
+            )
+
     def whole(self) -> "Mesh":
         """The same mesh, not split between devices. Every process must call this."""
         if not self._devices:
@@ -114,6 +125,7 @@ class Mesh(Summarised):
 
     def _geometry(self, rule: Rule, faces: np.ndarray | None = None) -> Geometry:
         """Positions, Jacobians and weights at the points of all cells, or of some faces."""
+        self._check_precision()
         chosen = None if faces is None else Faces.of(faces, self.dim, self._topology.cells)
         real = self._topology.cells.real() if chosen is None else chosen.real
         return tabulate(self.nodes, self.degree, rule, chosen, real, self._devices)
@@ -151,6 +163,8 @@ class Mesh(Summarised):
             marked = np.ones(self.num_cells, bool)
         else:
             marked = self._select(where, self.centres, "refine(where)")
+        cells = self.num_cells + (2**self.dim - 1) * int(marked.sum())
+        check_size(cells, self.dim, self.degree, "Refine less often, or fewer cells with `where`.")
         topology, descent = self._topology.refine(marked)
         return Mesh(_descend(self.nodes, descent, self.degree), self.degree, topology)
 
@@ -158,8 +172,11 @@ class Mesh(Summarised):
         """Move the geometry's nodes, of `degree` (by default the present one), to `f(x)`."""
         if self._devices:
             return self.whole().transform(f, degree)._on(self._devices)
+        self._check_precision()
         degree = self.degree if degree is None else checked_degree(degree)
-        moved = jax.vmap(jax.vmap(lambda x: jnp.asarray(f(x))))(self._nodes_of_degree(degree))
+        check_size(self.num_cells, self.dim, degree, "Use a lower degree, or fewer cells.")
+        move = checked_indices(self.dim)(lambda x: jnp.asarray(f(x)))
+        moved = jax.vmap(jax.vmap(move))(self._nodes_of_degree(degree))
         if moved.shape[2:] != (self.dim,):
             raise ValueError(
                 f"f must return a point of shape ({self.dim},), not {moved.shape[2:]}."
@@ -212,11 +229,11 @@ class Mesh(Summarised):
     def _select(self, where: Predicate, places: Callable[[], Array], caller: str) -> np.ndarray:
         _need_concrete(self, caller)
         with jax.ensure_compile_time_eval():
-            x = places()
+            x, test = places(), checked_indices(self.dim)(lambda x: where(x))
             try:
-                chosen = np.asarray(jax.vmap(lambda x: jnp.asarray(where(x)))(x))
+                chosen = np.asarray(jax.vmap(lambda x: jnp.asarray(test(x)))(x))
             except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError):
-                chosen = np.array([where(point) for point in np.asarray(x)])  # `and`, NumPy, math
+                chosen = np.array([test(point) for point in np.asarray(x)])  # `and`, NumPy, math
         if chosen.shape != (len(x),) or chosen.dtype != bool:
             raise ValueError(
                 f"`where` must return one boolean, not {chosen.dtype} of shape {chosen.shape[1:]}."

@@ -5,8 +5,9 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
-from .blocks import DEGREE, block, extrude, weld
+from .blocks import DEGREE, block, check_level, extrude, weld
 from .mesh import Mesh
+from .size import check_size
 
 _CORE = 0.4  # half the side of the central square, for radius 1
 
@@ -27,9 +28,13 @@ def pipe(radius: float, length: float, level: int = 0) -> Mesh:
     """
     if not (0 < radius < math.inf and 0 < length < math.inf):
         raise ValueError(f"radius and length must be positive, not {radius} and {length}.")
+    disc = _disc()
+    advice = "Cells are about one radius long, so check that radius and length have one unit."
+    check_size(len(disc) * float(length / radius), 3, DEGREE, advice)
     layers = max(round(length / radius), 1)
+    check_level(level, len(disc) * int(layers), 3)
     mesh = weld(
-        extrude(_disc(), np.arange(layers + 1.0)),
+        extrude(disc, np.arange(layers + 1.0)),
         level,
         inlet=lambda x: np.isclose(x[..., 2], 0),
         outlet=lambda x: np.isclose(x[..., 2], layers),

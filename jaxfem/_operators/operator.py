@@ -15,7 +15,7 @@ from .._kernels.dispatch import Backend, checked_backend
 from .._mesh.geometry import Geometry
 from .._space.space import Space
 from .._summary import Facts, Summarised
-from .._tracing import Function, HashedByIdentity, is_concrete, real
+from .._tracing import Function, HashedByIdentity, checked_indices, is_concrete, real
 from . import elements
 from .block_csr import BlockCSR, assemble
 from .coefficients import FieldValue
@@ -123,12 +123,13 @@ class UserIntegrand(eqx.Module):
 
     def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
         u, grad_u = zip(*fields, strict=True) if self.mixed else fields[0]
+        function = checked_indices(len(x))(lambda *known: self.function(*known, self.params))
         if self.boundary is None:
-            result, name = self.function(u, grad_u, x, self.params), "point function's source"
+            result, name = function(u, grad_u, x), "point function's source"
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise ValueError("A point function must return a pair: (source, flux).")
         else:
-            result = self.function(u, x, normal, self.params), None
+            result = function(u, x, normal), None
             name = f"term on {self.boundary!r}"
         source = _shaped(result[0], u, name)
         flux = _shaped(result[1], grad_u, "point function's flux")

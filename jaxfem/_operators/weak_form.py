@@ -55,6 +55,9 @@ class WeakForm(eqx.Module):
     terms: tuple[Term, ...]  # the first is over the cells
     backend: Backend = eqx.field(static=True)
 
+    def __check_init__(self) -> None:
+        self.spaces[0].mesh._check_precision()
+
     @functools.partial(jax.jit, static_argnames="local")
     def __call__(self, fields: Fields, local: bool = False) -> Fields:
         """The residual. If `local`, fields are gathered ones, and nothing is scattered."""

@@ -20,7 +20,7 @@ from .._mesh.numbering import Numbering
 from .._mesh.partition import place_nodes
 from .._mesh.probes import Probes
 from .._summary import Facts, Summarised
-from .._tracing import as_coefficient, float_array, on_device, values_at
+from .._tracing import as_coefficient, checked_indices, float_array, on_device, values_at
 from .evaluation import at_points, at_probes, check_probes, project
 from .lookup import Lookup
 from .modes import cell_frames, mode_orders
@@ -65,6 +65,7 @@ class Space(Summarised):
             raise TypeError(f"mesh must be a Mesh, not {type(mesh).__name__}.")
         if components is not None and not is_count(components, 1):
             raise ValueError(f"components must be None or a positive integer, not {components!r}.")
+        mesh._check_precision()
         self.degree = checked_degree(degree, 0 if discontinuous else 1)
         self.mesh = mesh._on(Devices.of(devices) or mesh._devices)
         self.components, self.discontinuous = components, bool(discontinuous)
@@ -184,6 +185,7 @@ class Space(Summarised):
         """Where the nodes of a continuous space are: all of them, or some."""
         if self.discontinuous:
             raise ValueError("The unknowns of a discontinuous space are modes, with no positions.")
+        self.mesh._check_precision()
         if indices is None:
             return _all_positions(self.mesh, self.degree, self._devices.split(self._owners()))
         cells, within = np.divmod(self._numbering.owners[indices], self._nodes_per_cell)
@@ -237,7 +239,11 @@ class Space(Summarised):
         self, function: Callable[[Array, Array, Array], PyTree], u: ArrayLike, geometry: Geometry
     ) -> PyTree:
         """`function(u, grad_u, x)` at the points of `geometry`, as (cells, points, ...)."""
-        at_point = lambda *arguments: jax.tree.map(float_array, function(*arguments))
+
+        @checked_indices(self.mesh.dim)
+        def at_point(*arguments: Array) -> PyTree:
+            return jax.tree.map(float_array, function(*arguments))
+
         return jax.vmap(jax.vmap(at_point))(*at_points(self, self._checked(u), geometry))
 
 

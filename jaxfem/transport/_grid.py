@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float
 from .._checks import checked_number
 from .._kernels.stencil import Slabs
 from .._summary import Summarised
-from .._tracing import float_array
+from .._tracing import checked_indices, float_array
 
 
 class Grid(Summarised):
@@ -85,7 +85,7 @@ def _values_on(
     if callable(value):
         # Rows do not in general split as cells do, so XLA would gather them.
         points = _centres_by_cell(grid) if slabs else grid.centres()
-        at = lambda x: float_array(value(x))
+        at = checked_indices(grid.dim)(lambda x: float_array(value(x)))
         for _ in points.shape[:-1]:
             at = jax.vmap(at)
         array = at(points)

@@ -1,12 +1,19 @@
+import tracemalloc
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import assert_close, curved, scrambled, with_hanging_nodes
 
 import jaxfem as jf
+from jaxfem._basis.polynomials import tensor_values
+from jaxfem._mesh import location
+from jaxfem._mesh.candidates import Slack, candidates
 
 
 def test_box_has_its_measures_and_names():
@@ -195,3 +202,105 @@ def test_a_pipe_stays_round_when_refined():
     space = jf.Space(mesh, 2)
     wall = space.positions(space.boundary_nodes("walls"))
     np.testing.assert_allclose(np.hypot(wall[:, 0], wall[:, 1]), 0.5, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("build", "advice"),
+    [
+        (lambda: jf.cylinder_channel(20), "Lower level=20"),
+        (lambda: jf.cylinder_channel(np.int64(10**9), dim=3), "Lower level"),
+        (lambda: jf.pipe(1, 5, 12), "Lower level=12"),
+        (lambda: jf.pipe(1e-9, 10), "one unit"),
+        (lambda: jf.pipe(1e-200, 1e200), "one unit"),
+        (lambda: jf.box(np.full(3, 2**22)), "fewer cells"),
+        (lambda: jf.box(10**400), "fewer cells"),
+    ],
+)
+def test_a_mesh_that_is_far_too_large_is_refused(build, advice):
+    with pytest.raises(ValueError, match=f"too large.*GB.*{advice}"):
+        build()
+
+
+def test_refinement_is_refused_by_the_memory_of_its_result(monkeypatch):
+    mesh = jf.box((10, 10))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=30_000))
+    assert mesh.refine(lambda x: x[0] < 0.1).num_cells == 130
+    with pytest.raises(ValueError, match="400 cells of degree 1"):
+        mesh.refine()
+    with pytest.raises(ValueError, match="100 cells of degree 4"):
+        mesh.transform(lambda x: x, degree=4)
+
+
+def turned(x):
+    return jnp.array([0.8 * x[0] + 0.6 * x[1], 0.8 * x[1] - 0.6 * x[0]])
+
+
+def wound(x):
+    radius = 1 + 0.002 * jnp.expm1(2000 * x[1]) / np.expm1(4)
+    return radius * jnp.array([jnp.cos(4 * x[0]), jnp.sin(4 * x[0])])
+
+
+@pytest.mark.parametrize(
+    ("move", "degree", "count"),
+    [
+        (turned, 1, 5_000),
+        (wound, 4, 2_000),
+        pytest.param(lambda x: x, 1, 100_000, marks=pytest.mark.slow),
+        pytest.param(wound, 4, 100_000, marks=pytest.mark.slow),
+    ],
+)
+def test_points_in_stretched_cells_are_found_with_little_work(move, degree, count, monkeypatch):
+    def counted(offsets, degree, real=location._invert):
+        tried.append(len(offsets))
+        return real(offsets, degree)
+
+    flat = jf.box((20, 200), upper=(0.5, 0.002))
+    mesh, tried = flat.transform(move, degree), []
+    x = np.random.default_rng(0).random((count, 2)) * [0.5, 0.002]
+    points = np.asarray(jax.vmap(move)(x))
+    monkeypatch.setattr(location, "_invert", counted)
+    tracemalloc.start()
+    probes = mesh.locate(points)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert sum(tried) < 6 * count and peak < 100e6
+    space = jf.Space(mesh, degree, 2)
+    assert_close(space.evaluate(space.positions(), probes), points, 1e-12)
+
+
+@pytest.mark.parametrize("degree", [3, 5])
+def test_candidates_include_thin_cells_that_bulge_beyond_their_nodes(degree):
+    polar = lambda x: x[0] * jnp.array([jnp.cos(x[1]), jnp.sin(x[1])])
+    cell_nodes = np.asarray(jf.box((1, 3), (1, 0), (1.001, 2)).transform(polar, degree).nodes)
+    x = tensor_values(degree, np.random.default_rng(0).uniform(-1, 1, (99, 2))) @ cell_nodes
+    batches = candidates(cell_nodes, degree, x.reshape(-1, 2), Slack(*np.zeros((3, 3))))
+    assert sum((cells == points // 99).sum() for cells, points in batches) == 3 * 99
+
+
+def test_a_vertex_of_stretched_cells_is_found_in_all_around_it():
+    mesh = jf.box((5, 40), upper=(0.5, 0.002)).transform(turned)
+    assert len(mesh.locate(jf.Space(mesh, 1).positions())._cells) == 4 * mesh.num_cells
+    assert len(mesh.locate(np.zeros((0, 2)))) == 0
+
+
+def test_a_mesh_from_before_float64_is_refused():
+    with jax.enable_x64(False):
+        mesh = jf.box((2, 2))
+        space = jf.Space(mesh, 1)
+        op = jf.Helmholtz(space)
+    uses = [
+        mesh.volume,
+        lambda: mesh.transform(lambda x: x * np.ones(2)),
+        lambda: jf.Space(mesh.refine(), 1),
+        lambda: jf.Flow(mesh, dict.fromkeys(mesh.boundary_names, jf.NoSlip())),
+        lambda: space.interpolate(1.0),
+        lambda: jf.solve(op, None, {"xmin": 1.0}),
+    ]
+    for use in uses:
+        with pytest.raises(ValueError, match="built before float64 was switched on"):
+            use()
+
+
+def test_a_mesh_may_be_cast_to_float32_on_purpose():
+    mesh = jax.tree.map(lambda nodes: nodes.astype(np.float32), jf.box((2, 2)))
+    assert jf.Space(mesh, 1).interpolate(1.0).dtype == np.float32
