@@ -115,9 +115,9 @@ def checked_indices(dim: int) -> Iterator[None]:
         with check_static_indices(True):
             yield
     except IndexError as error:
-        if f"with size {dim}" not in str(error) or "a position has" in str(error):
-            raise
         cause, known = str(error).partition(" (")[0], ", ".join(f"x[{i}]" for i in range(dim))
+        if not cause.endswith(f"with size {dim}"):
+            raise
         raise IndexError(f"{cause}. In {dim}D a position has only {known}.") from error
 
 

@@ -49,11 +49,11 @@ def _is_search(state: PyTree) -> bool:
     return isinstance(state, kinds) and state.grad is not None
 
 
-def _kept_by_line_search(state: PyTree) -> tuple[Array, Array] | None:
+def _kept_by_line_search(state: Any) -> tuple[Array, Array] | None:
     """The loss and its gradient after the step, unless a later link of a chain can alter it."""
-    while type(state) is tuple and state:
-        state = state[-1]
-    return (jnp.asarray(state.value), jnp.asarray(state.grad)) if _is_search(state) else None
+    if _is_search(state):
+        return jnp.asarray(state.value), jnp.asarray(state.grad)
+    return _kept_by_line_search(state[-1]) if type(state) is tuple and state else None
 
 
 class _Descent:

@@ -1,15 +1,17 @@
 """Refuse a mesh that cannot be built, before any of it is allocated."""
 
+import jax.numpy as jnp
 import psutil
 
-# The least that building a mesh takes at its peak.
-_BYTES_PER_COORDINATE = 8
+# A little below the peaks of memory that the generators and `refine` were measured to reach.
+_COPIES_OF_NODES = 2.5
 _BYTES_PER_SIDE = 24
 
 
 def check_size(cells: float, dim: int, degree: int, advice: str) -> None:
     cells = min(cells, 1e30)  # Python's integers may be beyond floats
-    per_cell = _BYTES_PER_COORDINATE * dim * (degree + 1) ** dim + _BYTES_PER_SIDE * 2 * dim
+    node_bytes = jnp.result_type(float).itemsize * dim * (degree + 1) ** dim
+    per_cell = _COPIES_OF_NODES * node_bytes + _BYTES_PER_SIDE * 2 * dim
     needed, memory = cells * per_cell, psutil.virtual_memory().total
     if needed > memory:
         raise ValueError(

@@ -217,6 +217,29 @@ def test_a_card_takes_the_kernels_that_fit_its_shared_memory(launches_on, name, 
 
 
 @needs_mosaic
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "degree", "plan", "limits_registers"),
+    [
+        ("H100", 2, (17, 128), True),
+        ("H100", 4, (29, 128), True),
+        ("H100", 7, (48, 168), True),
+        ("A100", 2, (17, 128), False),
+        ("L4", 7, (48, None), False),
+        ("RTX 5090", 4, (29, 168), True),
+    ],
+)
+def test_registers_are_shared_among_the_blocks_that_fit_a_card(
+    launches_on, monkeypatch, name, degree, plan, limits_registers
+):
+    monkeypatch.setattr("jaxfem._mesh.mesh.worth_computing", lambda *_: True)
+    launches, space = launches_on(name), jf.Space(jf.box((1, 1, 1)), degree, 3)
+    text = lowered(lambda op, u: op(u), jf.StressHelmholtz(space, 1, 2), jnp.zeros(space.shape))
+    assert launches == [plan]
+    assert ("setmaxnreg" in text) == limits_registers  # older cards lack this instruction
+
+
+@needs_mosaic
 @pytest.mark.parametrize(("name", "reason"), [("L4", "99 kB"), ("T4", "this card has 7.5")])
 def test_what_a_card_cannot_run_is_left_to_xla(launches_on, name, reason):
     launches_on(name)

@@ -223,7 +223,7 @@ def test_a_mesh_that_is_far_too_large_is_refused(build, advice):
 
 def test_refinement_is_refused_by_the_memory_of_its_result(monkeypatch):
     mesh = jf.box((10, 10))
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=30_000))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=50_000))
     assert mesh.refine(lambda x: x[0] < 0.1).num_cells == 130
     with pytest.raises(ValueError, match="400 cells of degree 1"):
         mesh.refine()
@@ -240,35 +240,28 @@ def wound(x):
     return radius * jnp.array([jnp.cos(4 * x[0]), jnp.sin(4 * x[0])])
 
 
-@pytest.mark.parametrize(
-    ("move", "degree", "count"),
-    [
-        (turned, 1, 5_000),
-        (wound, 4, 2_000),
-        pytest.param(lambda x: x, 1, 100_000, marks=pytest.mark.slow),
-        pytest.param(wound, 4, 100_000, marks=pytest.mark.slow),
-    ],
-)
-def test_points_in_stretched_cells_are_found_with_little_work(move, degree, count, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.parametrize(("move", "degree"), [(lambda x: x, 1), (turned, 1), (wound, 4)])
+def test_points_in_stretched_cells_are_found_with_little_work(move, degree, monkeypatch):
     def counted(offsets, degree, real=location._invert):
         tried.append(len(offsets))
         return real(offsets, degree)
 
     flat = jf.box((20, 200), upper=(0.5, 0.002))
     mesh, tried = flat.transform(move, degree), []
-    x = np.random.default_rng(0).random((count, 2)) * [0.5, 0.002]
+    x = np.random.default_rng(0).random((100_000, 2)) * [0.5, 0.002]
     points = np.asarray(jax.vmap(move)(x))
     monkeypatch.setattr(location, "_invert", counted)
     tracemalloc.start()
     probes = mesh.locate(points)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert sum(tried) < 6 * count and peak < 100e6
+    assert sum(tried) < 6 * len(x) and peak < 100e6
     space = jf.Space(mesh, degree, 2)
     assert_close(space.evaluate(space.positions(), probes), points, 1e-12)
 
 
-@pytest.mark.parametrize("degree", [3, 5])
+@pytest.mark.parametrize("degree", [3, pytest.param(5, marks=pytest.mark.slow)])
 def test_candidates_include_thin_cells_that_bulge_beyond_their_nodes(degree):
     polar = lambda x: x[0] * jnp.array([jnp.cos(x[1]), jnp.sin(x[1])])
     cell_nodes = np.asarray(jf.box((1, 3), (1, 0), (1.001, 2)).transform(polar, degree).nodes)
