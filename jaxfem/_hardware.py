@@ -6,6 +6,8 @@ from typing import NamedTuple
 import jax
 import psutil
 
+_UNREPORTED_MEMORY = 16e9  # as with XLA_PYTHON_CLIENT_ALLOCATOR=platform
+
 
 class Hardware(NamedTuple):
     """The rates are those that the solvers reach, not a data sheet's peaks."""
@@ -58,6 +60,7 @@ def _h100(memory: float) -> Hardware:
 @functools.cache
 def hardware() -> Hardware:
     """The memory of JAX's default device, with the rates of a typical device of its kind."""
-    if statistics := jax.local_devices()[0].memory_stats():
-        return _h100(statistics["bytes_limit"])
-    return _two_cores(psutil.virtual_memory().total)
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        return _two_cores(psutil.virtual_memory().total)
+    return _h100((device.memory_stats() or {}).get("bytes_limit", _UNREPORTED_MEMORY))

@@ -63,6 +63,12 @@ def device_with(monkeypatch):
 
 
 @pytest.fixture
+def on_a_laptop(device_with):
+    """The solvers plan for a CPU with 16 GB, whatever they run on."""
+    device_with(**_hardware._two_cores(16e9)._asdict())
+
+
+@pytest.fixture
 def many_levels(device_with):
     """Cycles seem to cost nothing, so a small mesh gets the multigrid of a large one."""
     device_with(cycle_time=0, cycle_rate=1e30)

@@ -10,6 +10,8 @@ from jaxfem._multigrid.jacobi import Jacobi
 from jaxfem._multigrid.patches import Patches
 from jaxfem._multigrid.stretching import Stretching
 
+pytestmark = pytest.mark.usefixtures("on_a_laptop")
+
 
 def flow_spaces(mesh):
     return jf.Space(mesh, 2, mesh.dim), jf.Space(mesh, 1, discontinuous=True)

@@ -10,6 +10,7 @@ from scipy import sparse
 from support import assert_close
 
 import jaxfem as jf
+from jaxfem._hardware import hardware
 from jaxfem._multigrid.budget import Budget
 from jaxfem._multigrid.direct import direct_schedule
 from jaxfem._multigrid.dissection import Dissection, leaves
@@ -42,7 +43,7 @@ def solve_both_ways(frontal, elements, b):
 @pytest.fixture(scope="module")
 def tables():
     unknowns, size = strips(150)
-    frontal = Frontal.of(schedule_of(unknowns, size, 2e-4))
+    frontal = Frontal.of(schedule_of(unknowns, size, hardware().stage_time / 100))
     assert len(frontal.levels) > 1
     return unknowns, size, frontal
 
@@ -75,7 +76,7 @@ def test_each_unknown_is_a_pivot_once(count, seed, stage_time):
     np.testing.assert_array_equal(np.sort(pivots[pivots < size]), np.arange(size))
 
 
-def test_fronts_in_3d_have_little_padding():
+def test_fronts_in_3d_have_little_padding(on_a_laptop):
     spaces = (jf.Space(jf.pipe(0.5, 2, 2), 2, 3),)
     schedule = direct_schedule(spaces, Budget.of(spaces))
     frontal, needed = Frontal.of(schedule), 0
