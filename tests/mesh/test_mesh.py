@@ -258,7 +258,8 @@ def test_points_in_stretched_cells_are_found_with_little_work(move, degree, monk
     tracemalloc.stop()
     assert sum(tried) < 6 * len(x) and peak < 100e6
     space = jf.Space(mesh, degree, 2)
-    assert_close(space.evaluate(space.positions(), probes), points, 1e-12)
+    # A point that is nearer to a face than 1e-9 of the cell counts as on it.
+    assert_close(space.evaluate(space.positions(), probes), points, 1e-10)
 
 
 @pytest.mark.parametrize("degree", [3, pytest.param(5, marks=pytest.mark.slow)])
