@@ -85,14 +85,19 @@ class Card(NamedTuple):
     shared_bytes: int  # the most that a block can have
 
 
+_H100 = Card((9, 0), 227 * 1024)
+
+
 def card() -> Card:
     """The GPU in use. Without one, Mosaic lowers a program for an H100."""
     devices = jax.extend.backend.get_default_device(), *jax.local_devices()
     for device in devices:
         if "." in (capability := getattr(device, "compute_capability", "")):  # AMD's have no dot
             numbers = tuple(map(int, capability.split(".")))
-            return Card(numbers, device.shared_memory_per_block_optin)
-    return Card((9, 0), 227 * 1024)
+            return Card(
+                numbers, getattr(device, "shared_memory_per_block_optin", _H100.shared_bytes)
+            )
+    return _H100
 
 
 def gpu_obstacle() -> str | None:
