@@ -21,6 +21,7 @@ class Hardware(NamedTuple):
     front_time: float  # seconds for each front of a factorisation, however small
     pivot_time: float  # seconds for each column of a batch of dense inverses, however small
     stage_time: float  # seconds that one more batch of fronts must save, to be worth compiling
+    coarsest_time: float  # seconds of factorising that cost more than the small levels they save
     cycle_time: float  # seconds for a multigrid cycle, however small
     cycle_rate: float  # unknowns a second in a multigrid cycle on a flow
 
@@ -36,6 +37,7 @@ def _two_cores(memory: float) -> Hardware:
         front_time=1e-5,
         pivot_time=0,
         stage_time=2e-2,
+        coarsest_time=1,
         cycle_time=1e-3,
         cycle_rate=8e5,
     )
@@ -52,6 +54,7 @@ def _h100(memory: float) -> Hardware:
         front_time=0,
         pivot_time=4e-6,
         stage_time=5e-4,
+        coarsest_time=5e-3,
         cycle_time=1e-3,
         cycle_rate=3e8,
     )

@@ -98,10 +98,12 @@ class Plan(NamedTuple):
     @property
     def allowance(self) -> Allowance:
         def budget(is_needed: bool) -> Budget:
-            cycles = _COARSEST_CYCLES_IF_NEEDED if is_needed else _COARSEST_CYCLES
+            seconds = min(_COARSEST_CYCLES * self.cycle_seconds, hardware().coarsest_time)
+            seconds = _COARSEST_CYCLES_IF_NEEDED * self.cycle_seconds if is_needed else seconds
             # Rounded, so that meshes of one topology share their tables.
-            seconds = float(f"{cycles * self.cycle_seconds:.1g}")
-            return Budget.of(self.spaces, _COARSEST_MEMORY)._replace(seconds=seconds)
+            return Budget.of(self.spaces, _COARSEST_MEMORY)._replace(
+                seconds=float(f"{seconds:.1g}")
+            )
 
         is_delicate = self.is_distorted and any(multipliers(self.spaces))
         return Allowance(budget(self.is_stretched), budget(self.is_stretched or is_delicate))
