@@ -80,7 +80,7 @@ def constrained(
     columns = list(zip(jnp.unstack(free, axis=2), partners, strict=True))
     left = sum(weights[:, :, None] * elements[:, partner] for weights, partner in columns)
     both = sum(weights[:, None] * jnp.asarray(left)[:, :, partner] for weights, partner in columns)
-    among = lambda partner: (partner[:, None] == local[None])[None].astype(elements.dtype)
+    among = lambda partner: jnp.equal(partner[:, None], local[None])[None].astype(elements.dtype)
     fixed = among(local) - sum(weights[:, :, None] * among(partner) for weights, partner in columns)
     return both + abs(jnp.diagonal(elements, 0, 1, 2))[:, :, None] * fixed
 

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Array
 
@@ -74,19 +76,26 @@ class Direct(Preconditioner):
         self.is_costly = schedule.seconds() > _COSTLY * schedule.solve_seconds()
         self.frontal = self.devices.split(schedule.tables(Frontal.of), None)
 
-    def factorise(self, spaces: Sequence[Space], elements: Array, free: list[Array]) -> Factors:
+    def factorise(
+        self, spaces: Sequence[Space], elements: Array, free: list[Array], pinned: Any = 0
+    ) -> Factors:
         """Factorise element matrices, where `free` has each space's projectors at its nodes."""
         rows = self.devices.split(projector_rows(spaces, free), None)[self.frontal.unknowns]
         elements = constrained(spaces, spaces[0].mesh._topology.cells.collect(elements), rows)
-        return self.devices.split(self.frontal.factorise(elements, element_fields(spaces)), None)
+        factors = self.frontal.factorise(elements, element_fields(spaces), pinned)
+        return self.devices.split(factors, None)
 
     def solve(self, factors: Factors, b: Array) -> Array:
         whole = lambda x: self.devices.split(x, None)
         return self.devices.split(whole(self.frontal.solve(factors, whole(b))))
 
     def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> Factors:
-        free = constraints.free_directions(form.spaces)
-        return self.factorise(form.spaces, element_matrices(form, fields), free)
+        free, means, pinned = constraints.free_directions(form.spaces), constraints.means, 0
+        if means is not None:
+            constants = self.devices.split(means.constants, None)
+            ones = jax.nn.one_hot(constants.argmax(1), constants.shape[1], dtype=constants.dtype)
+            pinned = (means.active[:, None] * ones).sum(0)
+        return self.factorise(form.spaces, element_matrices(form, fields), free, pinned)
 
     def apply(self, prepared: Factors, form: WeakForm, constraints: Constraints, b: Array) -> Array:
         return self.solve(prepared, b)

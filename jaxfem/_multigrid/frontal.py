@@ -6,7 +6,7 @@ eliminates the unknowns that occur nowhere else. Rows are exchanged only within 
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -155,7 +155,7 @@ class Frontal(eqx.Module):
         entries, as a Lagrange multiplier is, is judged by the diagonal of its Schur complement.
         """
         total = lambda rows: _plus(jnp.zeros(self.size, elements.dtype), self.unknowns, rows)
-        own = total((abs(elements) * (fields[:, None] == fields[None])[None]).sum(2))
+        own = total((abs(elements) * jnp.equal(fields[:, None], fields[None])[None]).sum(2))
         signs = jnp.where(total(jnp.diagonal(elements, 0, 1, 2)) < 0, -1, jnp.ones_like(own))
         weights = _at(jnp.where(own > 0, signs / own, 0), self.unknowns)
         schur = -total((elements * weights[:, None] * elements.mT).sum(2))
@@ -164,14 +164,16 @@ class Frontal(eqx.Module):
         return present * lax.rsqrt(abs(sizes)), jnp.sign(sizes)
 
     def factorise(
-        self, elements: Float[Array, "elements width width"], fields: np.ndarray
+        self, elements: Float[Array, "elements width width"], fields: np.ndarray, pinned: Any = 0
     ) -> Factors:
         """Factorise the sum. `fields` numbers the scalar field of each row of an element.
 
         A tiny shift of the diagonal keeps a singular matrix, or a singular front, from failing.
+        Where `pinned` is 1 the shift is large, which removes a known null vector exactly.
         """
         scales, signs = self._equilibration(elements, fields)
-        shifts, local = jnp.finfo(elements.dtype).eps ** 0.85 * signs, _at(scales, self.unknowns)
+        shifts = (jnp.finfo(elements.dtype).eps ** 0.85 + pinned) * signs
+        local = _at(scales, self.unknowns)
         parts, factors = [(local[..., None] * elements * local[:, None], self.destination)], []
         for stages in self.levels:
             pairs, parts = zip(stages, _summed(parts, stages), strict=True), []

@@ -196,12 +196,13 @@ def test_bytes_exchanged_follow_the_surface():
 
 
 @pytest.mark.slow
-def test_a_solve_gathers_nothing_large_and_its_memory_falls():
+def test_multigrid_gathers_nothing_large_and_its_memory_falls(many_levels):
     mesh = jf.box([24] * 3)
 
     def compiled(count):
         op = jf.Helmholtz(jf.Space(mesh, 2, devices=jax.devices("cpu")[:count]), 1, 1)
-        energy = lambda level, op: (jf.solve(op, None, {"xmin": level}).value ** 2).sum()
+        solve = functools.partial(jf.solve, preconditioner="multigrid")
+        energy = lambda level, op: (solve(op, None, {"xmin": level}).value ** 2).sum()
         return jax.jit(jax.grad(energy)).lower(1.0, op).compile(), op.space.size // count
 
     (one, _), (eight, share) = compiled(1), compiled(8)

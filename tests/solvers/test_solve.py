@@ -301,9 +301,9 @@ def test_a_gradients_memory_follows_the_unknowns_and_not_the_steps():
         op = jf.Operator(jf.Space(jf.box(cells), 2), bratu)
         return memory_per_device(jax.jit(jax.grad(peak)).lower(0.5, op).compile())
 
-    usual = memory(5000, 5)
-    assert usual < 200 * 8 * 10_001  # a dense Jacobian is 10,001 fields
-    assert memory(5000, 500) < 1.01 * usual
+    usual = memory(50_000, 5)
+    assert usual < 200 * 8 * 100_001  # a dense Jacobian is 100,001 fields
+    assert memory(50_000, 500) < 1.01 * usual
 
 
 @pytest.mark.slow
