@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from .._hardware import hardware
 from .._mesh.forest import Forest
 from .._mesh.numbering import number_nodes
-from .._operators.elements import cell_support, numbering_support
+from .._operators.elements import cell_support
 from .._space.space import Space
 from .dissection import Dissection, delays
 
@@ -31,11 +31,15 @@ def face_graph(forest: Forest) -> Any:
     """A sparse matrix that joins each cell to itself and to those that share a face with it."""
 
     def derive() -> Any:
-        vertices = numbering_support(number_nodes(forest, 1)).nodes
-        cells = np.arange(len(vertices)).repeat(vertices.shape[1])
-        entries = np.ones(vertices.size, bool), (cells, vertices.ravel())
-        incidence = scipy.sparse.csr_array(entries).astype(np.int8)
-        return scipy.sparse.csr_array(incidence @ incidence.T >= 2 ** (forest.dim - 1))
+        vertices = number_nodes(forest, 1)
+        table = vertices.cell_nodes
+        entries = np.ones(table.size), (np.arange(len(table)).repeat(table.shape[1]), table.ravel())
+        corners = scipy.sparse.csr_array(entries, (len(table), vertices.extension.shape[0]))
+        # Across one periodic cell, a vertex is several corners.
+        counts = (corners @ abs(vertices.extension)).astype(np.float32)
+        counts.data = np.maximum(np.floor(counts.data), 1)
+        shared = counts @ (counts > 0).T
+        return scipy.sparse.csr_array(shared.maximum(shared.T) >= 2 ** (forest.dim - 1))
 
     return forest.cached("face graph", derive)
 
@@ -57,14 +61,14 @@ def element_fields(spaces: Sequence[Space]) -> np.ndarray:
 
 
 def dissected(
-    spaces: Sequence[Space], unknowns: np.ndarray, size: int, graph: Any, leaf: np.ndarray
+    spaces: Sequence[Space], unknowns: np.ndarray, size: int, leaf: np.ndarray
 ) -> Dissection:
     """The dissection of cells with these unknowns, which delays discontinuous constants."""
     pairs = zip(element_ranges(spaces), spaces, strict=True)
     constants = [row for rows, s in pairs if s.discontinuous for row in rows[: components(s)]]
     earliest = np.zeros(size + 1, int)
     if constants:
-        earliest[unknowns[:, constants]] = delays(graph, leaf)[:, None]
+        earliest[unknowns[:, constants]] = delays(unknowns, size, leaf)[:, None]
     return Dissection.of(unknowns, size, leaf, earliest[:-1])
 
 

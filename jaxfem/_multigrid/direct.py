@@ -39,7 +39,7 @@ def _separator(spaces: Sequence[Space], half: np.ndarray) -> int:
 def direct_schedule(spaces: Sequence[Space], budget: Budget) -> Schedule | None:
     """The schedule of a factorisation on these spaces, or None if it is beyond the budget."""
     graph, size = face_graph(spaces[0].mesh._topology.forest), sum(s.size for s in spaces)
-    tree = lambda: dissected(spaces, _unknowns(spaces), size, graph, leaves(graph))
+    tree = lambda: dissected(spaces, _unknowns(spaces), size, leaves(graph))
     derive = lambda: budget.schedule(graph, lambda half: _separator(spaces, half), tree)
     return cached(spaces, ("schedule", budget), derive)
 

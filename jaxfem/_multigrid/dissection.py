@@ -45,22 +45,39 @@ def leaves(graph: Any) -> np.ndarray:
     return part << int(rank.max()).bit_length() | rank
 
 
-def delays(graph: Any, leaf: np.ndarray) -> np.ndarray:
+def _lowest_levels(unknowns: np.ndarray, size: int, leaf: np.ndarray) -> np.ndarray:
+    """For each unknown, the first level at which one subtree holds all its elements."""
+    leaves = np.broadcast_to(leaf[:, None], unknowns.shape).ravel()
+    first, last = np.full(size + 1, 1 << int(leaf.max()).bit_length()), np.full(size + 1, -1)
+    np.minimum.at(first, unknowns.ravel(), leaves)
+    np.maximum.at(last, unknowns.ravel(), leaves)
+    return np.frexp(first ^ last)[1][:-1]
+
+
+def delays(unknowns: np.ndarray, size: int, leaf: np.ndarray) -> np.ndarray:
     """For each cell, the first level at which its constant modes may be eliminated.
 
-    With the unknowns around it held, a connected piece of cells may determine a discontinuous
-    field only up to a constant. So its first cell keeps that mode until the piece joins another.
+    Eliminated unknowns join cells into pieces. With the unknowns around it held, a piece may
+    determine a discontinuous field only up to a constant. So its first cell keeps that mode until
+    the piece joins another.
     """
-    links, cells = scipy.sparse.coo_array(graph), np.arange(len(leaf))
-    result = np.zeros(len(leaf), int)
-    for level in range(int(leaf.max()).bit_length()):
-        inside = leaf[links.row] >> level == leaf[links.col] >> level
-        entries = np.ones(inside.sum(), bool), (links.row[inside], links.col[inside])
-        within = scipy.sparse.csr_array(entries, graph.shape)
-        count, piece = scipy.sparse.csgraph.connected_components(within, directed=False)
-        first = np.full(count, len(leaf))
+    count, depth = len(leaf), int(leaf.max()).bit_length()
+    cells, owners = np.arange(count), np.zeros(size, int)
+    owners[unknowns] = cells[:, None]
+    pairs = cells[:, None] * count + owners[unknowns]
+    keys = distinct(pairs * (depth + 1) + _lowest_levels(unknowns, size, leaf)[unknowns])
+    pairs, joined_at = np.divmod(keys, depth + 1)
+    earliest = np.diff(pairs, prepend=-1) > 0
+    ends, joined_at = np.stack(np.divmod(pairs[earliest], count)), joined_at[earliest]
+    result = np.zeros(count, int)
+    for level in range(depth):
+        inside = ends[:, joined_at <= level]
+        links = scipy.sparse.csr_array((np.ones(inside.shape[1], bool), inside), (count, count))
+        pieces, piece = scipy.sparse.csgraph.connected_components(links, directed=False)
+        first = np.full(pieces, count)
         np.minimum.at(first, piece, cells)
-        result[first[piece[links.row[~inside]]]] = level + 1
+        open_ends = ends[:, (joined_at > level) & (piece[ends[0]] != piece[ends[1]])]
+        result[first[piece[open_ends]]] = level + 1
     return result
 
 
@@ -82,10 +99,7 @@ class Dissection(NamedTuple):
         depth = int(leaf.max()).bit_length()
         keys = distinct((leaf[:, None] * size + unknowns)[unknowns < size])
         subtree, unknown = np.divmod(keys, size)
-        first, last = np.full(size, 1 << depth), np.full(size, -1)
-        np.minimum.at(first, unknown, subtree)
-        np.maximum.at(last, unknown, subtree)
-        level = np.maximum(np.frexp(first ^ last)[1], earliest)
+        level = np.maximum(_lowest_levels(unknowns, size, leaf), earliest)
         eliminated, shared, total = [], [], np.zeros(2 << depth, int)
         for at in range(depth + 1):
             now, count = level[unknown] <= at, 1 << depth - at

@@ -83,7 +83,7 @@ class Grouping(NamedTuple):
         keys, copies = np.unique(keys, return_inverse=True)
         inside = patch[links.row] == patch[links.col]
         graph = scipy.sparse.csr_array((links.data[inside], (links.row[inside], links.col[inside])))
-        tree = dissected(spaces, copies, len(keys), graph, _patch_leaves(graph, patch))
+        tree = dissected(spaces, copies, len(keys), _patch_leaves(graph, patch))
         return cls(patch, keys % size, _schedule(spaces, tree))
 
 

@@ -50,6 +50,28 @@ def test_stokes_flow_in_any_order_and_units(
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: jf.box((1, 120), periodic=[0]),
+        lambda: jf.box((2, 90), periodic=[0]),
+        lambda: jf.box((1, 12, 6), periodic=[0, 2]),
+        lambda: with_hanging_nodes(jf.box((3, 3, 3), periodic=[0, 2]), 1).refine(
+            lambda x: x[1] > 0.7
+        ),
+    ],
+)
+def test_no_front_is_singular_where_cells_wrap_around_or_hang(build):
+    mesh = build()
+    flow = jf.Flow(
+        mesh, everywhere(mesh, jf.NoSlip()), 0, 2, 8 * np.eye(mesh.dim)[0], False, "direct"
+    )
+    solution = flow.solve(jf.Newtonian(1))
+    assert solution.velocity_field.array.max() == pytest.approx(1, 1e-11)
+    assert solution.iterations <= 2
+
+
+@pytest.mark.slow
 def test_multigrid_keeps_the_friction_that_alone_holds_a_flow(many_levels):
     """A plug slides between the walls at the speed 1/β, with a parabola on top."""
     mesh = jf.box((24, 24))
