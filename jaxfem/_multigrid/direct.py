@@ -6,13 +6,14 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from .._devices import Devices
 from .._operators.constraints import Constraints
 from .._operators.elements import element_matrices, flat_unknowns
-from .._operators.weak_form import Fields, WeakForm
+from .._operators.weak_form import Fields, WeakForm, flatten
 from .._space.space import Space
 from .budget import Budget
 from .cells import cached, constrained, dissected, element_fields, face_graph, projector_rows
@@ -63,6 +64,28 @@ def too_large(spaces: Sequence[Space]) -> ValueError:
     )
 
 
+def _pins(constraints: Constraints) -> Array | float:
+    """A shift of 1 at one unknown of each free constant, which removes that null vector exactly."""
+    if constraints.means is None:
+        return 0.0
+    constants, _, active = constraints.means
+    ones = jax.nn.one_hot(constants.argmax(1), constants.shape[1], dtype=constants.dtype)
+    return (active[:, None] * ones).sum(0)
+
+
+def _penalties(spaces: Sequence[Space], dtype: np.dtype) -> Array | float:
+    """Shifts for unstable pairs such as Q1–P0, whose spurious modes make every front singular.
+
+    With explicit inverses a shift δ costs digits as 1/δ², so the best is the cube root of rounding.
+    """
+    highest = max((space.degree for space in spaces if not space.discontinuous), default=math.inf)
+    unstable = [s.discontinuous and (s.degree >= highest or highest == 1) for s in spaces]
+    if not any(unstable):
+        return 0.0
+    pairs, shift = zip(spaces, unstable, strict=True), float(jnp.finfo(dtype).eps) ** (1 / 3)
+    return flatten(spaces, [jnp.full(space.size, flag * shift, dtype) for space, flag in pairs])
+
+
 class Direct(Preconditioner):
     """A factorisation of the whole Jacobian. Of several devices, each holds all of it."""
 
@@ -77,12 +100,12 @@ class Direct(Preconditioner):
         self.frontal = self.devices.split(schedule.tables(Frontal.of), None)
 
     def factorise(
-        self, spaces: Sequence[Space], elements: Array, free: list[Array], pinned: Any = 0
+        self, spaces: Sequence[Space], elements: Array, free: list[Array], shifts: Any = 0
     ) -> Factors:
         """Factorise element matrices, where `free` has each space's projectors at its nodes."""
         rows = self.devices.split(projector_rows(spaces, free), None)[self.frontal.unknowns]
         elements = constrained(spaces, spaces[0].mesh._topology.cells.collect(elements), rows)
-        factors = self.frontal.factorise(elements, element_fields(spaces), pinned)
+        factors = self.frontal.factorise(elements, element_fields(spaces), shifts)
         return self.devices.split(factors, None)
 
     def solve(self, factors: Factors, b: Array) -> Array:
@@ -90,12 +113,10 @@ class Direct(Preconditioner):
         return self.devices.split(whole(self.frontal.solve(factors, whole(b))))
 
     def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> Factors:
-        free, means, pinned = constraints.free_directions(form.spaces), constraints.means, 0
-        if means is not None:
-            constants = self.devices.split(means.constants, None)
-            ones = jax.nn.one_hot(constants.argmax(1), constants.shape[1], dtype=constants.dtype)
-            pinned = (means.active[:, None] * ones).sum(0)
-        return self.factorise(form.spaces, element_matrices(form, fields), free, pinned)
+        free, elements = constraints.free_directions(form.spaces), element_matrices(form, fields)
+        shifts = _pins(constraints) + _penalties(form.spaces, elements.dtype)
+        shifts = self.devices.split(jnp.asarray(shifts, elements.dtype), None)
+        return self.factorise(form.spaces, elements, free, shifts)
 
     def apply(self, prepared: Factors, form: WeakForm, constraints: Constraints, b: Array) -> Array:
         return self.solve(prepared, b)

@@ -164,15 +164,15 @@ class Frontal(eqx.Module):
         return present * lax.rsqrt(abs(sizes)), jnp.sign(sizes)
 
     def factorise(
-        self, elements: Float[Array, "elements width width"], fields: np.ndarray, pinned: Any = 0
+        self, elements: Float[Array, "elements width width"], fields: np.ndarray, shifts: Any = 0
     ) -> Factors:
         """Factorise the sum. `fields` numbers the scalar field of each row of an element.
 
-        A tiny shift of the diagonal keeps a singular matrix, or a singular front, from failing.
-        Where `pinned` is 1 the shift is large, which removes a known null vector exactly.
+        Each pivot moves away from zero by its share in `shifts`, and by a tiny one, so that a
+        singular matrix does not fail.
         """
         scales, signs = self._equilibration(elements, fields)
-        shifts = (jnp.finfo(elements.dtype).eps ** 0.85 + pinned) * signs
+        shifts = (jnp.finfo(elements.dtype).eps ** 0.85 + shifts) * signs
         local = _at(scales, self.unknowns)
         parts, factors = [(local[..., None] * elements * local[:, None], self.destination)], []
         for stages in self.levels:

@@ -72,6 +72,18 @@ def test_no_front_is_singular_where_cells_wrap_around_or_hang(build):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("degrees", [(1, 0), (2, 2)])
+def test_unstable_pairs_are_solved_too(degrees):
+    mesh = jf.box((24, 24))
+    spaces = jf.Space(mesh, degrees[0], 2), jf.Space(mesh, degrees[1], discontinuous=True)
+    op = jf.Operator(spaces, stokes)
+    solution = jf.solve(op, (1.0, -1.0), {"xmin": (0.0, None)}, preconditioner="direct")
+    forces, expansion = map(np.array, op(solution.value, (1.0, -1.0)))
+    assert forces[spaces[0].boundary_nodes("xmin")].sum(0) == pytest.approx([1, 2], 1e-8)
+    assert abs(expansion).max() < 1e-11 and solution.iterations <= 12
+
+
+@pytest.mark.slow
 def test_multigrid_keeps_the_friction_that_alone_holds_a_flow(many_levels):
     """A plug slides between the walls at the speed 1/β, with a parabola on top."""
     mesh = jf.box((24, 24))
