@@ -10,12 +10,12 @@ import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
-from jax._src.config import check_static_indices
 from jax.extend.core import Jaxpr
 from jaxtyping import Array, PyTree
 
 from ._closures import outer_values
 
+_CHECK_INDICES = "jax_check_static_indices"
 _ADVICE = (
     "jaxfem traces your functions. In them use jax.numpy in place of numpy and math, and "
     "jnp.where in place of `if`."
@@ -116,14 +116,17 @@ def tracing_advice() -> Iterator[None]:
 @contextlib.contextmanager
 def checked_indices(dim: int) -> Iterator[None]:
     """Around a function of position. JAX would clamp an index, and take x[1] for x[2] in 2D."""
+    before = jax.config.values[_CHECK_INDICES]
+    jax.config.update(_CHECK_INDICES, True)
     try:
-        with check_static_indices(True):
-            yield
+        yield
     except IndexError as error:
         cause, known = str(error).partition(" (")[0], ", ".join(f"x[{i}]" for i in range(dim))
         if not cause.endswith(f"with size {dim}"):
             raise
         raise IndexError(f"{cause}. In {dim}D a position has only {known}.") from error
+    finally:
+        jax.config.update(_CHECK_INDICES, before)
 
 
 def value_at(coefficient: Coefficient, x: Array) -> Array:

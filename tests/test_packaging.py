@@ -22,7 +22,8 @@ def imports():
 
 
 def test_every_import_is_declared():
-    requirements = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["plot"]
+    extras = PROJECT["optional-dependencies"]
+    requirements = PROJECT["dependencies"] + extras["plot"] + extras["meshes"]
     declared = {re.split("[<>=]", requirement)[0] for requirement in requirements}
     packages = {name.partition(".")[0] for name, _ in imports()} - sys.stdlib_module_names
     assert "jax" in packages

@@ -20,9 +20,10 @@ def viscosity(rate):
 
 @pytest.mark.parametrize(
     "inlet",
-    [jf.Pressure(10), pytest.param(jf.FlowRate(RATE), marks=pytest.mark.slow)],
+    [jf.Pressure(10), jf.FlowRate(RATE)],
     ids=["pressure", "rate"],
 )
+@pytest.mark.slow
 def test_carreau_flow_in_a_pipe_and_all_its_results(inlet):
     mesh = jf.box((1, 10)).transform(lambda x: x.at[1].set(0.5 * x[1] ** 1.5))
     flow = jf.Flow(mesh, PIPE | {"xmin": inlet}, 1, 4, None, True, "direct")

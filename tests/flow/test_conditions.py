@@ -26,6 +26,7 @@ def prescribed(mesh, degree, conditions, law=LAW, axisymmetric=False):
     return space.positions(nodes), directions, values
 
 
+@pytest.mark.slow
 def test_a_tilted_half_channel_from_a_flow_rate_to_a_traction_for_a_batch_of_values():
     mesh = jf.box((2, 2)).refine(lambda x: (x < 0.5).all()).transform(lambda x: TURN @ x)
     conditions = {"xmin": jf.FlowRate(0), "xmax": jf.Traction(0), "ymin": jf.Slip()}

@@ -77,6 +77,8 @@ class Unphysical(jf.ViscosityLaw):
         return self.eta
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimised
 def test_failure_is_nan_for_one_member_or_raises_under_jit(cavity):
     def force(eta):
         solution = cavity.solve(Unphysical(eta), throw=False)

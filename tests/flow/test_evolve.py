@@ -29,6 +29,8 @@ def assert_second_order(actual, expected, rtol):
     assert errors[-1] < rtol * abs(expected).max()
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimised
 def test_womersley_flow_and_its_wall_force_converge_at_second_order():
     """In a unit pipe with ρ = 2 and η = 0.5, under the pressure gradient 3 cos 5t."""
     k = np.sqrt(-20j)

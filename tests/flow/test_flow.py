@@ -125,6 +125,7 @@ def test_vmap_of_grad_matches_finite_differences_and_rest_is_smooth(bump):
     assert gradients[2, 4] > 0
 
 
+@pytest.mark.slow
 def test_jvp_matches_finite_differences(bump):
     tangent = jax.jit(lambda a: jax.jvp(lambda a: drag(a, bump), (a,), (a,))[1])(POINTS[0])
     assert_close(tangent, central_differences(lambda t: drag(t * POINTS[0], bump), 1.0), 1e-6)
@@ -164,6 +165,7 @@ def test_new_values_do_not_recompile(bump, caplog):
     assert "ompil" not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_nearby_solution_saves_steps(bump):
     law, first = jf.Carreau(1.02, 0.05, 2.0, 0.5), bump.solve(LAW)
     cold, warm = bump.solve(law), bump.solve(law, initial=first)

@@ -8,13 +8,13 @@ from support import DATA, assert_close, everywhere
 
 import jaxfem as jf
 
-pytestmark = pytest.mark.unoptimised
+pytestmark = [pytest.mark.slow, pytest.mark.unoptimised]
 WATER, WEIGHT = jf.Newtonian(1e-3), 9810.0
 
 
 @pytest.mark.parametrize(
     ("x64", "lid", "rtol"),
-    [(True, 1e-6, 1e-7), pytest.param(False, 1e-3, 1e-3, marks=pytest.mark.slow)],
+    [(True, 1e-6, 1e-7), (False, 1e-3, 1e-3)],
 )
 def test_gravity_changes_only_the_pressure_in_a_cavity(x64, lid, rtol):
     with jax.enable_x64(x64):
@@ -29,7 +29,6 @@ def test_gravity_changes_only_the_pressure_in_a_cavity(x64, lid, rtol):
         assert_close(heavy.force("ymin")[1], -0.05 * WEIGHT * 0.1, 10 * rtol)
 
 
-@pytest.mark.slow
 def test_water_at_rest_buoys_a_cylinder_whichever_way_it_is_pulled():
     mesh, centre = jf.read_mesh(DATA / "dfg_quad9.msh"), np.array([0.2, 0.2])
     probes = mesh.locate([[0.15, 0.2], [1.0, 0.3]])
@@ -56,7 +55,6 @@ def test_water_at_rest_buoys_a_cylinder_whichever_way_it_is_pulled():
     assert abs(velocity).max() < 1e-9 and abs(torque) < 1e-4 * 0.05 * area * WEIGHT
 
 
-@pytest.mark.slow
 def test_a_film_runs_down_the_slightest_slope_and_settles_there():
     mesh = jf.box((2, 4), upper=(0.01, 0.001), periodic=[0])
     conditions = {"ymin": jf.NoSlip(), "ymax": jf.Slip()}

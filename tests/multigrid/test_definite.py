@@ -59,7 +59,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", ["imported", "hanging", *map(slow, list(CASES)[2:])])
+@pytest.mark.parametrize("name", ["imported", *map(slow, list(CASES)[1:])])
 @pytest.mark.unoptimised
 def test_few_iterations_solve_the_equations(name, many_levels):
     build, point, method, limit = CASES[name]
@@ -72,6 +72,8 @@ def test_few_iterations_solve_the_equations(name, many_levels):
     assert np.linalg.norm(residual) < 1e-8 * np.linalg.norm(op(None))
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimised
 def test_multigrid_runs_on_the_pallas_kernel_under_vmap_and_grad(backend):
     space = jf.Space(jf.box((4, 4)), 2)
     op = jf.Operator(space, lambda u, du, x, k: (-1.0, k * du), backend=backend)

@@ -8,8 +8,7 @@ from support import DATA, assert_close, everywhere, l2_error, scrambled, with_ha
 
 import jaxfem as jf
 
-pytestmark = pytest.mark.unoptimised
-slow = lambda *values: pytest.param(*values, marks=pytest.mark.slow)
+pytestmark = [pytest.mark.slow, pytest.mark.unoptimised]
 
 
 def stokes(fields, gradients, x, params):
@@ -28,9 +27,9 @@ def pressure_first(fields, gradients, x, params):
     ("discontinuous", "order", "preconditioner", "most"),
     [
         (False, -1, "direct", 6),
-        slow(True, 1, "direct", 6),
-        slow(True, -1, "multigrid", 40),
-        slow(False, 1, "multigrid", 60),
+        (True, 1, "direct", 6),
+        (True, -1, "multigrid", 40),
+        (False, 1, "multigrid", 60),
     ],
 )
 def test_stokes_flow_in_any_order_and_units(
@@ -49,7 +48,6 @@ def test_stokes_flow_in_any_order_and_units(
         assert solution.iterations <= most
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "build",
     [
@@ -71,7 +69,6 @@ def test_no_front_is_singular_where_cells_wrap_around_or_hang(build):
     assert solution.iterations <= 2
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("degrees", [(1, 0), (2, 2)])
 def test_unstable_pairs_are_solved_too(degrees):
     mesh = jf.box((24, 24))
@@ -83,7 +80,6 @@ def test_unstable_pairs_are_solved_too(degrees):
     assert abs(expansion).max() < 1e-11 and solution.iterations <= 12
 
 
-@pytest.mark.slow
 def test_multigrid_keeps_the_friction_that_alone_holds_a_flow(many_levels):
     """A plug slides between the walls at the speed 1/β, with a parabola on top."""
     mesh = jf.box((24, 24))
@@ -110,7 +106,6 @@ def test_multigrid_keeps_the_friction_that_alone_holds_a_flow(many_levels):
     assert iterations.max() <= 40
 
 
-@pytest.mark.slow
 def test_nearly_incompressible_rubber_in_si_units_on_a_mesh_from_gmsh():
     mesh = jf.read_mesh(DATA / "dfg_quad9.msh")
     spaces = jf.Space(mesh, 2, 2), jf.Space(mesh, 1, discontinuous=True)

@@ -44,6 +44,7 @@ def test_dirichlet_neumann_and_robin_conditions(backend):
 
 
 @pytest.mark.parametrize(("dim", "degree"), [(2, 4), (3, 2)])
+@pytest.mark.slow
 def test_polynomials_are_reproduced_across_hanging_faces(dim, degree):
     space = jf.Space(with_hanging_nodes(scrambled([2] * dim)), degree)
     exact = lambda x: jnp.prod((0.3 + x) ** degree)
@@ -51,6 +52,7 @@ def test_polynomials_are_reproduced_across_hanging_faces(dim, degree):
     assert l2_error(space, u, exact) < 1e-10
 
 
+@pytest.mark.slow
 def test_some_components_can_stay_free():
     space = jf.Space(jf.box((2, 2)), 1, 2)
     hooke = lambda u, du, x, _: (0, du + du.T + 2 * jnp.trace(du) * jnp.eye(2))
@@ -70,6 +72,7 @@ def test_mixed_spaces_find_the_constant_in_the_pressure():
 
 
 @pytest.mark.parametrize("preconditioner", ["direct", "multigrid"])
+@pytest.mark.slow
 def test_singular_problems_get_mean_zero_or_an_error(preconditioner):
     space = jf.Space(jf.box((6, 4), periodic=[0]).refine(lambda x: x[0] < 0.5), 5)
     exact = lambda x: jnp.sin(2 * np.pi * x[0]) * jnp.cos(np.pi * x[1])
@@ -151,6 +154,7 @@ def test_a_failed_adjoint_raises_and_any_scale_of_loss_works(rod):
         jax.block_until_ready(pull_back(np.nan * u))
 
 
+@pytest.mark.slow
 def test_float32_converges_to_its_own_precision():
     with jax.enable_x64(False):
         space, exact = jf.Space(curved((12, 12)), 3), lambda x: jnp.sin(2 * x[0] + x[1])
@@ -225,6 +229,7 @@ def test_a_huge_residual_at_rest_does_not_loosen_the_solve():
     assert_close(jf.solve(op, None, {"xmin": 0, "xmax": 1}, initial=x**2).value, x, 1e-8)
 
 
+@pytest.mark.slow
 def test_a_reaction_on_one_side_of_zero_determines_the_mean():
     space = jf.Space(jf.box(16), 2)
     source = lambda u, x: 100 * jnp.minimum(u, 0) + 1 - 10 * jnp.cos(np.pi * x[0])
@@ -232,6 +237,7 @@ def test_a_reaction_on_one_side_of_zero_determines_the_mean():
     assert abs(op(jf.solve(op, initial=space.interpolate(-1)).value)).max() < 1e-10
 
 
+@pytest.mark.slow
 def test_nonlinear_diffusion_with_no_flux_gets_mean_zero():
     space, exact = jf.Space(jf.box(8), 6), lambda x: jnp.cos(np.pi * x[0])
     kirchhoff = lambda x: exact(x) + exact(x) ** 3 / 3
