@@ -68,7 +68,7 @@ def _checked_pair(name: str, pair: Any) -> tuple[float, float]:
 
 def _start(path: tuple[Any, ...], leaf: Any) -> Array:
     array = float_array(float(leaf) if isinstance(leaf, int) else leaf)  # ints can pass int32
-    if not np.isfinite(array).all():
+    if not np.isfinite(np.asarray(array)).all():
         raise ValueError(f"initial{jax.tree_util.keystr(path)} is NaN or infinite.")
     return array
 

@@ -63,7 +63,7 @@ def _repeats_sweep(cells: list[str], table: Table, swept: int) -> bool:
     in_turns = np.count_nonzero(np.diff(owners)) >= len(values)
     if in_turns and (np.ptp(lengths) or not np.allclose(sweeps, sweeps[0], rtol=0.01, atol=0)):
         return False
-    return max(map(np.fmin.reduce, sweeps)) < min(map(np.fmax.reduce, sweeps))
+    return bool(max(map(np.fmin.reduce, sweeps)) < min(map(np.fmax.reduce, sweeps)))
 
 
 def _restarts(table: Table) -> np.ndarray:

@@ -38,7 +38,7 @@ def box(
     )
     if {low.shape, high.shape} - {(), (dim,)}:
         raise ValueError(f"lower and upper must each be one number or {dim}, one for each axis.")
-    if is_concrete((low, high)) and not np.all((low < high) & np.isfinite(high - low)):
+    if is_concrete((low, high)) and not np.all((low < high) & np.isfinite(np.asarray(high - low))):
         advice = " For several axes, give the counts as one tuple." * (np.ndim(cells) == 0)
         raise ValueError(
             f"lower must be below upper, and both finite, not {lower} and {upper}.{advice}"

@@ -92,7 +92,7 @@ def _number_nodes(forest: Forest, degree: int, periodic: bool) -> Numbering:
         rows, first = np.unique(numbers[depth][cell, node], return_index=True)
         family, child = np.divmod(cell[first], 2**dim)
         parents = numbers[depth - 1][splits[depth - 1]][family]
-        inherited = inherit(parents, child, node[first], dim, degree, total) @ values
+        inherited = inherit(parents, child, node[first], dim, degree, int(total)) @ values
         hangs[rows] = True
         identity = scipy.sparse.csr_array(scipy.sparse.eye_array(total))
         values = values + identity[rows].T @ (inherited - identity[rows])
