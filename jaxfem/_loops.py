@@ -1,12 +1,17 @@
-"""Loops that bound memory, of a gradient or of a batch."""
+"""Loops that bound memory, of a gradient or of a batch, and one that Ctrl-C can stop."""
 
 import itertools
 import math
+import time
 from collections.abc import Callable
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PyTree
+
+_BRIEF = 0.1  # seconds; a stretch of steps that took less is followed by one twice as long
 
 
 def checkpointed_scan(
@@ -37,6 +42,44 @@ def checkpointed_scan(
         state, rest = stretch(state, length % size)
         outputs = jax.tree.map(lambda *parts: jnp.concatenate(parts), outputs, rest)
     return state, outputs
+
+
+@eqx.filter_jit(donate="all-except-first")
+def _some_steps(fixed: PyTree, carried: PyTree) -> PyTree:
+    step, constants, begin, end = fixed
+
+    def turn(index: Array, carried: PyTree) -> PyTree:
+        state, output = step(constants, carried[0])
+        return state, jax.tree.map(lambda rows, row: rows.at[index].set(row), carried[1], output)
+
+    return jax.lax.fori_loop(begin, end, turn, carried)
+
+
+def interruptible_scan(
+    step: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]],
+    constants: PyTree,
+    state: PyTree,
+    outputs: PyTree,
+    length: int,
+    tick: Callable[[int], None],
+) -> tuple[PyTree, PyTree]:
+    """Like `lax.scan` of `step(constants, state)`, but back in Python several times a second.
+
+    `outputs` has the shapes that one step gives, and `tick` is told of each step that is done.
+    """
+    stacked = jax.tree.map(lambda each: jnp.zeros((length, *each.shape), each.dtype), outputs)
+    # A copy, since its arrays are overwritten and may be the caller's.
+    carried, done, count = (jax.tree.map(jnp.copy, state), stacked), 0, 1
+    while done < length:
+        end, began = min(done + count, length), time.perf_counter()
+        fixed = step, constants, np.int32(done), np.int32(end)
+        carried = jax.block_until_ready(_some_steps(fixed, carried))
+        for index in range(done, end):
+            tick(index)
+        if jax.process_count() == 1:  # several processes must all take the same stretches
+            count = 2 * count if time.perf_counter() - began < _BRIEF else max(count // 2, 1)
+        done = end
+    return carried
 
 
 def in_pieces(function: Callable[[Array], PyTree], size: int, most: int) -> PyTree:

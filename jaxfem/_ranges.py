@@ -56,7 +56,9 @@ def parameter(
         raise ValueError("logarithmic=True needs a finite lower bound, such as lower=0.")
     pair = (strict, strict) if isinstance(strict, bool) else strict
     metadata = {"range": Range(lower, upper, pair, logarithmic, fixed)}
-    return eqx.field(converter=float_array, metadata=metadata, **options)
+    optional = lambda value: None if value is None else float_array(value)
+    converter = optional if options.get("default", 0) is None else float_array
+    return eqx.field(converter=converter, metadata=metadata, **options)
 
 
 def _range_at(tree: PyTree, path: tuple[Any, ...]) -> Range | None:
@@ -79,10 +81,17 @@ def _declared(tree: PyTree) -> Iterator[tuple[str, Any, Range]]:
             yield jax.tree_util.keystr(path), leaf, limits
 
 
-def within_ranges(tree: PyTree) -> Bool[Array, ""]:
-    """Whether every field that declares a range lies in it. The values may be traced."""
-    checks = [jnp.all(limits.contains(leaf)) for _, leaf, limits in _declared(tree)]
-    return jnp.array(checks, bool).all()
+Ranged = list[tuple[Any, Range]]
+
+
+def ranged_leaves(tree: PyTree) -> Ranged:
+    """The fields that declare a range, without the modules and the code around them."""
+    return [(leaf, limits) for _, leaf, limits in _declared(tree)]
+
+
+def all_within(ranged: Ranged) -> Bool[Array, ""]:
+    """Whether every field lies in its range. The values may be traced."""
+    return jnp.array([jnp.all(limits.contains(leaf)) for leaf, limits in ranged], bool).all()
 
 
 def check_ranges(tree: PyTree, name: str) -> None:

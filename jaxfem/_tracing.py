@@ -13,9 +13,11 @@ import numpy as np
 from jax.extend.core import Jaxpr
 from jaxtyping import Array, PyTree
 
-from ._closures import outer_values
+from ._programs import Program, shared_program
 
 _CHECK_INDICES = "jax_check_static_indices"
+# A kernel folds arrays of up to so many entries into its code, such as an identity or indices.
+KERNEL_CONSTANT_SIZE = 1000
 _ADVICE = (
     "jaxfem traces your functions. In them use jax.numpy in place of numpy and math, and "
     "jnp.where in place of `if`."
@@ -69,18 +71,17 @@ def on_device(array: np.ndarray) -> Array:
 class Function(eqx.Module):
     """A function or callable module whose arrays are leaves and whose code is static.
 
-    So are the values that it now reads from outside: with others, it is compiled anew.
+    JAX's caches know code by its identity, so a user's must enter `jit` as a `Snapshot`.
     """
 
     arrays: list[Array | None]
     others: tuple[Any, ...] = eqx.field(static=True)
     structure: Any = eqx.field(static=True)
-    outside: tuple[Any, ...] = eqx.field(static=True, repr=False)
 
     def __init__(self, function: Callable[..., Any]):
         leaves, self.structure = jax.tree.flatten(floats_as_arrays(function))
         self.arrays, others = eqx.partition(leaves, eqx.is_array)
-        self.others, self.outside = tuple(others), outer_values(filter(callable, others))
+        self.others = tuple(others)
 
     def unwrap(self) -> Any:
         pairs = zip(self.arrays, self.others, strict=True)
@@ -89,6 +90,58 @@ class Function(eqx.Module):
     def __call__(self, *arguments: Any) -> Any:
         with tracing_advice():
             return self.unwrap()(*arguments)
+
+
+class Snapshot(eqx.Module):
+    """What a function computes at this moment, for arguments like the examples.
+
+    Its own arrays, and those that it reads from outside, are leaves. Equal programs are one static
+    object, so they are compiled once.
+    """
+
+    arrays: list[Any]
+    program: Program = eqx.field(static=True)
+
+    def __init__(self, function: Callable[..., Any], *examples: PyTree, constant_size: int = 0):
+        """Arrays from outside with up to `constant_size` entries become part of the program."""
+        own, code = eqx.partition(floats_as_arrays(function), eqx.is_array)
+        results = []
+
+        def flat(own: PyTree, *arguments: PyTree) -> list[Array]:
+            leaves, structure = jax.tree.flatten(eqx.combine(own, code)(*arguments))
+            arrays, others = eqx.partition(leaves, eqx.is_array)
+            results.extend([structure, others])
+            return jax.tree.leaves(arrays)
+
+        with tracing_advice():
+            closed = jax.make_jaxpr(flat)(own, *examples)
+        # Copies, since the user may overwrite a NumPy array.
+        read = [x if isinstance(x, jax.Array) else np.array(x) for x in closed.consts]
+        is_constant = lambda x: x.size <= constant_size and _is_readable(x)
+        constants = {i: np.asarray(x) for i, x in enumerate(read) if is_constant(x)}
+        self.arrays = [x for i, x in enumerate(read) if i not in constants] + jax.tree.leaves(own)
+        self.program = shared_program(closed.jaxpr, constants, results)
+
+    def __call__(self, *arguments: PyTree) -> Any:
+        structure, others = self.program.results
+        arrays = iter(self.program(*self.arrays, *jax.tree.leaves(arguments)))
+        return structure.unflatten([next(arrays) if x is None else x for x in others])
+
+
+def _is_readable(array: Any) -> bool:
+    is_here = is_concrete(array) and getattr(array, "is_fully_addressable", True)
+    return is_here and not jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def position_snapshots(tree: PyTree, dim: int, dtype: Any) -> Any:
+    """`tree`, with each `Function` in it, which takes a position, as it is at this moment."""
+    is_function = lambda node: isinstance(node, Function)
+
+    def snapshot(function: Function) -> Function:
+        with checked_indices(dim):
+            return Function(Snapshot(function, jax.ShapeDtypeStruct((dim,), dtype)))
+
+    return jax.tree.map(lambda x: snapshot(x) if is_function(x) else x, tree, is_leaf=is_function)
 
 
 Coefficient = Array | Function

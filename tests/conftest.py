@@ -4,6 +4,8 @@ from pathlib import Path
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle BLAS threads spin, and starve the other worker
+# Tests spend their time compiling, which is quicker without it.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_tiled_emitter")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 import hypothesis
@@ -16,6 +18,7 @@ from jaxfem import _hardware
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_traceback_in_locations_limit", 0)  # they slow down compiling
 
 hypothesis.settings.register_profile(
     "quick", max_examples=20, deadline=None, derandomize=True, database=None
@@ -56,10 +59,17 @@ def device_with(monkeypatch):
         changed = _hardware.hardware()._replace(**figures)
         for kind in "_two_cores", "_h100":
             monkeypatch.setattr(_hardware, kind, lambda _: changed)
-        _hardware.hardware.cache_clear()
+        forget(figures)
 
+    def forget(figures):
+        _hardware.hardware.cache_clear()
+        if {"memory", "batch_memory"} & set(figures):  # tracing reads these
+            jax.clear_caches()
+        changed_figures.update(figures)
+
+    changed_figures = set()
     yield change
-    _hardware.hardware.cache_clear()
+    forget(set(changed_figures))
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Meshes and checks that many tests share."""
 
+import contextlib
 import itertools
 import math
 import re
@@ -135,3 +136,19 @@ def reading_content(read_file, path):
         return read_file(path)
 
     return read
+
+
+@contextlib.contextmanager
+def compilations():
+    """A list that gets the name of each program that is lowered."""
+    names = []
+
+    def note(event, _, **details):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            names.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)

@@ -105,6 +105,7 @@ def test_fit_carreau(capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_fit_carreau_takes_other_files():
     files = ["--mesh", f"{DATA}/dfg_quad9.msh", "--data", f"{DATA}/cylinder_carreau_exact.csv"]
     result = example("fit_carreau")["main"]([*files, "--degree", "2", "--figure", "mine.pdf"])

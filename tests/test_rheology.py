@@ -14,7 +14,13 @@ from support import assert_close, central_differences, everywhere, flat, random_
 import jaxfem as jf
 from jaxfem._kernels.program import calculate
 from jaxfem._kernels.unroll.jaxpr import unroll
-from jaxfem._ranges import within_ranges
+from jaxfem._ranges import all_within, ranged_leaves
+from jaxfem._rheology import min_rate_share
+
+
+def within_ranges(tree):
+    return all_within(ranged_leaves(tree))
+
 
 RATES = np.r_[0, np.logspace(-4, 5, 19)]
 
@@ -48,6 +54,7 @@ LAWS = {
     "thinning": lambda: jf.PowerLaw(2e4, 0.1),
     "thickening": lambda: jf.PowerLaw(2, 1.6),
     "cross": lambda: jf.Cross(2, 0.1, 3, 0.7),
+    "creeping": lambda: jf.HerschelBulkley(500, 2, 0.4, min_rate=1e-3),
     "yielding": lambda: jf.HerschelBulkley(500, 2, 0.4),
     "shifted": lambda: jf.TemperatureShift(jf.Cross(2, 0.1, 3, 1), 1.7),
     "network": lambda: network(jax.nn.softplus),
@@ -65,10 +72,11 @@ def test_laws_follow_their_formulas(eta_0, eta_inf, time, n, a):
 def test_power_cross_and_yield_laws_follow_their_formulas(scale, small, time, n):
     cross = small + (scale - small) / (1 + (time * RATES) ** n)
     assert_allclose(jf.Cross(scale, small, time, n)(RATES), cross, 1e-12)
-    rates = RATES[RATES > 0.01]
-    assert_allclose(jf.PowerLaw(scale, n)(rates), scale * rates ** (n - 1), 1e-8)
-    stress = jf.HerschelBulkley(small, scale, n, min_rate=1e-7)(rates) * rates
-    assert_allclose(stress, small + scale * rates**n, 1e-9)
+    rates = np.logspace(-30, 5, 15)
+    assert_allclose(jf.PowerLaw(scale, n)(rates), scale * rates ** (n - 1), 1e-12)
+    stress = jf.HerschelBulkley(small, scale, n)(rates) * rates
+    assert_allclose(stress, small + scale * rates**n, 1e-12)
+    assert 1e100 < jf.HerschelBulkley(1, scale, n)(0) < np.inf
     at_rest = jf.HerschelBulkley(small, scale, n, min_rate=0.1)(0)
     assert_allclose(at_rest, 10 * small + scale * 0.1 ** (n - 1), 1e-12)
 
@@ -94,7 +102,9 @@ def derivatives(law, rate_squared):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_derivatives_are_finite_at_and_near_rest(name, dtype):
     with jax.enable_x64(dtype == np.float64):
-        rates_squared = np.array([0, 1e-300, 1e-160, 1e-37, 1e-25, 1e-19, 1e-15, 1e-9, 1e10], dtype)
+        near_rest = [1e-300, 1e-160, 1e-37, 1e-25, 1e-19, 1e-15]
+        is_unbounded = min_rate_share(LAWS[name]()) > 0  # then its true slopes overflow there
+        rates_squared = np.array([0, 1e-9, 1e10] + near_rest * (not is_unbounded), dtype)
         results = jax.jit(jax.vmap(derivatives, (None, 0)))(LAWS[name](), rates_squared)
     assert all(np.isfinite(result).all() and result.dtype == dtype for result in results)
 

@@ -42,6 +42,8 @@ def test_the_message(slip, message):
         slip()
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimised
 def test_a_uniform_source_with_no_boundary_value_is_called_unbalanced():
     op = jf.Operator(jf.Space(jf.box((3, 3)), 2), lambda u, grad_u, x, _: (-1.0, grad_u))
     with pytest.raises(RuntimeError, match="sum to zero"):

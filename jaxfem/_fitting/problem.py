@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from .._devices import on_host
-from .._tracing import Hoisted
+from .._tracing import Snapshot
 from .failures import at_start, unless_failed
 from .measurements import flatten
 from .unknowns import Unknowns
@@ -39,7 +39,7 @@ class Point(NamedTuple):
 
 
 class Residuals(eqx.Module):
-    predict: Hoisted
+    predict: Snapshot
     observed: Array
     sigma: Array
 
@@ -77,15 +77,15 @@ class Problem:
         sigma: PyTree,
     ):
         example = jnp.asarray(unknowns.start, unknowns.dtype)
-        hoisted = Hoisted(lambda values: predict(unknowns.params(values)), example)
-        shapes = jax.eval_shape(hoisted.__call__, example)
+        traced = Snapshot(lambda values: predict(unknowns.params(values)), example)
+        shapes = jax.eval_shape(traced.__call__, example)
         observed, sigma = flatten(shapes, observed, sigma)
         dtypes = [leaf.dtype for leaf in jax.tree.leaves(shapes)]
         dtype = jnp.result_type(*dtypes)
         if not jnp.issubdtype(dtype, jnp.floating):
             raise ValueError(f"predict must return real floating-point numbers, not {dtype}.")
         self.unknowns = unknowns
-        self.residuals = Residuals(hoisted, jnp.asarray(observed, dtype), jnp.asarray(sigma, dtype))
+        self.residuals = Residuals(traced, jnp.asarray(observed, dtype), jnp.asarray(sigma, dtype))
         self.parts = [
             (jax.tree_util.keystr(path, simple=True, separator="."), leaf.size)
             for path, leaf in jax.tree.leaves_with_path(shapes)

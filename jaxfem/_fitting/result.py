@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Float, PyTree
 
 from .._summary import summarise
-from .._tracing import Hoisted, float_array
+from .._tracing import Snapshot, float_array
 from . import summary
 from .problem import Residuals, linearise
 from .unknowns import Unknowns
@@ -71,10 +71,10 @@ class FitResult(eqx.Module, Generic[Params]):
         """
         unknowns = Unknowns(self.params, self._fixed)
         values = jnp.asarray(unknowns.start, unknowns.dtype)
-        hoisted = Hoisted(lambda x: jax.tree.map(float_array, f(unknowns.params(x))), values)
-        shapes = jax.eval_shape(hoisted.__call__, values)
+        traced = Snapshot(lambda x: jax.tree.map(float_array, f(unknowns.params(x))), values)
+        shapes = jax.eval_shape(traced.__call__, values)
         zeros, unravel = ravel_pytree(jax.tree.map(jnp.zeros_like, shapes))
-        result, jacobian = linearise(Residuals(hoisted, zeros, zeros + 1), values)
+        result, jacobian = linearise(Residuals(traced, zeros, zeros + 1), values)
         errors = self._findings.uncertainty.propagate(np.asarray(jacobian, float))
         return unravel(result), unravel(jnp.asarray(errors, result.dtype))
 

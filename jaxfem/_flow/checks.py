@@ -9,10 +9,10 @@ from jaxtyping import Array
 
 from .._basis.polynomials import gauss
 from .._mesh.mesh import Mesh
+from .._space.surface import is_bent
 from .._tracing import is_concrete, values_at
 from .axis import faces_on_axis
 from .conditions import Condition, FlowRate, NoSlip, Open, Velocity, of_kind
-from .surface import is_bent
 
 
 def check_kinds(boundaries: Mapping[str, Any]) -> None:

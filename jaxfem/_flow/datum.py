@@ -9,27 +9,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
-from .._mesh.forest import corner_nodes
 from .._mesh.geometry import adjugate, outward_normal
 from .._operators.coefficients import PerPoint
 from .._operators.operator import Operator
 from .._space.modes import mode_orders
 from .._space.space import Space
+from .._space.surface import periodic_shifts, revolved
 from .conditions import Open
-from .surface import revolved
-
-
-def _periodic_axes(space: Space) -> Array | bool:
-    """Whether each coordinate jumps across some periodic side."""
-    mesh = space.mesh
-    if not mesh._topology.forest.levels[0].links.wraps.any():
-        return False
-    joined = space.gather(space.positions())[:, corner_nodes(mesh.dim, space.degree)]
-    jumps = mesh._topology.cells.masked(joined - mesh.nodes[:, corner_nodes(mesh.dim, mesh.degree)])
-    return abs(jumps).max((0, 1)) > 30 * jnp.finfo(jumps.dtype).eps * abs(mesh.nodes).max()
 
 
 class Datum(NamedTuple):
@@ -54,7 +42,9 @@ class Datum(NamedTuple):
         if not openings:
             return datum
         least = jnp.array(list(map(excess, openings)), operator._geometry.dtype).min()
-        return datum._replace(level=jax.lax.stop_gradient(least + datum.at(np.zeros(1))))
+        return datum._replace(
+            level=jax.lax.stop_gradient(least if force is None else least + datum.level)
+        )
 
     @classmethod
     def _under(cls, operator: Operator, force: Any, axisymmetric: bool) -> "Datum":
@@ -62,7 +52,9 @@ class Datum(NamedTuple):
         shares = geometry.weights[..., None] / geometry.weights.sum()
         mean = lambda by_point: (shares * by_point).sum((0, 1))
         slope = mean(force.array) if isinstance(force, PerPoint) else force
-        slope = jnp.where(_periodic_axes(operator._spaces[0]), 0, slope).astype(shares.dtype)
+        slope = jnp.where(periodic_shifts(operator._spaces[0]).any(0), 0, slope).astype(
+            shares.dtype
+        )
         return cls(-(slope * mean(operator.points)).sum(), slope)
 
     def at(self, x: Any) -> Any:

@@ -25,9 +25,9 @@ from .._solvers.implicit import at_root
 from .._solvers.krylov import dot, length
 from .._space.space import Space
 from .._space.sparse import SparseMap
+from .._space.surface import face_geometry, face_nodes, normal_weights
 from .._tracing import Hoisted
 from .equations import Fluid
-from .surface import face_geometry, face_nodes, normal_weights
 
 _MAX_STEPS = 500  # a sharp yield stress takes over a hundred
 _einsum = functools.partial(jnp.einsum, precision="highest")
@@ -119,6 +119,11 @@ def developed_speeds(
     start = given + (q - dot(section.areas, given)) / length(areas) * unit
     changes = _Changes(loose, unit)
     project = changes.project
+    if fluid.law.share:
+        area, dim = section.areas.sum(), len(section.inward)
+        width = jnp.sqrt(area) if dim == 3 or fluid.axisymmetric else area
+        rate = 3 * (abs(q) / area + abs(given).max()) / width
+        fluid = fluid.with_min_rate(fluid.law.share * jnp.where(rate > 0, rate, 1))
 
     def viscosity(x: Array, newtonian: Any = False) -> Array:
         at_point = lambda slope: fluid.viscosity(jnp.outer(section.inward, slope))

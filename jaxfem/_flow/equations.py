@@ -1,5 +1,6 @@
 """The Navier–Stokes equations as point functions."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -48,7 +49,7 @@ class Frozen(eqx.Module):
 class Fluid(eqx.Module):
     """The `params` of a flow's operator."""
 
-    law: Any  # a `Function` of a ViscosityLaw; None if `frozen`
+    law: Any  # a `TracedLaw`; None if `frozen`
     density: Array
     body_force: Any  # a vector, a `PerPoint` of them, or None
     openings: dict[str, Open]
@@ -58,6 +59,9 @@ class Fluid(eqx.Module):
     inertia: Inertia | None = None
     frozen: Frozen | None = None  # in place of the law and of the convecting velocity
     axisymmetric: bool = eqx.field(static=True, default=False)
+
+    def with_min_rate(self, min_rate: Array | None) -> "Fluid":
+        return dataclasses.replace(self, law=self.law.with_min_rate(min_rate))
 
     def held(self, value: Array) -> Array:
         """The same value, whose derivatives are damped; in a Picard step they vanish."""
@@ -92,12 +96,7 @@ class Fluid(eqx.Module):
         if self.frozen is not None:
             return self.frozen.viscosity
         strain = self.paced(gradient + gradient.T)
-        viscosity = jnp.asarray(self.law.unwrap().viscosity(self.held(jnp.sum(strain**2) / 2)))
-        if viscosity.shape:
-            raise ValueError(
-                f"The law's viscosity must be one number, not of shape {viscosity.shape}. Use "
-                "jax.vmap to solve for a batch of laws."
-            )
+        viscosity = self.law(self.held(jnp.sum(strain**2) / 2))
         return viscosity * jnp.where(viscosity < 0, jnp.nan, 1)
 
     def stress(self, gradient: Array, p: Array | float) -> Array:

@@ -12,13 +12,16 @@ _TOO_LONG = (
 )
 _NO_PROFILE = (
     " A FlowRate has no profile unless the law's stress rises with the shear rate; with a yield "
-    "stress, raise `min_rate`."
+    "stress, give it a larger `min_rate`."
 )
 
 
-def messages(flow_rate: bool, axisymmetric: bool, in_time: bool) -> dict[Status, str]:
+def messages(
+    flow_rate: bool, axisymmetric: bool, in_time: bool, chooses_min_rate: bool
+) -> dict[Status, str]:
     """They name only the causes that such a flow can have."""
     advice, profile = _TOO_LONG if in_time else _TOO_FAST, _NO_PROFILE if flow_rate else ""
+    advice += " A law with a `min_rate` of its own may be easier to solve." * chooses_min_rate
     return {
         Status.NOT_FINITE: (
             "the residual is NaN or infinite at the start. Look for a negative viscosity, a "
@@ -34,7 +37,11 @@ def messages(flow_rate: bool, axisymmetric: bool, in_time: bool) -> dict[Status,
         Status.UNBALANCED: (
             "the flow is enclosed, but what enters does not equal what leaves. Balance the inflow "
             "with an outflow, or give it a way out: make one boundary a Pressure. (If no wall has "
-            "friction, the forces along the walls must sum to zero instead.)"
+            "friction, the fluid can drift or spin, and the net force and torque must be zero.)"
+        ),
+        Status.IMPRECISE: (
+            "rounding hides the flow, whose stresses are too small beside the pressure. Leave out "
+            "the part of the body force that a pressure balances."
         ),
         Status.OUT_OF_RANGE: (
             "the density or a parameter of the law is NaN or outside its physical range, such as "

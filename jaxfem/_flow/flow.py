@@ -18,21 +18,22 @@ from .._multigrid import Direct, Preconditioner, choose_preconditioner
 from .._operators.operator import Operator
 from .._operators.weak_form import Fields
 from .._ranges import check_ranges, parameter
-from .._rheology import ViscosityLaw, checked_law
+from .._rheology import ViscosityLaw
 from .._solvers.newton import Settings
 from .._solvers.solve import checked_limits
 from .._space.space import Space
 from .._summary import Facts, Summarised
-from .._tracing import Coefficient, Function, HashedByIdentity, is_concrete
+from .._tracing import Coefficient, HashedByIdentity, is_concrete
 from .axis import check_section
 from .checks import check_cover, check_kinds, check_places, check_seams, check_values
 from .conditions import Condition, Open, of_kind, vector_coefficient
 from .equations import Opening, navier_stokes
-from .evolution import evolve
+from .evolution import Run, evolve
 from .picard import Picard
-from .problem import Problem, bulk_fluid, replaced, sampled_force
-from .schedule import Schedule, Start
+from .problem import Problem, at_this_moment, bulk_fluid, replaced, sampled_force
+from .schedule import Schedule, Start, checked_observer
 from .solution import FlowSolution
+from .traced_law import TracedLaw
 
 _PICARD_STEPS = 3
 
@@ -152,15 +153,15 @@ class Flow(HashedByIdentity, Summarised):
         `rtol` bounds the true residual, relative to that of fluid at rest. A solve that fails
         raises, or with `throw=False` gives NaN and `converged=False`.
         """
-        law = checked_law(law)
-        conditions = replaced(self, boundaries or {})
+        traced = TracedLaw.of(law, self.mesh.nodes.dtype)
+        flow = at_this_moment(self, replaced(self, boundaries or {}))
         if initial is not None and not isinstance(initial, FlowSolution):
             raise TypeError(
                 f"initial must be a solution of this flow, not {type(initial).__name__}."
             )
         start = None if initial is None else self._operator._pack(initial._fields, "initial")
         settings = self._settings(rtol, max_steps)
-        return _solve(self, Function(law), conditions, start, settings, throw)
+        return _solve(flow, traced, start, settings, throw)
 
     def evolve(
         self,
@@ -185,10 +186,11 @@ class Flow(HashedByIdentity, Summarised):
         The method is of second order, and the memory for a gradient grows as √steps.
         `rtol`, `throw` and `max_steps` apply to each step, as in `solve`.
         """
-        schedule = Schedule(self, start_time, dt, steps, boundaries, body_force, observe)
-        law, start = checked_law(law), Start.of(self, initial)
-        settings = self._settings(rtol, max_steps)
-        return evolve(self, Function(law), start, schedule, settings, throw, progress)
+        flow = at_this_moment(self, self.boundaries)
+        schedule = Schedule(self, start_time, dt, steps, boundaries, body_force)
+        traced, start = TracedLaw.of(law, self.mesh.nodes.dtype), Start.of(flow, initial)
+        run = Run(flow, traced, schedule, self._settings(rtol, max_steps), throw)
+        return evolve(run, start, checked_observer(observe), progress)
 
     def _settings(self, rtol: ArrayLike | None, max_steps: int) -> Settings:
         rtol = checked_limits(rtol, max_steps)
@@ -197,15 +199,10 @@ class Flow(HashedByIdentity, Summarised):
 
 @eqx.filter_jit
 def _solve(
-    flow: Flow,
-    law: Function,
-    conditions: dict[str, Condition],
-    initial: Fields | None,
-    settings: Settings,
-    throw: bool,
+    flow: Flow, law: TracedLaw, initial: Fields | None, settings: Settings, throw: bool
 ) -> FlowSolution:
     fluid = bulk_fluid(flow, law, flow.body_force)
-    problem = Problem.pose(flow, fluid, conditions)
-    root, _ = problem.solve(flow, initial, settings, throw)
-    fluid = dataclasses.replace(fluid, datum=problem.fluid.datum)
+    problem = Problem.pose(flow, fluid, flow.boundaries)
+    root, _, min_rate = problem.solve(flow, initial, settings, throw)
+    fluid = dataclasses.replace(fluid.with_min_rate(min_rate), datum=problem.fluid.datum)
     return FlowSolution(root, flow._operator, fluid)

@@ -36,10 +36,13 @@ def gradient_at(
     return total(by_cell) / jnp.maximum(total(jnp.ones_like(by_cell[..., :1, :1])), 1)
 
 
-def shear_rate(fluid: Fluid, gradient: Array) -> Array:
+def safe_root(squared: Array) -> Array:
     """Its derivative is 0 where it is 0."""
-    squared = jnp.sum((gradient + gradient.T) ** 2) / 2
     return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
+
+
+def shear_rate(fluid: Fluid, gradient: Array) -> Array:
+    return safe_root(jnp.sum((gradient + gradient.T) ** 2) / 2)
 
 
 def axial(matrix: Array) -> Array:

@@ -1,7 +1,6 @@
 """The constraints that boundary conditions put on the velocity, node by node."""
 
 import functools
-import math
 from collections.abc import Mapping
 
 import jax
@@ -13,14 +12,11 @@ from .._operators.constraints import Prescribed
 from .._solvers.dirichlet import Dirichlet, prescribe
 from .._solvers.krylov import dot
 from .._space.space import Space
+from .._space.surface import CORNER, face_geometry, mean_normals, normal_spread, revolved
 from .axis import negligible_radius
 from .conditions import Condition, FlowRate, NoSlip, Pressure, Slip, Velocity, of_kind
 from .developed import Section, developed_speeds
 from .equations import Fluid
-from .surface import face_geometry, mean_normals, normal_spread, revolved
-
-# The variance of the normals of two faces that meet at 35°. From there on they make a corner.
-_CORNER = math.sin(math.radians(35 / 2)) ** 2
 
 Projectors = Float[Array, "nodes dim dim"]
 
@@ -44,7 +40,7 @@ def _along_walls(space: Space, faces: np.ndarray, nodes: np.ndarray, fluid: Flui
         free = jnp.eye(len(normal), dtype=normal.dtype) - _onto(normal)
         for _ in normal[1:]:
             rest = dot(free, dot(spread, free))
-            free -= _onto(rest[jnp.diag(rest).argmax()], jnp.trace(rest) > _CORNER)
+            free -= _onto(rest[jnp.diag(rest).argmax()], jnp.trace(rest) > CORNER)
         return free
 
     return jax.vmap(at_node)(mean_normals(space, true, nodes), normal_spread(space, plane, nodes))
@@ -53,12 +49,12 @@ def _along_walls(space: Space, faces: np.ndarray, nodes: np.ndarray, fluid: Flui
 def _crossing(free: Array, normal: Array) -> tuple[Array, Array]:
     """The free direction nearest to a normal, and whether it does cross that normal's face."""
     direction = (free * normal[None]).sum(1)
-    return direction, (direction**2).sum() > _CORNER
+    return direction, (direction**2).sum() > CORNER
 
 
 def _through_opening(free: Array, normal: Array) -> Array:
     direction, crosses = _crossing(free, normal)
-    return _onto(direction, crosses & ((normal**2).sum() > 1 - _CORNER))
+    return _onto(direction, crosses & ((normal**2).sum() > 1 - CORNER))
 
 
 def _inflow(

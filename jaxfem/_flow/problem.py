@@ -2,33 +2,35 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from .._checks import check_choice
 from .._operators.coefficients import PerPoint, PerRow
-from .._operators.constraints import Constraints, Means
+from .._operators.constraints import Constraints
 from .._operators.weak_form import Fields
-from .._ranges import within_ranges
+from .._ranges import all_within, ranged_leaves
 from .._solvers.dirichlet import prescribe
 from .._solvers.failure import Status
 from .._solvers.implicit import Root, find_next_root
-from .._solvers.means import zero_means
 from .._solvers.newton import Build, Memory, Settings, Stage
 from .._solvers.system import System
-from .._tracing import Coefficient, Function, values_at
+from .._space.surface import is_bent
+from .._tracing import Coefficient, Function, position_snapshots, values_at
 from .axis import crosses_axis
 from .checks import check_kinds, check_places
-from .conditions import Condition, FlowRate, NoSlip, Open, Velocity, of_kind
+from .conditions import Condition, FlowRate, Open, of_kind
 from .datum import Datum
 from .equations import Fluid, Inertia, Upwinding
 from .failure import messages
+from .freedom import free_means
+from .min_rate import RateScales
 from .prescribed import prescribed_velocity
-from .surface import is_bent, revolved
+from .traced_law import TracedLaw
 
 if TYPE_CHECKING:
     from .flow import Flow
@@ -48,6 +50,18 @@ def replaced(flow: "Flow", boundaries: Mapping[str, Condition]) -> dict[str, Con
     return {**flow.boundaries, **boundaries}
 
 
+def snapshot(flow: "Flow", tree: PyTree) -> Any:
+    """`tree`, with its functions of position as they are at this moment."""
+    return position_snapshots(tree, flow.mesh.dim, flow.mesh.nodes.dtype)
+
+
+def at_this_moment(flow: "Flow", conditions: Mapping[str, Condition]) -> "Flow":
+    """The flow with these conditions, and with snapshots of the user's functions."""
+    data = lambda flow: (flow.boundaries, flow.body_force)
+    now = snapshot(flow, (conditions, flow.body_force))
+    return eqx.tree_at(data, flow, now, is_leaf=lambda node: node is None)
+
+
 def sampled_force(flow: "Flow", force: Coefficient | None) -> Array | PerPoint | None:
     """A function is evaluated once, not in every residual."""
     x = flow._operator.points
@@ -59,7 +73,7 @@ def sampled_force(flow: "Flow", force: Coefficient | None) -> Array | PerPoint |
     return at(force, jnp.zeros(x.shape[2], x.dtype))
 
 
-def bulk_fluid(flow: "Flow", law: Function, force: Coefficient | None) -> Fluid:
+def bulk_fluid(flow: "Flow", law: TracedLaw, force: Coefficient | None) -> Fluid:
     """All that the cells need. It keeps no function of position, which might hold a tracer."""
     (velocity, pressure), factor = flow._operator._spaces, flow.streamline_diffusion
     assert pressure._frames is not None
@@ -69,33 +83,10 @@ def bulk_fluid(flow: "Flow", law: Function, force: Coefficient | None) -> Fluid:
     return Fluid(law, flow.density, body, {}, upwinding=upwinding, axisymmetric=flow.axisymmetric)
 
 
-def _means(
-    flow: "Flow",
-    fluid: Fluid,
-    conditions: Mapping[str, Condition],
-    constraints: Constraints,
-    in_time: bool,
-) -> Means | None:
-    """An enclosed flow has no level of pressure, and one that nothing holds may drift."""
-    axes = range(1 if flow.axisymmetric else flow.mesh.dim)
-    drifting = [] if of_kind(conditions, Velocity | NoSlip | FlowRate) else [(0, a) for a in axes]
-    chosen = drifting if fluid.openings else [(1, 0), *drifting]
-    if not chosen:
-        return None
-    form = flow._operator._bind(fluid)
-    if flow.axisymmetric:
-        form = eqx.tree_at(lambda form: form.terms[0].geometry, form, replace_fn=revolved)
-    means = zero_means(form, chosen, constraints.lift.dtype)
-    if not drifting:
-        return means
-    blocked = jax.vmap(lambda x: abs(x - constraints.release(x)).max() > 1e-5)(means.constants)
-    heavy = jnp.array([in_time and which == 0 for which, _ in chosen]) & (flow.density > 0)
-    return means._replace(active=~blocked & ~heavy)
-
-
 class Problem(NamedTuple):
     fluid: Fluid
     constraints: Constraints
+    rates: RateScales | None  # if the flow chooses the law's `min_rate`
     in_range: Array
     messages: Mapping[Status, str]
 
@@ -103,26 +94,30 @@ class Problem(NamedTuple):
     def pose(
         cls, flow: "Flow", fluid: Fluid, conditions: Mapping[str, Condition], in_time: bool = False
     ) -> "Problem":
-        mesh, (velocity, pressure) = flow.mesh, flow._operator._spaces
+        mesh, operator, (velocity, pressure) = flow.mesh, flow._operator, flow._operator._spaces
         openings, inlets = of_kind(conditions, Open), of_kind(conditions, FlowRate)
-        datum = Datum.of(flow._operator, fluid.body_force, openings, flow.axisymmetric)
+        datum = Datum.of(operator, fluid.body_force, openings, flow.axisymmetric)
         fluid = dataclasses.replace(fluid, openings=openings, datum=datum)
         parts = (
             prescribed_velocity(velocity, conditions, fluid),
             prescribe(pressure, [], mesh.nodes.dtype),
         )
-        constraints = Constraints.of(flow._operator._spaces, parts)
-        means = _means(flow, fluid, conditions, constraints, in_time)
+        constraints, rates = Constraints.of(operator._spaces, parts), None
+        means = free_means(operator, fluid, conditions, constraints, in_time)
+        if fluid.law.share:
+            rates = RateScales.of(*jax.lax.stop_gradient((operator, fluid, constraints.lift)))
+            fluid = fluid.with_min_rate(rates.typical)
         faults = [is_bent(mesh, mesh._topology.faces(name)) for name in inlets]
         faults += [crosses_axis(mesh.nodes)] if flow.axisymmetric else []
-        in_range = within_ranges(fluid.law.unwrap()) & (flow.density >= 0)
+        in_range = all_within(ranged_leaves(fluid.law.given.unwrap())) & (flow.density >= 0)
         in_range &= ~jnp.array(faults, bool).any()
-        advice = messages(bool(inlets), flow.axisymmetric, in_time)
-        return cls(fluid, constraints.with_means(means), in_range, advice)
+        advice = messages(bool(inlets), flow.axisymmetric, in_time, bool(fluid.law.share))
+        return cls(fluid, constraints.with_means(means), rates, in_range, advice)
 
     def in_step(self, inertia: Inertia) -> "Problem":
         fluid = dataclasses.replace(self.fluid, inertia=inertia)
-        return self._replace(fluid=fluid, in_range=self.in_range & (inertia.rate > 0))
+        rates = self.rates and self.rates.in_step(inertia.rate)
+        return self._replace(fluid=fluid, rates=rates, in_range=self.in_range & (inertia.rate > 0))
 
     def system(self, flow: "Flow") -> System:
         # Between walls at rest the lift is constant, and XLA would take seconds to fold it.
@@ -134,8 +129,11 @@ class Problem(NamedTuple):
         system = self.system(flow)
 
         def at(stage: Stage | None) -> System:
-            form = flow._operator._bind(dataclasses.replace(self.fluid, stage=stage))
-            return dataclasses.replace(system, form=form)
+            fluid = self.fluid
+            if stage is not None:
+                fluid = dataclasses.replace(fluid, stage=stage._replace(cutoff=None))
+                fluid = fluid.with_min_rate(stage.cutoff)
+            return dataclasses.replace(system, form=flow._operator._bind(fluid))
 
         return at
 
@@ -146,13 +144,28 @@ class Problem(NamedTuple):
         settings: Settings,
         throw: bool,
         memory: Memory | None = None,
-    ) -> tuple[Root, Memory]:
-        build = self.build(flow)
-        return find_next_root(build, initial, settings, self.in_range, throw, self.messages, memory)
+    ) -> tuple[Root, Memory, Array | None]:
+        """The root, the preconditioner's memory, and the `min_rate` that was chosen, if any."""
+        problem, ease = self, None
+        if self.rates is not None:
+            rates = self.rates if initial is None else self.rates.with_velocity(initial[0])
+            problem = self._replace(fluid=self.fluid.with_min_rate(rates.typical))
+            ease = rates.regularisation(flow._operator, self.fluid)
+        root, memory = find_next_root(
+            problem.build(flow),
+            initial,
+            settings,
+            self.in_range,
+            throw,
+            self.messages,
+            memory,
+            ease,
+        )
+        return root, memory, ease.needed(root.fields) if ease else None
 
 
 def _pressure_scale(flow: "Flow", fluid: Fluid, speed: Array) -> Array:
     """Roughly the pressure change over a cell for unit velocity, so that units do not matter."""
     size = (flow._operator._geometry.weights.sum() / flow.mesh.num_cells) ** (1 / flow.mesh.dim)
     inertia = fluid.density * speed + fluid.reaction() * size
-    return jax.lax.stop_gradient(fluid.law(speed / size) / size + inertia)
+    return jax.lax.stop_gradient(fluid.law((speed / size) ** 2) / size + inertia)

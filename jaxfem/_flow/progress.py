@@ -1,4 +1,4 @@
-"""A progress bar that a compiled loop drives."""
+"""A progress bar for time steps, which a compiled loop can drive too."""
 
 from typing import Any
 
@@ -15,15 +15,15 @@ class Progress:
         from tqdm import tqdm
 
         if int(step) in self._seen:  # the last pass ended in an error
-            self._close()
+            self.close()
         if self._bar is None:
             self._bar = tqdm(None, "evolve", self._steps, leave=False, unit=" steps", delay=_DELAY)
         self._seen.add(int(step))
         self._bar.update()
         if len(self._seen) == self._steps:
-            self._close()
+            self.close()
 
-    def _close(self) -> None:
+    def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
         self._seen, self._bar = set(), None

@@ -5,37 +5,39 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike
 
 from .._checks import checked_number, is_count
 from .._operators.coefficients import Field
-from .._tracing import Coefficient, Function
+from .._tracing import Coefficient, Function, Snapshot
 from .conditions import Condition, vector_coefficient
-from .problem import replaced
+from .problem import replaced, snapshot
 from .solution import FlowSolution, LastStep
 
 if TYPE_CHECKING:
     from .flow import Flow
 
 
-def _function(value: Any, name: str, of: str) -> Function:
+def _checked_function(value: Any, name: str, of: str) -> Callable:
     if not callable(value):
         raise TypeError(f"{name} must be a function of {of}, or None, not {type(value).__name__}.")
-    return Function(value)
+    return value
 
 
-def _nothing(solution: FlowSolution) -> None:
-    return None
+def checked_observer(observe: Any) -> Callable:
+    return (
+        (lambda _: None) if observe is None else _checked_function(observe, "observe", "a solution")
+    )
 
 
 class Schedule(eqx.Module):
-    """When the steps end, what drives the flow then, and what is observed."""
+    """When the steps end, and what drives the flow then."""
 
     start: Array
     dt: Array
-    boundaries: Function | dict[str, Condition]  # a function of time, or the same throughout
-    body_force: Function | None  # a function of time, or None for the flow's own
-    observe: Function
+    boundaries: Snapshot | dict[str, Condition]  # a function of time, or the same throughout
+    body_force: Snapshot | None  # a function of time, or None for the flow's own
     steps: int = eqx.field(static=True)
 
     def __init__(
@@ -46,20 +48,30 @@ class Schedule(eqx.Module):
         steps: int,
         boundaries: Any,
         body_force: Callable | None,
-        observe: Callable | None,
     ):
         if not is_count(steps, 1):
             raise ValueError(f"steps must be a positive integer, not {steps!r}.")
         self.steps, dtype = int(steps), flow.mesh.nodes.dtype
         self.start = checked_number("start_time", start).astype(dtype)
         self.dt = checked_number("dt", dt, "positive").astype(dtype)
-        # Once here, where the mesh may still be concrete and mistakes can be named.
-        given: Any = boundaries(self.start) if callable(boundaries) else boundaries or {}
-        first = replaced(flow, given)
-        self.boundaries = Function(boundaries) if callable(boundaries) else first
-        force = None if body_force is None else _function(body_force, "body_force", "time")
-        self.body_force = force
-        self.observe = _function(_nothing if observe is None else observe, "observe", "a solution")
+
+        def conditions(given: Any) -> dict[str, Condition]:
+            every = replaced(flow, given)
+            return snapshot(flow, {name: every[name] for name in given})
+
+        def force(given: Any) -> Coefficient:
+            return snapshot(flow, vector_coefficient(given, "body_force(t)"))
+
+        def in_time(function: Callable, prepare: Callable) -> Snapshot:
+            return Snapshot(Partial(lambda f, t: prepare(f(t)), Function(function)), self.start)
+
+        if callable(boundaries):
+            self.boundaries = in_time(boundaries, conditions)
+        else:
+            self.boundaries = conditions(boundaries or {})
+        self.body_force = None
+        if body_force is not None:
+            self.body_force = in_time(_checked_function(body_force, "body_force", "time"), force)
 
 
 class Start(NamedTuple):
@@ -77,4 +89,4 @@ class Start(NamedTuple):
             return cls(Field(space, v), p, initial._last_step or last)
         if initial is None:
             return cls(Field(space, zeros[0]), zeros[1], last)
-        return cls(vector_coefficient(initial, "initial"), zeros[1], last)
+        return cls(snapshot(flow, vector_coefficient(initial, "initial")), zeros[1], last)

@@ -16,11 +16,11 @@ from .._operators.operator import Operator
 from .._operators.weak_form import Fields, Term, WeakForm
 from .._solvers.implicit import Root
 from .._space.space import Space
+from .._space.surface import face_geometry, mean_normals, normal_weights
 from .._summary import Facts, Summarised
 from .._tracing import float_array
 from .equations import Fluid, Reaction
 from .gradients import axial, gradient_at, shear_rate, vorticity, wall_shear
-from .surface import face_geometry, mean_normals, normal_weights
 
 
 class LastStep(NamedTuple):
@@ -89,7 +89,7 @@ class FlowSolution(Summarised):
 
     def _facts(self) -> Facts:
         fields = {"velocity": self._fields[0], "pressure": self._pressure}
-        return super()._facts() | {"time": self.time, "law": self._fluid.law} | fields
+        return super()._facts() | {"time": self.time, "law": self._fluid.law.given} | fields
 
     def velocity(self, probes: Probes) -> Float[Array, "count dim"]:
         """The velocity at each probe."""

@@ -57,7 +57,8 @@ def box(
             boundaries["xyz"[axis] + "min"] = cell[first] * 2 * dim + 2 * axis
             boundaries["xyz"[axis] + "max"] = cell[last] * 2 * dim + 2 * axis + 1
     outline = index[:, None] + lattice(*[2] * dim)
-    forest = Forest.from_root(root_level(dim, len(cell), join_links(links)), outline)
+    place = [np.broadcast_to(x, dim) for x in (low, high)] if is_concrete((low, high)) else []
+    forest = Forest.from_root(root_level(dim, len(cell), join_links(links)), outline, *place)
     share = outline / counts
     corners = (1 - share) * low.reshape(1, 1, -1) + share * high.reshape(1, 1, -1)
     return Mesh(on_device(corners), 1, Topology(forest, boundaries))

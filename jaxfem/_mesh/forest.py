@@ -6,16 +6,27 @@ coordinate a is at its lower (b = 0) or upper (b = 1) end.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable
+import hashlib
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 import scipy
+from numpy.typing import ArrayLike
 
 from .._basis.polynomials import lattice
 
 T = TypeVar("T")
+
+
+def digest(arrays: Iterable[ArrayLike]) -> bytes:
+    """Equal arrays give equal bytes."""
+    hashed = hashlib.sha256()
+    for array in map(np.ascontiguousarray, arrays):
+        hashed.update(f"{array.dtype}{array.shape}".encode())
+        hashed.update(array.reshape(-1).data)
+    return hashed.digest()
 
 
 @functools.cache
@@ -144,11 +155,15 @@ class Descent(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Forest:
-    """The mesh's cells are those left unsplit, level by level. Hashed by identity."""
+    """The mesh's cells are those left unsplit, level by level.
+
+    Forests are equal if their root meshes were built alike, and then split alike.
+    """
 
     levels: tuple[Level, ...] = dataclasses.field(repr=False)
     split: tuple[np.ndarray, ...] = dataclasses.field(repr=False)  # a mask for each level
     outline: np.ndarray = dataclasses.field(repr=False)  # the root cells' corners, to partition by
+    origin: bytes = dataclasses.field(repr=False)  # a digest of the root mesh as it was built
     # Whether float64 was on when the root mesh was built.
     x64: bool = dataclasses.field(default_factory=lambda: jax.config.read("jax_enable_x64"))
     _derived: dict = dataclasses.field(default_factory=dict, repr=False)
@@ -156,11 +171,26 @@ class Forest:
     def __repr__(self) -> str:
         return f"Forest({self.num_cells} cells, {len(self.levels)} levels)"
 
+    @functools.cached_property
+    def _key(self) -> Hashable:
+        return self.origin, digest(self.split), self.x64
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Forest) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
     @classmethod
-    def from_root(cls, root: Level, corners: np.ndarray) -> "Forest":
+    def from_root(cls, root: Level, corners: np.ndarray, *place: ArrayLike) -> "Forest":
+        """`place` is what else tells this mesh from others, whose probes it must refuse."""
         outline = np.empty(corners.shape, np.float32)
         np.subtract(corners, corners[0, 0], out=outline, casting="unsafe")
-        return cls((root,), (np.zeros(root.size, bool),), outline)
+        origin = digest([*root.links, corners, *place])
+        return cls((root,), (np.zeros(root.size, bool),), outline, origin)
+
+    def _with(self, levels: tuple[Level, ...], split: tuple[np.ndarray, ...]) -> "Forest":
+        return Forest(levels, split, self.outline, self.origin, self.x64)
 
     def cached(self, key: Hashable, derive: Callable[[], T]) -> T:
         """Set-up that depends on the topology alone is done once."""
@@ -225,13 +255,13 @@ class Forest:
             old = (first[:, None] + np.arange(brood)).ravel()
             level, parent = level.children(split), np.repeat(source[split], brood)
         descent = Descent(np.concatenate(sources), np.concatenate(children))
-        return Forest(tuple(levels), tuple(splits), self.outline, self.x64), descent
+        return self._with(tuple(levels), tuple(splits)), descent
 
     def coarsen(self) -> tuple["Forest", Descent]:
         """The forest without its deepest level."""
         brood, parents = 2**self.dim, self.split[-2]
         split = *self.split[:-2], np.zeros_like(parents)
-        coarse = Forest(self.levels[:-1], split, self.outline, self.x64)
+        coarse = self._with(self.levels[:-1], split)
         numbers = coarse._cell_numbers()
         kept = np.concatenate([n[~s] for n, s in zip(numbers, self.split, strict=False)])
         merged = np.repeat(numbers[-1][parents], brood)

@@ -151,9 +151,10 @@ def _shifted(mesh: Mesh, pair: int | tuple[str, str]) -> Links:
 
 
 def _with_links(mesh: Mesh, links: Links) -> Mesh:
-    (root,), outline = mesh._topology.forest.levels, mesh._topology.forest.outline
+    apart = mesh._topology.forest
+    (root,) = apart.levels
     joined = root_level(root.dim, root.size, join_links([root.links, links]))
-    forest = Forest.from_root(joined, outline)
+    forest = Forest.from_root(joined, apart.outline, list(apart.origin))
     left = {n: faces[forest.outer.flat[faces]] for n, faces in mesh._topology.boundaries.items()}
     boundaries = {name: faces for name, faces in left.items() if len(faces)}
     return Mesh(mesh.nodes, mesh.degree, Topology(forest, boundaries))

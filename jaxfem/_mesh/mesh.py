@@ -127,8 +127,11 @@ class Mesh(Summarised):
         """Positions, Jacobians and weights at the points of all cells, or of some faces."""
         self._check_precision()
         chosen = None if faces is None else Faces.of(faces, self.dim, self._topology.cells)
-        real = self._topology.cells.real() if chosen is None else chosen.real
-        return tabulate(self.nodes, self.degree, rule, chosen, real, self._devices)
+        return self._tabulate(rule, chosen)
+
+    def _tabulate(self, rule: Rule, faces: Faces | None) -> Geometry:
+        real = self._topology.cells.real() if faces is None else faces.real
+        return tabulate(self.nodes, self.degree, rule, faces, real, self._devices)
 
     def _kernel_geometry(self, rule: Rule) -> Geometry:
         """That of all cells, in the form that the cell kernel runs fastest on."""

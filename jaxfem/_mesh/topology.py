@@ -2,32 +2,39 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 
 import numpy as np
 
 from .._devices import Devices
-from .forest import Descent, Forest, side_nodes
+from .forest import Descent, Forest, digest, side_nodes
 from .layout import Layout
 from .partition import cell_layout
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Topology:
-    """A face is given as cell * sides + side, by the cell's row in `cells`. Hashed by identity."""
+    """A face is given as cell * sides + side, by the cell's row in `cells`."""
 
     forest: Forest
     boundaries: dict[str, np.ndarray] = dataclasses.field(repr=False)  # by the cells' own numbers
     devices: Devices = dataclasses.field(default_factory=Devices)
-    _versions: dict[Devices, "Topology"] = dataclasses.field(default_factory=dict, repr=False)
 
     def __repr__(self) -> str:
         return f"Topology({self.forest.num_cells} cells, boundaries={list(self.boundaries)})"
 
+    @functools.cached_property
+    def _key(self) -> Hashable:
+        return self.forest, tuple(self.boundaries), digest(self.boundaries.values()), self.devices
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Topology) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
     def on(self, devices: Devices) -> "Topology":
-        """Always the same object, so that compiled programs are found again."""
-        self._versions.setdefault(self.devices, self)
-        return self._versions.setdefault(devices, dataclasses.replace(self, devices=devices))
+        return dataclasses.replace(self, devices=devices)
 
     @functools.cached_property
     def cells(self) -> Layout:

@@ -48,13 +48,17 @@ def choose_preconditioner(
         return _direct(spaces)
     if not continuous:
         raise ValueError("Multigrid needs a continuous space. Pass preconditioner='direct'.")
-    plan, budget, fallback = Plan.of(name, spaces, symmetric), Budget.of(spaces), None
-    if name == "auto" and (schedule := direct_schedule(spaces, budget)):
+    budget, fallback = Budget.of(spaces), None
+    schedule = direct_schedule(spaces, budget) if name == "auto" else None
+    if schedule and not _are_comparable(spaces):
+        return Direct(spaces, schedule)
+    plan = Plan.of(name, spaces, symmetric)
+    if schedule:
         cycles = _SADDLE_CYCLES if any(multipliers(spaces)) else _CYCLES
         by_multigrid = _PREPARATIONS * plan.preparation_seconds + cycles * plan.cycle_seconds
         directly = _PREPARATIONS * schedule.seconds() + _DIRECT_SOLVES * schedule.solve_seconds()
         left = hardware().memory - plan.memory
-        if directly <= by_multigrid or not _are_comparable(spaces):
+        if directly <= by_multigrid:
             return Direct(spaces, schedule)
         if schedule.fits(left, budget.itemsize):
             fallback = Direct(spaces, schedule.shortened(_FALLBACK_SHARE, left, budget.itemsize))

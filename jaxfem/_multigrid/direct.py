@@ -65,12 +65,19 @@ def too_large(spaces: Sequence[Space]) -> ValueError:
 
 
 def _pins(constraints: Constraints) -> Array | float:
-    """A shift of 1 at one unknown of each free constant, which removes that null vector exactly."""
+    """A shift of 1 at one unknown for each free motion, which removes its null vector exactly."""
     if constraints.means is None:
         return 0.0
-    constants, _, active = constraints.means
-    ones = jax.nn.one_hot(constants.argmax(1), constants.shape[1], dtype=constants.dtype)
-    return (active[:, None] * ones).sum(0)
+
+    def pivot(free: Array, row: Array) -> tuple[Array, Array]:
+        """A step of Gauss's elimination, so that no combination of motions escapes the pins."""
+        pin = jax.nn.one_hot(abs(free[row]).argmax(), free.shape[1], dtype=free.dtype)
+        column = (free * pin[None]).sum(1)
+        factors = column / jnp.where(column[row] == 0, 1, column[row])
+        return free - jnp.outer(factors, free[row]), pin * (column[row] != 0)
+
+    free = constraints.means.active[:, None] * constraints.means.constants
+    return jax.lax.scan(pivot, free, jnp.arange(len(free)))[1].sum(0)
 
 
 def _penalties(spaces: Sequence[Space], dtype: np.dtype) -> Array | float:

@@ -69,9 +69,9 @@ class Multigrid(Preconditioner):
         spaces: tuple[Space, ...],
         smoother: Smoother,
         allowance: Allowance,
-        approximation: Approximation | None = None,
-        fallback: Preconditioner | None = None,
-        is_costly: bool = False,
+        approximation: Approximation | None,
+        fallback: Preconditioner | None,
+        is_costly: bool,
     ):
         is_plain = isinstance(smoother, Jacobi) and not any(multipliers(spaces))
         above, transfers, split = spaces, [], spaces[0]._devices.split

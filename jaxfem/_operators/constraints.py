@@ -15,6 +15,8 @@ from .._space.space import Space
 from .._space.sparse import SparseMap
 from .weak_form import flatten, unflatten
 
+_dot = functools.partial(jnp.matmul, precision="highest")
+
 
 class Prescribed(NamedTuple):
     """Values at some nodes of one space."""
@@ -25,11 +27,25 @@ class Prescribed(NamedTuple):
 
 
 class Means(NamedTuple):
-    """Components whose mean is zero, where `active`, since no equation determines it."""
+    """Constants and rigid motions that no equation determines. Where `active`, they are absent."""
 
     constants: Float[Array, "count unknowns"]
     integrals: Float[Array, "count unknowns"]  # of the basis functions, up to a factor
     active: Bool[Array, " count"]
+    slack: Float[Array, " count"]  # the share of the sources that may fail to balance
+
+    def joined(self, other: "Means | None") -> "Means":
+        return self if other is None else jax.tree.map(lambda *a: jnp.concatenate(a), self, other)
+
+    def separated(self) -> "Means":
+        """Combined so that the active ones can be removed each by itself."""
+        eye = jnp.eye(len(self.active), dtype=self.constants.dtype)
+        overlaps = lambda a, b: jnp.where(jnp.outer(self.active, self.active), _dot(a, b.T), eye)
+        factor = jnp.linalg.cholesky(overlaps(self.integrals, self.integrals))
+        integrals = _dot(jnp.linalg.inv(factor), self.integrals)
+        constants = _dot(jnp.linalg.inv(overlaps(self.constants, integrals)), self.constants)
+        constants /= abs(constants).max(1, keepdims=True)
+        return self._replace(constants=constants, integrals=integrals)
 
 
 class Constraints(eqx.Module):
@@ -97,5 +113,4 @@ class Constraints(eqx.Module):
 
 
 def _remove(x: Array, along: Array, measures: Array, active: Array) -> Array:
-    dot = functools.partial(jnp.matmul, precision="highest")
-    return x - dot(active * dot(measures, x) / (along * measures).sum(1), along)
+    return x - _dot(active * _dot(measures, x) / (along * measures).sum(1), along)

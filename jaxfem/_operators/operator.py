@@ -31,7 +31,7 @@ class AbstractOperator(HashedByIdentity, Summarised):
 
     @abc.abstractmethod
     def _bind(self, params: PyTree = None) -> WeakForm:
-        """The form with `params` in place, on which solvers work."""
+        """The form with `params` in place. Of a user's functions, take its `snapshot`."""
 
     @property
     def _spaces(self) -> tuple[Space, ...]:
@@ -44,19 +44,21 @@ class AbstractOperator(HashedByIdentity, Summarised):
 
     def __call__(self, u: Any, params: PyTree = None) -> Any:
         """The integral against every basis function, in the shape and precision of `u`."""
-        return self._unpack(self._bind(params)(self._pack(u)))
+        form, fields = self._at(u, params)
+        return self._unpack(form(fields))
 
     def local(self, u: Any, params: PyTree = None) -> Any:
         """Each cell's share, with no gather or scatter. `u` is shaped like `space.gather(u)`."""
-        return self._unpack(self._bind(params)(self._pack(u, local=True), local=True))
+        form, fields = self._at(u, params, local=True)
+        return self._unpack(form(fields, local=True))
 
     def diagonal(self, u: Any = None, params: PyTree = None) -> Any:
         """The diagonal of the Jacobian at `u`, by default at zero, shaped like a field."""
-        return self._unpack(elements.diagonal(self._bind(params), self._pack(u)))
+        return self._unpack(elements.diagonal(*self._at(u, params)))
 
     def element_matrices(self, u: Any = None, params: PyTree = None) -> Float[Array, "cells n n"]:
         """Each cell's share of the Jacobian at `u`. Rows are test functions."""
-        return elements.element_matrices(self._bind(params), self._pack(u))
+        return elements.element_matrices(*self._at(u, params))
 
     def matrix(
         self,
@@ -67,7 +69,7 @@ class AbstractOperator(HashedByIdentity, Summarised):
         into: BlockCSR | None = None,
     ) -> BlockCSR:
         """`alpha` times the Jacobian at `u`, assembled, plus the matrix `into` if one is given."""
-        return assemble(self._bind(params), self._pack(u), alpha, into)
+        return assemble(*self._at(u, params), alpha, into)
 
     def element_unknowns(self) -> np.ndarray:
         """(cells, n): where the rows and columns of element matrices lie in `u.ravel()`.
@@ -75,6 +77,10 @@ class AbstractOperator(HashedByIdentity, Summarised):
         Several fields are flattened and then concatenated.
         """
         return elements.element_unknowns(self._spaces)
+
+    def _at(self, u: Any, params: PyTree, local: bool = False) -> tuple[WeakForm, Fields]:
+        fields = self._pack(u, local=local)
+        return self._bind(params).snapshot(jnp.result_type(*fields)), fields
 
     def _pack(self, u: Any, name: str = "u", local: bool = False) -> Fields:
         """From a user's field or fields, or None for zero, to a checked tuple."""

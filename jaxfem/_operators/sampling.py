@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -129,7 +129,7 @@ class Sampler:
 
 
 def check_alike(first: Mesh, second: Mesh, subject: str) -> None:
-    if first._topology.forest is not second._topology.forest:
+    if first._topology.forest != second._topology.forest:
         raise ValueError(f"{subject} must be on the same mesh.")
     if first._devices != second._devices:
         raise ValueError(
@@ -137,11 +137,33 @@ def check_alike(first: Mesh, second: Mesh, subject: str) -> None:
         )
 
 
+def coefficient_example(leaf: Varying, mesh: Mesh, geometry: Geometry, dtype: np.dtype) -> Any:
+    """The shape of what a point function sees of a coefficient, which must suit the mesh."""
+    if isinstance(leaf, Field):
+        check_alike(leaf.space.mesh, mesh, "A Field and its operator")
+        return field_example(leaf.space, dtype)
+    by_point = mesh._num_rows, len(geometry.rule.points) ** mesh.dim
+    leading = {PerCell: (mesh.num_cells,), PerRow: by_point[:1]}.get(type(leaf), by_point)
+    if leaf.array.shape[: len(leading)] != leading:
+        raise ValueError(
+            f"The shape of a {type(leaf).__name__} array must begin with {leading}, but it is "
+            f"{leaf.array.shape}."
+        )
+    is_extrapolated = len(leading) == 2 and geometry.faces is not None
+    is_float = is_extrapolated or jnp.issubdtype(leaf.array.dtype, jnp.floating)
+    shape = leaf.array.shape[len(leading) :]
+    return jax.ShapeDtypeStruct(shape, dtype if is_float else leaf.array.dtype)
+
+
+def field_example(space: Space, dtype: np.dtype) -> FieldValue:
+    shapes = space._value_shape, (*space._value_shape, space.mesh.dim)
+    return FieldValue(*(cast(Array, jax.ShapeDtypeStruct(shape, dtype)) for shape in shapes))
+
+
 def coefficient_slots(leaf: Varying, spaces: Sequence[Space], geometry: Geometry) -> Any:
     """On a face, a `PerPoint` array is extrapolated from the points of the cell."""
     mesh, rule = spaces[0].mesh, geometry.rule.points
     if isinstance(leaf, Field):
-        check_alike(leaf.space.mesh, mesh, "A Field and its operator")
         slot = Sampler(leaf.space, geometry).slot(leaf.array)
         if not leaf.space.discontinuous:
             return slot, None
@@ -150,13 +172,6 @@ def coefficient_slots(leaf: Varying, spaces: Sequence[Space], geometry: Geometry
         return slot, _of_frames(known[0] if known else cell_frames(mesh), geometry)
     if isinstance(leaf, PerRow):
         return _of_cells(leaf.array, geometry)
-    by_point = mesh._num_rows, len(rule) ** mesh.dim
-    leading = (mesh.num_cells,) if isinstance(leaf, PerCell) else by_point
-    if leaf.array.shape[: len(leading)] != leading:
-        raise ValueError(
-            f"The shape of a {type(leaf).__name__} array must begin with {leading}, but it is "
-            f"{leaf.array.shape}."
-        )
     if isinstance(leaf, PerCell):
         return _of_cells(mesh._arranged(leaf.array), geometry)
     if geometry.faces is None:

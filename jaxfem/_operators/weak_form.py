@@ -7,6 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.tree_util import Partial
 from jaxtyping import Array
 
 from .._basis.contraction import working_dtype
@@ -14,9 +15,17 @@ from .._kernels.cell.primitive import over_cells
 from .._kernels.dispatch import Backend
 from .._mesh.geometry import Geometry, outward_normal
 from .._space.space import Space
-from .._tracing import Function, real
+from .._tracing import KERNEL_CONSTANT_SIZE, Function, Snapshot, real
 from .coefficients import Field, FieldValue, is_varying
-from .sampling import Sampler, coefficient_at, coefficient_slots, geometry_at, geometry_slots
+from .sampling import (
+    Sampler,
+    coefficient_at,
+    coefficient_example,
+    coefficient_slots,
+    field_example,
+    geometry_at,
+    geometry_slots,
+)
 
 Fields = tuple[Array, ...]  # one for each space
 Values = tuple[FieldValue, ...]
@@ -40,6 +49,32 @@ class Term(eqx.Module):
 
     geometry: Geometry
     integrand: Function = eqx.field(converter=Function)
+
+
+def _is_data(leaf: Any) -> bool:
+    return is_varying(leaf) or eqx.is_array(leaf)
+
+
+def _snapshot(term: Term, spaces: tuple[Space, ...], dtype: Any) -> Term:
+    leaves, structure = jax.tree.flatten(term.integrand.unwrap(), is_leaf=is_varying)
+    data, code = eqx.partition(leaves, _is_data, is_leaf=is_varying)
+    mesh = spaces[0].mesh
+
+    def example(leaf: Any) -> Any:
+        if is_varying(leaf):
+            return coefficient_example(leaf, mesh, term.geometry, dtype)
+        # Guards against overflow in a law must see the precision that it runs in.
+        return jax.ShapeDtypeStruct(real(leaf).shape, dtype) if eqx.is_inexact_array(leaf) else leaf
+
+    def integrand(data: list[Any], *arguments: Any) -> Values:
+        pairs = zip(data, code, strict=True)
+        return structure.unflatten([b if a is None else a for a, b in pairs])(*arguments)
+
+    fields = tuple(field_example(space, dtype) for space in spaces)
+    x = jax.ShapeDtypeStruct((mesh.dim,), dtype)
+    examples = list(map(example, data)), fields, x, x
+    traced = Snapshot(integrand, *examples, constant_size=KERNEL_CONSTANT_SIZE)
+    return Term(term.geometry, Partial(Snapshot.__call__, traced, data))
 
 
 class _Tangent(eqx.Module):
@@ -68,6 +103,11 @@ class WeakForm(eqx.Module):
         """The Jacobian's diagonal, save that two nodes of a cell never share an unknown."""
         return self._sum(fields, local=False, diagonal=True)
 
+    def snapshot(self, dtype: Any) -> "WeakForm":
+        """The form for fields of this type, with users' functions as they are at this moment."""
+        terms = (_snapshot(term, self.spaces, working_dtype(dtype)) for term in self.terms)
+        return WeakForm(self.spaces, tuple(terms), self.backend)
+
     def linearized(self, fields: Fields) -> "WeakForm":
         """The Jacobian at `fields`. On subspaces its terms give their Galerkin operator."""
         state = tuple(map(Field, self.spaces, fields))
@@ -89,8 +129,7 @@ class WeakForm(eqx.Module):
         geometry = term.geometry
         samplers = [Sampler(space, geometry, local) for space in self.spaces]
         leaves, structure = jax.tree.flatten(term.integrand.unwrap(), is_leaf=is_varying)
-        # Guards against overflow in a law must see the precision that it runs in.
-        leaves = [real(x).astype(fields[0].dtype) if eqx.is_inexact_array(x) else x for x in leaves]
+        leaves = [x.astype(fields[0].dtype) if eqx.is_inexact_array(x) else x for x in leaves]
         varying: dict[int, Any] = {i: leaf for i, leaf in enumerate(leaves) if is_varying(leaf)}
         slots = list(map(Sampler.slot, samplers, fields))
         operands = (

@@ -2,6 +2,7 @@
 
 from .law import ViscosityLaw as ViscosityLaw
 from .law import checked_law as checked_law
+from .law import min_rate_share as min_rate_share
 from .models import Carreau as Carreau
 from .models import CarreauYasuda as CarreauYasuda
 from .models import Cross as Cross

@@ -2,10 +2,11 @@
 
 import abc
 import dataclasses
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
-from jaxtyping import Array, ArrayLike, Float
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from .._ranges import check_ranges
 from .._summary import Summarised
@@ -21,6 +22,9 @@ class ViscosityLaw(Summarised):
     Fields made by `parameter` are checked when a law is built from concrete values.
     """
 
+    # If a law needs a `min_rate` and has none: the share of a flow's mean rate that will do.
+    _min_rate_share: ClassVar[float] = 0
+
     def __check_init__(self) -> None:
         for field in dataclasses.fields(self):
             if not field.metadata.get("static"):
@@ -34,9 +38,12 @@ class ViscosityLaw(Summarised):
 
     def __call__(self, shear_rate: ArrayLike) -> Array:
         """The viscosity at a shear rate, or at each of an array of them."""
-        rates = float_array(shear_rate)
-        values = jax.vmap(lambda rate: self.viscosity(rate**2))(rates.ravel())
-        return values.reshape(rates.shape + values.shape[1:])
+        squares = float_array(shear_rate) ** 2
+        if min_rate_share(self):  # near to rest, with room for a shift of the rate
+            least = float(jnp.finfo(squares.dtype).tiny) ** 0.8
+            squares = jnp.where(squares < least, least, squares)
+        values = jax.vmap(lambda square: self.viscosity(square))(squares.ravel())
+        return values.reshape(squares.shape + values.shape[1:])
 
     @classmethod
     def guess(cls, shear_rate: ArrayLike, viscosity: ArrayLike, **known: Any) -> Self:
@@ -52,6 +59,13 @@ def _static_if_function(leaf: Any) -> Any:
     """As a leaf, a network's activation would keep the law out of plain `jit` and `grad`."""
     is_function = callable(leaf) and hasattr(leaf, "__name__") and not isinstance(leaf, type)
     return jax.tree_util.Partial(leaf) if is_function else leaf
+
+
+def min_rate_share(tree: PyTree) -> float:
+    """The largest `_min_rate_share` of the laws in `tree` that have no `min_rate`, or else 0."""
+    is_unbounded = lambda node: isinstance(node, ViscosityLaw) and node._min_rate_share > 0
+    laws = filter(is_unbounded, jax.tree.leaves(tree, is_unbounded))
+    return max((law._min_rate_share for law in laws if law.min_rate is None), default=0)
 
 
 def checked_law(law: ViscosityLaw) -> ViscosityLaw:

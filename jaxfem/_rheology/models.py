@@ -1,6 +1,7 @@
 """The built-in viscosity laws."""
 
 import math
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import ArrayLike
@@ -10,7 +11,8 @@ from .._tracing import float_array
 from .curve import Curve
 from .law import Scalar, ViscosityLaw
 
-_CREEP_RATE = 1e-3  # with less, Newton's method may fail to find the yield surfaces
+# Exactly at rest the stress is 0, whatever the viscosity. That of this rate gives Newton a start.
+_RATE_AT_REST = 1e-6
 
 
 class Newtonian(ViscosityLaw):
@@ -143,17 +145,19 @@ class Cross(ViscosityLaw):
 
 
 class PowerLaw(ViscosityLaw):
-    """K g^(n − 1), with g = √(rate² + min_rate²).
+    """K rate^(n − 1).
 
     Attributes:
         consistency: K.
         n: The power-law index, below 1 for a thinning fluid.
-        min_rate: Below it the viscosity levels off, so that it is finite at rest. `fit` holds it.
+        min_rate: If given, √(rate² + min_rate²) replaces the rate, and `fit` holds it. By default
+            a flow chooses one that is too small to matter.
     """
 
     consistency: Scalar = parameter(lower=0, strict=True, logarithmic=True)
     n: Scalar = parameter(lower=0, strict=True)
-    min_rate: Scalar = parameter(lower=0, strict=True, fixed=True, default=1e-6)
+    min_rate: Scalar | None = parameter(lower=0, strict=True, fixed=True, default=None)
+    _min_rate_share: ClassVar[float] = 1e-6
 
     def viscosity(self, rate_squared: Scalar) -> Scalar:
         return self.consistency * _rate_power(rate_squared, self.min_rate, self.n - 1)
@@ -165,19 +169,20 @@ class PowerLaw(ViscosityLaw):
 
 
 class HerschelBulkley(ViscosityLaw):
-    """τ/g + K g^(n − 1), with g = √(rate² + min_rate²).
+    """τ/rate + K rate^(n − 1).
 
     Attributes:
         yield_stress: τ.
         consistency: K.
         n: The power-law index; 1 gives a Bingham fluid.
-        min_rate: Below the yield stress the fluid creeps, at rates of this order. `fit` holds it.
+        min_rate: As for `PowerLaw`. Below the yield stress the fluid creeps at rates of this order.
     """
 
     yield_stress: Scalar = parameter(lower=0)
     consistency: Scalar = parameter(lower=0, strict=True, logarithmic=True)
     n: Scalar = parameter(lower=0, strict=True)
-    min_rate: Scalar = parameter(lower=0, strict=True, fixed=True, default=_CREEP_RATE)
+    min_rate: Scalar | None = parameter(lower=0, strict=True, fixed=True, default=None)
+    _min_rate_share: ClassVar[float] = 1e-4  # with less, the yield surfaces take long to find
 
     def viscosity(self, rate_squared: Scalar) -> Scalar:
         power = lambda exponent: _rate_power(rate_squared, self.min_rate, exponent)
@@ -186,16 +191,13 @@ class HerschelBulkley(ViscosityLaw):
     @classmethod
     def _read_off(cls, curve: Curve) -> dict[str, float]:
         yield_stress, consistency, n = curve.yield_stress_and_power_law()
-        min_rate = min(_CREEP_RATE, math.exp(curve.rate[0]) / 30)  # too small to bias the fit
-        return {
-            "yield_stress": yield_stress,
-            "consistency": consistency,
-            "n": n,
-            "min_rate": min_rate,
-        }
+        return {"yield_stress": yield_stress, "consistency": consistency, "n": n}
 
 
-def _rate_power(rate_squared: Scalar, min_rate: Scalar, exponent: Scalar | float) -> Scalar:
+def _rate_power(rate_squared: Scalar, min_rate: Scalar | None, exponent: Scalar | float) -> Scalar:
+    if min_rate is None:
+        at_rest = rate_squared < jnp.finfo(jnp.result_type(rate_squared, float)).tiny
+        return jnp.exp(exponent / 2 * jnp.log(jnp.where(at_rest, _RATE_AT_REST**2, rate_squared)))
     return jnp.exp(exponent / 2 * jnp.log(rate_squared + min_rate**2))
 
 

@@ -10,14 +10,17 @@ from jaxtyping import Array, PyTree
 
 from .._batching import Workspace, can_keep, in_any_member, run_opaque, size_in_bytes
 from .._devices import Devices
+from .._multigrid import Direct
 from .._tracing import Hoisted
+from .accuracy import NOISIEST, Tolerance, least_contraction
+from .failure import precision_advice
 from .krylov import RESTART, Map, Method, krylov
-from .newton import Build, Memory, Settings, Tolerance, final_stage, memory_shapes, prepare
+from .newton import Build, Memory, Settings, final_stage, memory_shapes, prepare
 from .system import System
 
 _MESSAGE = (
     "The solve converged, but the linear solve for its derivative did not: the Jacobian is nearly "
-    "singular there, or the tangent or cotangent is NaN. Try preconditioner='direct'."
+    "singular there, or the tangent or cotangent is NaN."
 )
 _KEPT_MEMBERS = 256  # of a batch; if so many preconditioners fit, they are always kept
 
@@ -76,26 +79,32 @@ class Derivative(eqx.Module):
     tolerance: Tolerance
     method: Method = eqx.field(static=True)
     throw: bool = eqx.field(static=True)
+    message: str = eqx.field(static=True)
     devices: Devices = eqx.field(static=True)
 
     def __init__(self, build: Build, x: Array, memory: Memory, settings: Settings, throw: bool):
         system, spare = build(None), settings.fallback()
-        is_kept = settings.kept_roots == 1 or can_keep(memory, settings.kept_roots)
-        self.inverse = _Inverse(build, x, memory if is_kept else None, settings)
+        has_room = settings.kept_roots == 1 or can_keep(memory, settings.kept_roots)
+        self.inverse = _Inverse(build, x, memory if has_room else None, settings)
         self.fallback = spare and _Inverse(build, x, None, spare)
         self.project = Hoisted(system.constraints.project, x)
         self.tolerance = Tolerance.default(x.dtype)._replace(rtol=settings.tolerance(x.dtype).rtol)
         self.method, self.throw = settings.method, throw
+        is_exact = spare is not None or isinstance(settings.preconditioner, Direct)
+        advice = precision_advice(x.dtype) + " Try preconditioner='direct'." * (not is_exact)
+        self.message = _MESSAGE + advice
         self.devices = system.form.spaces[0]._devices
 
     def solve(self, matvec: Map, b: Array, transpose: bool) -> Array:
         def attempt(inverse: _Inverse, b: Array) -> _Result:
             free, (rtol, rounding) = self.project(b), self.tolerance
             projected, patience = lambda v: self.project(matvec(v)), inverse.patience
+            confirmed = 10 * Tolerance.default(b.dtype).rtol / least_contraction(b.dtype)
             outcome = krylov(
-                self.method, projected, inverse(transpose), free, rtol, patience=patience
+                self.method, projected, inverse(transpose), free, rtol, RESTART, patience, confirmed
             )
             good = outcome.residual <= jnp.where(outcome.settled, jnp.maximum(rtol, rounding), rtol)
+            good &= outcome.change <= max(confirmed, NOISIEST)
             return _Result(outcome.x + (b - free), good)
 
         result = run_opaque(lambda b: attempt(self.inverse, b), b, workspace=self.inverse.workspace)
@@ -111,5 +120,5 @@ class Derivative(eqx.Module):
 
             result = run_opaque(once_more, result, b, workspace=spare.workspace)
         x = jnp.where(result.good, result.x, jnp.nan)
-        check = lambda x, failed: eqx.error_if(x, failed, _MESSAGE)
+        check = lambda x, failed: eqx.error_if(x, failed, self.message)
         return self.devices.guard(check, x, ~result.good) if self.throw else x

@@ -54,6 +54,12 @@ def free_components(space: Space, conditions: Sequence[Dirichlet]) -> list[int]:
     return [] if None in named else [c for c in every if c not in named]
 
 
+def is_clamped(space: Space, conditions: Sequence[Dirichlet]) -> bool:
+    """Whether one boundary has every component prescribed."""
+    on = lambda name: [each for each in conditions if each.name == name]
+    return any(not free_components(space, on(each.name)) for each in conditions)
+
+
 def prescribe(space: Space, conditions: Sequence[Dirichlet], dtype: np.dtype) -> Prescribed:
     """At a node that several conditions share, the last wins."""
     on = [space.boundary_nodes(each.name) for each in conditions]

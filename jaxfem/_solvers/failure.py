@@ -22,7 +22,8 @@ class Status(enum.IntEnum):
     OUT_OF_RANGE = 6
     LOST = 7
     TOO_SLOW = 8  # never reported, since the fallback then takes over
-    RUNNING = 9
+    IMPRECISE = 9
+    RUNNING = 10
 
 
 _MESSAGES = {
@@ -46,7 +47,12 @@ _MESSAGES = {
     ),
     Status.UNBALANCED: (
         "the solution is determined only up to a constant, and then none exists unless the sources "
-        "and boundary fluxes sum to zero. Balance them, or prescribe a value on some boundary."
+        "and boundary fluxes sum to zero, and on a free body their moments too. Balance them, as "
+        "by subtracting their mean, or prescribe a value on some boundary."
+    ),
+    Status.IMPRECISE: (
+        "rounding hides the solution, since a field varies too little beside its own level or the "
+        "other fields. Solve for the difference from a reference state."
     ),
     Status.OUT_OF_RANGE: "a parameter is NaN or outside its physical range.",
     Status.LOST: (
@@ -54,6 +60,14 @@ _MESSAGES = {
         "`initial`, and check that a solution exists."
     ),
 }
+
+
+_ABOUT_DATA = Status.UNBALANCED, Status.OUT_OF_RANGE
+
+
+def precision_advice(dtype: np.dtype) -> str:
+    switch = 'jax.config.update("jax_enable_x64", True)'
+    return "" if dtype == np.float64 else f" {dtype} may be too coarse: use float64, by {switch}."
 
 
 def _history_text(history: np.ndarray) -> str:
@@ -81,8 +95,14 @@ class _Report:
         if status == Status.CONVERGED:  # a member of a batch in which another failed
             return np.False_
         reason, rows = self.reasons[Status(int(status))], np.asarray(history)[: int(steps)]
-        self.text = f"The solve failed: {reason}{_history_text(rows)}"
+        advice = precision_advice(rows.dtype) * (status not in _ABOUT_DATA)
+        self.text = f"The solve failed: {reason}{advice}{_history_text(rows)}"
         return np.True_
+
+
+def with_hint(hint: str) -> dict[Status, str]:
+    """The general messages, with a likely cause added to those about the iteration."""
+    return {status: text + hint * (status not in _ABOUT_DATA) for status, text in _MESSAGES.items()}
 
 
 def raise_unless_converged(

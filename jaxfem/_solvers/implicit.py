@@ -15,12 +15,11 @@ from jaxtyping import Array
 from .._batching import in_any_member, run_opaque, unless_too_many
 from .._operators.weak_form import Fields
 from .._tracing import Hoisted
-from .continuation import find_path
+from .balance import is_unbalanced
+from .continuation import Regularisation, find_path
 from .derivative import Derivative, may_forget, workspace
 from .failure import Status, raise_unless_converged
-from .krylov import dot
-from .newton import Build, Memory, Settings, State, Tolerance, blank_memory, memory_shapes
-from .system import System
+from .newton import Build, Memory, Settings, Stage, State, blank_memory, memory_shapes
 
 # No other preconditioner would change these.
 _FINAL = Status.CONVERGED, Status.NOT_FINITE, Status.UNBALANCED, Status.OUT_OF_RANGE
@@ -56,18 +55,6 @@ def _(primals: Any, tangents: Any) -> Any:
     return x, lax.custom_linear_solve(jacobian, -push, forward, backward)
 
 
-def _unbalanced(system: System, x: Array) -> Array:
-    """Whether the data miss their condition of solvability by more than quadrature explains."""
-    constraints = system.constraints
-    if constraints.means is None:
-        return jnp.bool(False)
-    left, at_rest = lax.map(system.reactions, jnp.stack([x, jnp.zeros_like(x)]))
-    constants = constraints.means.constants
-    excess = abs(dot(constants, left)) - 1e-2 * dot(constants, abs(at_rest))
-    noise = Tolerance.default(x.dtype).rtol * 100 * (abs(at_rest).sum() + abs(left).sum())
-    return (constraints.means.active & (excess > noise)).any()
-
-
 def find_next_root(
     build: Build,
     initial: Fields | None,
@@ -76,6 +63,7 @@ def find_next_root(
     throw: bool,
     messages: Mapping[Status, str] | None = None,
     memory: Memory | None = None,
+    regularisation: Regularisation | None = None,
 ) -> tuple[Root, Memory]:
     """`build(None)` is the system. Fields are NaN, or this raises, unless the solve converges.
 
@@ -87,10 +75,11 @@ def find_next_root(
     start = None if initial is None else system.unknowns(initial)
 
     def attempt(settings: Settings, wanted: Array, memory: Memory | None = None) -> State:
-        end = find_path(build, start, settings, wanted, memory or blank_memory(build, settings))
+        memory = memory or blank_memory(build, settings)
+        end = find_path(build, start, settings, wanted, memory, regularisation)
         # A failed solve is judged at rest: of a uniform source, spreading leaves only rounding.
         x = jnp.where(end.status == Status.CONVERGED, end.x, 0)
-        unbalanced = wanted & _unbalanced(system, x)
+        unbalanced = wanted & is_unbalanced(system, x)
         return end._replace(status=jnp.where(unbalanced, jnp.int32(Status.UNBALANCED), end.status))
 
     need = lambda settings: workspace(system, memory_shapes(build, settings))
@@ -116,13 +105,22 @@ def find_next_root(
     x = jnp.where(converged, end.x, jnp.nan)
     if throw:
         check = functools.partial(raise_unless_converged, advice=messages or {})
-        report = end.status, end.steps, end.history
+        report = end.status, end.counted, end.history
         x, passed = devices.guard(check, (x, converged), *report, axes=(0, None))
         converged &= passed  # with EQX_ON_ERROR=nan, a failed check gives True
 
-    project, derivative = system.constraints.project, Derivative(build, x, kept, settings, throw)
-    equations = Hoisted(lambda x: system.residual(x) + x - project(x), x)
-    fields = system.fields(at_root(equations, x, lax.stop_gradient(derivative)))
+    def equations(x: Array) -> Array:
+        # The cutoff moves with the solution, so that derivatives are those of the values.
+        final = system
+        if regularisation is not None:
+            zero = jnp.zeros((), x.dtype)
+            final = build(Stage(zero, zero + 1, regularisation.needed(system.fields(x))))
+        # Bracketed, since x has other units and would drown the residual in its rounding.
+        return final.residual(x) + (x - system.constraints.project(x))
+
+    at_end = lambda stage: build(stage and stage._replace(cutoff=end.cutoff))
+    derivative = lax.stop_gradient(Derivative(at_end, x, kept, settings, throw))
+    fields = system.fields(at_root(Hoisted(equations, x), x, derivative))
     # Through this factor a failure reaches derivatives too, even those of a linear problem.
     fields = tuple(field * jnp.where(converged, 1, jnp.nan).astype(x.dtype) for field in fields)
     return Root(fields, converged, end.steps, end.iterations), kept

@@ -15,6 +15,7 @@ Map = Callable[[Array], Array]
 Method = Literal["fgmres", "cg"]
 
 _CYCLES = 20
+_REFINEMENT = 1e-2  # of the residual, in a cycle that only confirms the solution
 RESTART = 30  # the directions that FGMRES keeps
 
 
@@ -23,6 +24,7 @@ class Outcome(NamedTuple):
     iterations: Array
     residual: Array  # the true one, relative to the right-hand side
     settled: Array  # whether nothing but rounding keeps it from the tolerance
+    change: Array  # of x in the last cycle, relative to it; measured only for a `last_change`
 
 
 class _Restart(NamedTuple):
@@ -122,10 +124,12 @@ def krylov(
     rtol: Any,
     restart: int = RESTART,
     patience: Any = math.inf,
+    last_change: float = 1,
 ) -> Outcome:
     """Restart until the residual is below `rtol` times that of zero, or stops falling.
 
-    No cycle begins after `patience` iterations.
+    No cycle begins after `patience` iterations. A solution that meets `rtol` is still refined,
+    while that helps, until a cycle changes it by no more than the share `last_change`.
     """
     scale = length(b)
     b = b / jnp.where(scale > 0, scale, 1)
@@ -134,16 +138,24 @@ def krylov(
         before = state.outcome
         # A member of a batch that has ended must not hold up the others.
         remaining = jnp.where(going(state), state.r, 0)
-        dx, count, expected = METHODS[method](matvec, precondition, remaining, rtol, restart)
-        r = b - matvec(before.x + dx)
-        now = Outcome(before.x + dx, before.iterations + count, norm(r), expected <= rtol)
+        in_doubt = last_change < 1 and before.change > last_change
+        target = jnp.minimum(rtol, _REFINEMENT * before.residual)
+        target = jnp.where(in_doubt, target, rtol)
+        dx, count, expected = METHODS[method](matvec, precondition, remaining, target, restart)
+        x = before.x + dx
+        r = b - matvec(x)
+        change = jnp.nan_to_num(length(dx) / length(x)) if last_change < 1 else before.change
+        now = Outcome(x, before.iterations + count, norm(r), expected <= rtol, change)
         falling = now.residual < jnp.where(now.settled, 0.5, 0.9) * before.residual
+        falling |= in_doubt & now.settled & ((change < before.change / 2) | (state.cycles == 0))
         return _Restart(now, r, state.cycles + 1, falling)
 
     def going(state: _Restart) -> Array:
         early = (state.cycles < _CYCLES) & (state.outcome.iterations < patience)
-        return state.falling & early & (state.outcome.residual > rtol)
+        in_doubt = last_change < 1 and state.outcome.change > last_change
+        unmet = (state.outcome.residual > rtol) | in_doubt
+        return state.falling & early & unmet
 
-    zero = Outcome(jnp.zeros_like(b), jnp.int32(0), norm(b), jnp.bool(False))
+    zero = Outcome(jnp.zeros_like(b), jnp.int32(0), norm(b), jnp.bool(False), norm(b))
     end = lax.while_loop(going, cycle, _Restart(zero, b, 0, jnp.bool(True))).outcome
     return end._replace(x=end.x * scale)

@@ -20,11 +20,16 @@ def _unit_source(fields: Values, x: Array, normal: Array) -> Values:
     return tuple(FieldValue(jnp.ones_like(u), jnp.zeros_like(grad_u)) for u, grad_u in fields)
 
 
+def basis_integrals(form: WeakForm, dtype: np.dtype) -> Array:
+    """The integral of every basis function, as a flat vector."""
+    unit = WeakForm(form.spaces, (Term(form.terms[0].geometry, _unit_source),), form.backend)
+    return flatten(form.spaces, unit(tuple(jnp.zeros(s.shape, dtype) for s in form.spaces)))
+
+
 def zero_means(form: WeakForm, chosen: Sequence[tuple[int, int]], dtype: np.dtype) -> Means:
     """`chosen` lists pairs: the number of a space, and a component of it."""
     zeros = tuple(jnp.zeros(space.shape, dtype) for space in form.spaces)
-    unit = WeakForm(form.spaces, (Term(form.terms[0].geometry, _unit_source),), form.backend)
-    integrals = flatten(form.spaces, unit(zeros))
+    integrals = basis_integrals(form, dtype)
 
     def indicator(which: int, component: int, constant: bool) -> Array:
         space = form.spaces[which]
@@ -35,7 +40,7 @@ def zero_means(form: WeakForm, chosen: Sequence[tuple[int, int]], dtype: np.dtyp
     constants = jnp.stack([indicator(*pair, constant=True) for pair in chosen])
     masses = jnp.stack([indicator(*pair, constant=False) * integrals for pair in chosen])
     masses /= abs(masses).max(1, keepdims=True)
-    return Means(constants, masses, jnp.ones(len(chosen), bool))
+    return Means(constants, masses, jnp.ones(len(chosen), bool), jnp.zeros(len(chosen), dtype))
 
 
 def _flat(fields: Values) -> Values:

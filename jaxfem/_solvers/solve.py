@@ -1,29 +1,36 @@
 """Solve any operator's equations."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
 from .._checks import check_choice, is_count
-from .._multigrid import Multigrid, choose_preconditioner, field_scales
+from .._multigrid import choose_preconditioner, field_scales
 from .._operators.constraints import Constraints
 from .._operators.operator import AbstractOperator
 from .._operators.weak_form import Fields, WeakForm, flatten, unflatten
-from .._ranges import within_ranges
+from .._ranges import Ranged, all_within, ranged_leaves
+from .._rheology import min_rate_share
 from .._summary import Summarised
-from .._tracing import float_array, is_concrete
-from .dirichlet import Dirichlet, free_components, parse_dirichlet, prescribe
+from .._tracing import float_array, is_concrete, position_snapshots
+from .dirichlet import Dirichlet, parse_dirichlet, prescribe
+from .failure import with_hint
+from .freedom import free_means
 from .implicit import Root, find_next_root
 from .krylov import METHODS, Method
-from .means import undetermined, zero_means
 from .newton import Settings
 from .system import System
 
 PreconditionerName = Literal["auto", "direct", "multigrid"]
+
+_UNBOUNDED = (
+    " The law has no finite viscosity at rest, which only a Flow mends: give it a `min_rate`."
+)
 
 
 class Solution(Summarised):
@@ -40,6 +47,15 @@ class Solution(Summarised):
     converged: Array
     steps: Array
     iterations: Array
+
+
+class _Problem(NamedTuple):
+    form: WeakForm
+    conditions: list[list[Dirichlet]]
+    rhs: Fields | None
+    ranged: Ranged
+    dtype: np.dtype
+    hint: str  # a likely cause, should the solve fail
 
 
 def checked_limits(rtol: ArrayLike | None, max_steps: int) -> Array | None:
@@ -67,7 +83,7 @@ def solve(
 
     `dirichlet` maps a boundary's name to a number or function of position. A tuple has one of those
     for each component, or for each space, with None where there is no condition. A component that
-    is determined only up to a constant gets mean zero.
+    is determined only up to a constant gets mean zero, and a free body no mean shift or turn.
 
     `rtol` bounds the true residual, relative to that of the field which is zero but for its
     Dirichlet values. A solve that fails raises, or with `throw=False` gives NaN. `method="cg"`
@@ -87,33 +103,34 @@ def solve(
     settings = Settings(choose_preconditioner(preconditioner, op._spaces), rtol, method, max_steps)
     rhs = None if rhs is None else op._pack(rhs, "rhs")
     initial = None if initial is None else op._pack(initial, "initial")
-    conditions = parse_dirichlet(op, dirichlet or {})
-    fields, *report = _solve(op._bind(params), conditions, rhs, initial, settings, throw)
+    dtype, mesh = (
+        jnp.result_type(*(initial or rhs or [op._geometry.dtype]), jnp.float32),
+        op._spaces[0].mesh,
+    )
+    conditions = position_snapshots(
+        parse_dirichlet(op, dirichlet or {}), mesh.dim, mesh.nodes.dtype
+    )
+    form = op._bind(params)
+    integrands = [term.integrand.unwrap() for term in form.terms]
+    hint = _UNBOUNDED if min_rate_share(integrands) else ""
+    problem = _Problem(
+        form.snapshot(dtype), conditions, rhs, ranged_leaves(integrands), dtype, hint
+    )
+    fields, *report = _solve(problem, initial, settings, throw)
     return Solution(op._unpack(fields), *report)
 
 
 @eqx.filter_jit
-def _solve(
-    form: WeakForm,
-    conditions: list[list[Dirichlet]],
-    rhs: Fields | None,
-    initial: Fields | None,
-    settings: Settings,
-    throw: bool,
-) -> Root:
-    given = initial or rhs or [form.terms[0].geometry.dtype]
-    dtype, spaces = jnp.result_type(*given, jnp.float32), form.spaces
-    pairs = list(zip(conditions, spaces, strict=True))
+def _solve(problem: _Problem, initial: Fields | None, settings: Settings, throw: bool) -> Root:
+    form, conditions, rhs, ranged, dtype, hint = problem
+    spaces, pairs = form.spaces, zip(conditions, form.spaces, strict=True)
     constraints = Constraints.of(spaces, [prescribe(space, each, dtype) for each, space in pairs])
     start, scales = constraints.lift if initial is None else flatten(spaces, initial), None
-    if len(spaces) > 1 and isinstance(settings.preconditioner, Multigrid):
-        # A cycle is not exact, so the residual's norm must see every field, whatever its units.
+    if len(spaces) > 1 and not all(space.discontinuous for space in spaces):
+        # So that norms weigh the fields alike, whatever their units.
         scales = field_scales(*jax.lax.stop_gradient((form, unflatten(spaces, start))))
-    if free := [(i, c) for i, (each, s) in enumerate(pairs) for c in free_components(s, each)]:
-        means = zero_means(form, free, dtype)
-        active = undetermined(*jax.lax.stop_gradient((form, constraints, means, start)))
-        constraints = constraints.with_means(means._replace(active=active))
     load = None if rhs is None else flatten(spaces, rhs).astype(dtype)
-    system = System(form, constraints, load, scales)
-    in_range = within_ranges([term.integrand.unwrap() for term in form.terms])
-    return find_next_root(lambda _: system, initial, settings, in_range, throw)[0]
+    means = free_means(System(form, constraints, load, scales), conditions, start.astype(dtype))
+    system = System(form, constraints.with_means(means), load, scales)
+    in_range = all_within(ranged)
+    return find_next_root(lambda _: system, initial, settings, in_range, throw, with_hint(hint))[0]

@@ -36,6 +36,10 @@ class System(eqx.Module):
         admissible = self.constraints.lift + self.constraints.project(self.scaled(x))
         return unflatten(self.form.spaces, admissible)
 
+    def whole(self, x: Array) -> Array:
+        """The fields with their prescribed values, flat and in the units of the unknowns."""
+        return self.scaled(self.flat(self.fields(x)), -1)
+
     def unknowns(self, fields: Fields) -> Array:
         x = self.flat(fields).astype(self.constraints.lift.dtype)
         return self.scaled(self.constraints.centre(self.constraints.release(x)), -1)

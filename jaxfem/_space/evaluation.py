@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def check_probes(probes: Probes, mesh: Mesh) -> None:
-    if not isinstance(probes, Probes) or probes._forest is not mesh._topology.forest:
+    if not isinstance(probes, Probes) or probes._forest != mesh._topology.forest:
         raise ValueError(
             "probes must come from `mesh.locate(points)` on this mesh, or on one that it is "
             "a transform of. After `refine`, locate the points again."

@@ -15,7 +15,7 @@ from .._kernels.dispatch import Backend, checked_backend
 from .._kernels.stencil import Slabs
 from .._loops import checkpointed_scan
 from .._summary import Facts, Summarised
-from .._tracing import Coefficient, Function, as_coefficient
+from .._tracing import Coefficient, Snapshot, as_coefficient, position_snapshots
 from ._grid import Grid, scalar_on
 from ._limits import Guard, Rates, largest_step
 from ._placement import adopt_field, split_fields, split_given
@@ -114,20 +114,22 @@ class Transport(Summarised):
         """Like `advance`, and also `observe(density)` after each `every` steps, stacked."""
         records, densities = _count_records(steps, every), self._densities(density)
         dt = checked_number("dt", dt, "non-negative" if throw else None).astype(densities[0].dtype)
-        guard, rates = _start(self, densities, dt, throw)
+        problem = self._snapshot()
+        guard, rates = _start(problem, densities, dt, throw)
         allowed = guard(dt, rates)  # outside `jit`, so concrete values raise a plain ValueError
-        return _evolve(self, densities, allowed, guard, Function(observe), records, int(every))
+        observer = Snapshot(observe, self._structure.unflatten(densities))
+        return _evolve(problem, densities, allowed, guard, observer, records, int(every))
 
     def max_time_step(self, density: PyTree) -> Float[Array, ""]:
         """The largest `dt` that is allowed in this state, or 0 if the grid is too coarse for any.
 
         It depends on the density only if there is a permittivity. It has no derivative.
         """
-        return largest_step(_rates(self, self._densities(density)))
+        return largest_step(_rates(self._snapshot(), self._densities(density)))
 
     def electric_potential(self, density: PyTree) -> Float[Array, " *cells"]:
         """φ in volts. The charges' part has mean 0, and takes any net charge as neutralised."""
-        return _electric_potential(self, self._densities(density))
+        return _electric_potential(self._snapshot(), self._densities(density))
 
     @property
     def _structure(self) -> Any:
@@ -139,6 +141,9 @@ class Transport(Summarised):
 
     def _facts(self) -> Facts:
         return super()._facts() | {"devices": self._devices.count if self._devices else None}
+
+    def _snapshot(self) -> "Transport":
+        return position_snapshots(self, self.grid.dim, self.grid.spacing.dtype)
 
     def _split(self, fields: PyTree) -> PyTree:
         return split_fields(self._slabs, fields)
@@ -203,7 +208,7 @@ def _evolve(
     densities: list[Array],
     dt: Array,
     guard: Guard,
-    observe: Function,
+    observe: Snapshot,
     records: int,
     every: int,
 ) -> tuple[PyTree, PyTree]:

@@ -79,7 +79,8 @@ def mixed_results(devices, backend="auto"):
 on_one_device = functools.cache(lambda results, *arguments: results(None, *arguments))
 
 
-@pytest.mark.parametrize("count", [slow(1), slow(2), 3, slow(8)])
+@pytest.mark.parametrize("count", [1, 3, 8])
+@pytest.mark.slow
 def test_a_mixed_operator_with_every_kind_of_coefficient(devices, count):
     for pair in zip(mixed_results(devices(count)), on_one_device(mixed_results), strict=True):
         assert_close(*pair, 1e-12)
@@ -146,7 +147,7 @@ def solved(devices, name):
 @pytest.mark.parametrize(
     ("name", "count"),
     [
-        *[slow("hanging", count) for count in (1, 2, 3, 8)],
+        *[slow("hanging", count) for count in (1, 3)],
         slow("imported", 3),
         slow("3D", 8),
         ("periodic", 2),

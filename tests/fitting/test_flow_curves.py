@@ -32,7 +32,7 @@ def fit_curve(kind, rates, viscosities, **options):
         jf.Carreau(0.2, 0, 3, 1.3),
         jf.CarreauYasuda(2e3, 1, 3, 0.3, 0.8),
         jf.Cross(5, 0.02, 0.5, 0.8),
-        jf.HerschelBulkley(30, 4, 0.45, min_rate=0.01 / 30),
+        jf.HerschelBulkley(30, 4, 0.45),
     ],
     ids=lambda law: type(law).__name__,
 )
@@ -40,6 +40,13 @@ def test_each_law_is_recovered_from_its_guess(law):
     result = fit_curve(type(law), RATES[::-1], law(RATES[::-1]))
     assert_allclose(flat(result.params), flat(law), 1e-6, 1e-9)
     assert "min_rate" not in result.names
+
+
+def test_a_yield_stress_is_found_without_bias_from_a_start_by_hand():
+    rates = np.logspace(-3, 2, 30)
+    measured, start = np.log(50 / rates + 20 * rates**-0.6), jf.HerschelBulkley(30, 10, 0.6)
+    result = jf.fit(lambda law: jnp.log(law(rates)), start, measured)
+    assert_allclose(flat(result.params), [50, 20, 0.4], 1e-6)
 
 
 @settings(max_examples=20)

@@ -10,7 +10,7 @@ from support import assert_close, central_differences, everywhere
 import jaxfem as jf
 from jaxfem._flow.equations import Fluid
 from jaxfem._flow.prescribed import prescribed_velocity
-from jaxfem._tracing import Function
+from jaxfem._flow.traced_law import TracedLaw
 
 pytestmark = pytest.mark.unoptimised
 
@@ -21,7 +21,9 @@ TURN = np.array([[0.8, -0.6], [0.6, 0.8]])
 def prescribed(mesh, degree, conditions, law=LAW, axisymmetric=False):
     """The positions of the nodes with a condition, what is fixed there, and to which values."""
     space = jf.Space(mesh, degree, mesh.dim)
-    fluid = Fluid(Function(law), jnp.ones(()), None, {}, axisymmetric=axisymmetric)
+    fluid = Fluid(
+        TracedLaw.of(law, mesh.nodes.dtype), jnp.ones(()), None, {}, axisymmetric=axisymmetric
+    )
     nodes, directions, values = prescribed_velocity(space, conditions, fluid)
     return space.positions(nodes), directions, values
 

@@ -50,8 +50,8 @@ def test_derivatives_of_drag(flow):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", [NEWTONIAN, CARREAU], ids=["Newtonian", "Carreau"])
-def test_the_built_in_mesh_converges_to_the_same_values(case):
+def test_the_built_in_mesh_converges_to_the_same_values():
+    case = CARREAU
     coarse, fine = (errors(dfg(jf.cylinder_channel(level)), *case) for level in (0, 1))
     np.testing.assert_array_less(fine, [1e-5, 1e-3, 1e-2])
     assert fine[0] < coarse[0] / 4

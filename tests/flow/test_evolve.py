@@ -1,3 +1,6 @@
+import signal
+import time
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -9,6 +12,7 @@ from scipy.special import jv
 from support import assert_close, central_differences, everywhere
 
 import jaxfem as jf
+from jaxfem import _loops
 from jaxfem._flow import progress
 from jaxfem._loops import checkpointed_scan, even_length
 
@@ -138,6 +142,32 @@ class Gravity(eqx.Module):
 
     def __call__(self, t):
         return jnp.array([self.strength * t, 0])
+
+
+@pytest.mark.slow
+@pytest.mark.unoptimised
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that sends a signal")
+def test_ctrl_c_stops_a_long_run_at_once(monkeypatch):
+    mesh = jf.box((2, 2), periodic=[0])
+    flow = jf.Flow(mesh, everywhere(mesh, jf.NoSlip()), body_force=[1, 0])
+    block, sent = jax.block_until_ready, []
+
+    def once_running(result):
+        if not sent:
+            sent.append(time.monotonic())
+            signal.setitimer(signal.ITIMER_REAL, 1)
+        return block(result)
+
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    monkeypatch.setattr(_loops.jax, "block_until_ready", once_running)
+    try:
+        for shown in True, False:
+            sent.clear()
+            with pytest.raises(KeyboardInterrupt):
+                flow.evolve(jf.Newtonian(1), None, 1e-3, 10**8, progress=shown)
+            assert time.monotonic() - sent[0] < 60  # all steps would take hours
+    finally:
+        signal.signal(signal.SIGALRM, before)
 
 
 @pytest.mark.slow

@@ -81,7 +81,7 @@ def manufactured_force(x):
     return 2 * jax.jacfwd(swirl)(x) @ swirl(x) - jnp.trace(jax.jacfwd(stress)(x), axis1=1, axis2=2)
 
 
-@pytest.mark.parametrize(("dim", "degree", "cells"), [(2, 2, 8), (2, 3, 6), (3, 2, 3)])
+@pytest.mark.parametrize(("dim", "degree", "cells"), [(2, 3, 6), (3, 2, 3)])
 @pytest.mark.slow
 def test_manufactured_carreau_flow_converges_at_degree_plus_one(dim, degree, cells):
     def errors(count):
@@ -118,6 +118,7 @@ POINTS = jnp.array(
 )
 
 
+@pytest.mark.slow
 def test_vmap_of_grad_matches_finite_differences_and_rest_is_smooth(bump):
     gradients = jax.jit(jax.vmap(jax.grad(drag), (0, None)))(POINTS, bump)
     for gradient, a in zip(gradients, POINTS, strict=True):

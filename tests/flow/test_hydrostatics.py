@@ -63,3 +63,20 @@ def test_a_film_runs_down_the_slightest_slope_and_settles_there():
     for solution in flow.solve(WATER), flow.evolve(WATER, None, 1e3, 6)[0]:
         assert_close(solution.velocity(probes)[0, 0], 1e-12 * WEIGHT * 0.001**2 / 2e-3, 1e-7)
         assert_close(solution.pressure(probes), -WEIGHT * 0.0005, 1e-9)
+
+
+@pytest.mark.parametrize(("x64", "name"), [(True, "multigrid"), (False, "direct")])
+def test_a_stratified_cavity_flows_as_without_gravity_or_is_refused_in_float32(x64, name):
+    def velocity(weight):
+        force = jax.tree_util.Partial(lambda g, x: jnp.array([0, -g * (1.5 - 10 * x[1])]), weight)
+        flow = jf.Flow(mesh, conditions, 1000, body_force=force, preconditioner=name)
+        return flow.solve(jf.Newtonian(1e-3)).velocity(mesh.locate([[0.03, 0.07]]))
+
+    with jax.enable_x64(x64):
+        mesh = jf.box((8, 8), upper=0.1)
+        conditions = everywhere(mesh, jf.NoSlip()) | {"ymax": jf.Velocity([1e-6, 0])}
+        if x64:
+            assert_close(velocity(WEIGHT), velocity(0.0), 1e-3)
+        else:
+            with pytest.raises(RuntimeError, match="float64"):
+                velocity(WEIGHT)

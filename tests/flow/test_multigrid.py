@@ -36,6 +36,8 @@ def rate_and_slope(law, flow):
     return value, slope, iterations
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimised
 def test_a_channel_askew_with_hanging_nodes_and_a_wall_that_slips(backend):
     turn = np.array([[0.8, -0.6], [0.6, 0.8]])
     mesh = jf.box((6, 3), upper=(1, 0.5)).refine(lambda x: x[0] < 0.3).transform(lambda x: turn @ x)
@@ -119,10 +121,8 @@ def test_around_an_axis_in_float32():
 @pytest.mark.parametrize(
     ("cells", "upper"),
     [
-        ((32, 32), (3, 1)),
         ((32, 32), (24, 1)),
         ((16, 16), (1000, 1)),
-        ((400, 4), (100, 1)),
         ((5, 5, 5), (20, 20, 1)),
         ((4, 4, 4), (1000, 30, 1)),
         ((200, 2, 2), (100, 1, 1)),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import measures
+from support import DATA, assert_close, measures
 
 import jaxfem as jf
 from jaxfem._basis.polynomials import lattice
@@ -63,3 +63,14 @@ def test_a_curved_pyramid_keeps_a_quadratic_shape():
     points = np.r_[corners, corners[edges].mean(1)]
     points[:, 0] *= 1 + points[:, 2]
     assert measures(jf.mesh_from_arrays(points, [range(13)]))["volume"] == pytest.approx(5 / 12)
+
+
+@pytest.mark.slow
+@pytest.mark.unoptimised
+def test_a_mesh_with_pyramids_passes_the_patch_test():
+    mesh = jf.read_mesh(DATA / "meshes" / "hex_pyramid_tet.msh").name_boundary(
+        "all", lambda x: True
+    )
+    space, plane = jf.Space(mesh, 2), lambda x: x[0] - 2 * x[1] + 3 * x[2]
+    solution = jf.solve(jf.Helmholtz(space), dirichlet={"all": plane})
+    assert_close(solution.value, space.interpolate(plane), 1e-9)

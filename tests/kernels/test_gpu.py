@@ -15,14 +15,14 @@ from support import assert_close, curved, random_field, with_hanging_nodes
 
 import jaxfem as jf
 from jaxfem._flow.equations import Fluid, navier_stokes
+from jaxfem._flow.traced_law import TracedLaw
 from jaxfem._kernels import dispatch, machine
 from jaxfem._kernels.cell.gpu_layout import padded_layout
 from jaxfem._kernels.cell.gpu_lines import contract
 from jaxfem._kernels.machine import LANES, gpu_obstacle
-from jaxfem._tracing import Function
 
 needs_mosaic = pytest.mark.skipif(bool(gpu_obstacle()), reason="needs a later JAX")
-FLUID = Fluid(Function(jf.Carreau(1.0, 0.1, 2.0, 0.5)), jnp.asarray(1.5), None, {})
+LAW = jf.Carreau(1.0, 0.1, 2.0, 0.5)
 
 
 def on_both(build, use, rtol=1e-12):
@@ -45,7 +45,7 @@ def flow_operator(dim, degree, quadrature, backend, cells=(5, 3, 2)):
 
 def with_derivatives(op, dtype=float):
     u, v = random_field(op._spaces, 0, dtype), random_field(op._spaces, 5, dtype)
-    fluid = jax.tree.map(lambda leaf: leaf.astype(dtype), FLUID)
+    fluid = Fluid(TracedLaw.of(LAW, dtype), jnp.asarray(1.5, dtype), None, {})
     return jax.jvp(op, (u, fluid), (v, fluid)), jax.vjp(op, u, fluid)[1](v)
 
 

@@ -11,12 +11,12 @@ import pytest
 import jaxfem as jf
 from jaxfem._devices import Devices
 from jaxfem._flow.equations import Fluid, navier_stokes
+from jaxfem._flow.traced_law import TracedLaw
 from jaxfem._kernels import dispatch
 from jaxfem._kernels.cell import tpu
 from jaxfem._kernels.cell.form import Per
 from jaxfem._kernels.cell.primitive import Slot, over_cells
 from jaxfem._kernels.program import OPERATIONS, calculate
-from jaxfem._tracing import Function
 
 pytestmark = pytest.mark.unoptimised
 
@@ -157,7 +157,9 @@ def test_navier_stokes_with_a_carreau_law(cells):
 
     def results(backend, fields, law):
         op = jf.Operator(spaces, navier_stokes, backend=backend)
-        apply = lambda fields, law: op(fields, Fluid(Function(law), np.float32(2), None, {}))
+        apply = lambda fields, law: op(
+            fields, Fluid(TracedLaw.of(law, np.float32), np.float32(2), None, {})
+        )
         return with_derivatives(apply, fields, law)
 
     law = jax.tree.map(np.float32, jf.Carreau(1, 0.05, 2, 0.5))

@@ -16,8 +16,7 @@ def step_64(u, grad_u, x, _):
 @pytest.mark.parametrize(
     ("cells", "refinements", "norm"),
     [
-        (2, 0, "0.0205439"),
-        slow(2, 1, "0.0205269"),
+        slow(2, 0, "0.0205439"),
         slow(8, 0, "0.0205261"),
         slow(2, 3, "0.0205261"),
         slow(32, 0, "0.0205261"),

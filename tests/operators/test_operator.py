@@ -6,6 +6,7 @@ import pytest
 from support import (
     assert_close,
     central_differences,
+    compilations,
     curved,
     dense_jacobian,
     flat,
@@ -164,12 +165,13 @@ def test_point_functions_of_equal_shapes_share_no_kernel(backend):
     assert_close(totals, [1, 2], 1e-14)
 
 
-def test_operators_are_jitted_and_new_values_do_not_retrace():
-    space, traces = jf.Space(jf.box((2, 2)), 1), []
-    op = jf.Operator(space, lambda u, du, x, k: (traces.append(k) or k * u, 0))
-    u = space.interpolate(1.0)
-    assert_close([op(u, k).sum() for k in (2.0, 3.0)], [2, 3], 1e-14)
-    assert len(traces) == 1
+def test_operators_are_jitted_and_new_values_do_not_recompile():
+    space = jf.Space(jf.box((2, 2)), 1)
+    op, u = jf.Operator(space, lambda u, du, x, k: (k * u, 0)), space.interpolate(1.0)
+    first = op(u, 2.0).sum()
+    with compilations() as names:
+        assert_close([first, op(u, 3.0).sum()], [2, 3], 1e-14)
+    assert not names
     assert_close(
         [jax.jit(lambda op: op(u, 4.0))(op).sum(), jax.jit(op)(u, 5.0).sum()], [4, 5], 1e-14
     )
@@ -203,7 +205,7 @@ def test_mistakes_say_what_was_expected(arguments, message):
 
 def test_coefficients_of_the_wrong_size_are_refused():
     space = jf.Space(jf.box((2, 2)), 1)
-    op, elsewhere = jf.Operator(space, point), jf.Space(jf.box((2, 2)), 1)
+    op, elsewhere = jf.Operator(space, point), jf.Space(jf.box((2, 2), upper=2), 1)
     with pytest.raises(ValueError, match=r"PerCell array must begin with \(4,\)"):
         op(None, jf.PerCell(np.ones(5)))
     with pytest.raises(ValueError, match=r"PerPoint array must begin with \(4, 4\)"):

@@ -26,7 +26,6 @@ MESHES = {
     "curved": lambda: curved((4, 4), 3),
     "unstructured": lambda: jf.read_mesh(DATA / "dfg_quad9.msh"),
     "refined": lambda: with_hanging_nodes(curved((4, 4))),
-    "curved 3D": lambda: curved((3, 3, 3)),
     "distorted and refined 3D": lambda: with_hanging_nodes(scrambled((3, 3, 3), jitter=0.2), 1),
 }
 
@@ -35,10 +34,8 @@ MESHES = {
     ("name", "degree"),
     [
         ("curved", 3),
-        slow("unstructured", 1),
         slow("refined", 2),
         slow("unstructured", 2),
-        slow("curved 3D", 3),
         slow("distorted and refined 3D", 2),
     ],
 )

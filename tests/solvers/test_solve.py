@@ -61,6 +61,7 @@ def test_some_components_can_stay_free():
     assert_close(u, space.positions() * np.array([[0.1, -0.05]]), 1e-10)
 
 
+@pytest.mark.slow
 def test_mixed_spaces_find_the_constant_in_the_pressure():
     mesh = jf.box((3, 2))
     spaces = jf.Space(mesh, 2, 2), jf.Space(mesh, 1)
@@ -145,6 +146,7 @@ def test_a_failure_raises_under_plain_jit(rod):
         solve(rod).block_until_ready()
 
 
+@pytest.mark.slow
 def test_a_failed_adjoint_raises_and_any_scale_of_loss_works(rod):
     u, pull_back = jax.vjp(lambda s: jf.solve(rod, s, {"xmin": 0, "xmax": 0}).value, 1.0)
     slopes = [pull_back(scale * u)[0] for scale in (1.0, 1e-200, 1e200, 0.0)]

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from support import compilations
 
 from jaxfem._loops import checkpointed_scan
 from jaxfem.transport import FixedDensity, FixedFlux, Grid, Species, Transport
@@ -32,15 +33,14 @@ def test_later_boundaries_win():
 
 
 def test_new_values_do_not_recompile():
-    traces = []
+    def evolve(diffusivity, dt):
+        problem = Transport(GRID, Species(diffusivity), velocity=[0, dt / 9])
+        problem.evolve(1, dt, 3, lambda rho: rho.max())
 
-    def observe(rho):
-        traces.append(1)
-        return rho.max()
-
-    for diffusivity, dt in (0.01, 1), (0.02, 0.5):
-        Transport(GRID, Species(diffusivity), velocity=[0, dt / 9]).evolve(1, dt, 3, observe)
-    assert len(traces) == 1
+    evolve(0.01, 1)
+    with compilations() as names:
+        evolve(0.02, 0.5)
+    assert not names
 
 
 @pytest.mark.parametrize(("length", "unroll"), [(0, 1), (5, 2), (36, 1), (101, 2)])

@@ -12,13 +12,16 @@ from jaxtyping import Array, Float
 from .._basis.contraction import contract_all, tables
 from .._basis.polynomials import gauss, nodes
 from .._devices import on_host
-from .._mesh.forest import on_faces
+from .._mesh.forest import corner_nodes, on_faces
 from .._mesh.geometry import Geometry, outward_normal
 from .._mesh.mesh import Mesh
-from .._space.lookup import Lookup
-from .._space.space import Space
 from .._tracing import is_concrete
+from .lookup import Lookup
+from .space import Space
 
+# The variance of the normals of two faces that meet at 35°. From there on they make a corner.
+CORNER = math.sin(math.radians(35 / 2)) ** 2
+_CURVED = 1e-4  # the relative error of a boundary whose cells follow its curve
 _FLAT = 1e-3  # how far a flat boundary may leave its plane, relative to its size
 
 
@@ -55,7 +58,7 @@ def face_geometry(space: Space, faces: np.ndarray, axisymmetric: bool = False) -
     return revolved(geometry) if axisymmetric else geometry
 
 
-def _normals(geometry: Geometry) -> Float[Array, "faces dim points"]:
+def face_normals(geometry: Geometry) -> Float[Array, "faces dim points"]:
     return jax.vmap(jax.vmap(outward_normal, 2, 1))(geometry.inverse)
 
 
@@ -74,7 +77,7 @@ def normal_weights(
     space: Space, geometry: Geometry
 ) -> tuple[Float[Array, "nodes dim"], Float[Array, " nodes"]]:
     """∫ z n and ∫ z over some faces, for every scalar basis function z."""
-    return _sums(space, geometry, geometry.weights, _normals(geometry))
+    return _sums(space, geometry, geometry.weights, face_normals(geometry))
 
 
 def mean_normals(space: Space, geometry: Geometry, at: np.ndarray) -> Float[Array, "at dim"]:
@@ -85,7 +88,7 @@ def mean_normals(space: Space, geometry: Geometry, at: np.ndarray) -> Float[Arra
 
 def normal_spread(space: Space, geometry: Geometry, at: np.ndarray) -> Float[Array, "at dim dim"]:
     """The covariance of the normals around some nodes, in which every face counts alike."""
-    normals, dim = _normals(geometry), space.mesh.dim
+    normals, dim = face_normals(geometry), space.mesh.dim
     products = jax.lax.collapse(normals[:, :, None] * normals[:, None], 1, 3)
     areas = geometry.weights.sum(1, keepdims=True)
     shares = geometry.weights / jnp.where(areas > 0, areas, 1)
@@ -93,3 +96,31 @@ def normal_spread(space: Space, geometry: Geometry, at: np.ndarray) -> Float[Arr
     sums, total = (space._devices.pick(each, at) for each in everywhere)
     mean, moments = jnp.split(sums / total[:, None], [dim], 1)
     return moments.reshape(-1, dim, dim) - mean[:, None] * mean[..., None]
+
+
+def faceting(space: Space, faces: np.ndarray) -> Array:
+    """The relative error in measure, if the faces stand for a smooth surface; 0 if flat."""
+    mesh = space.mesh
+    if mesh.dim == 1 or not len(faces):
+        return jnp.zeros((), mesh.nodes.dtype)
+    at = space._numbering.nodes_on(faces, mesh.dim, space.degree)
+    variances = jnp.trace(normal_spread(space, face_geometry(space, faces), at), 0, 1, 2)
+    largest = jax.lax.stop_gradient(variances).max(where=variances < CORNER, initial=0)
+    return largest + _CURVED * (mesh.degree > 1)
+
+
+def periodic_shifts(space: Space) -> Float[Array, "dim dim"]:
+    """Rows that span the shifts between periodic sides, and are of about their length."""
+    mesh = space.mesh
+    if not mesh._topology.forest.levels[0].links.wraps.any():
+        return jnp.zeros((mesh.dim, mesh.dim), mesh.nodes.dtype)
+    joined = space.gather(space.positions())[:, corner_nodes(mesh.dim, space.degree)]
+    jumps = mesh._topology.cells.masked(joined - mesh.nodes[:, corner_nodes(mesh.dim, mesh.degree)])
+    rest, rows = jax.lax.stop_gradient(jumps).reshape(-1, mesh.dim), []
+    rounding = 30 * jnp.finfo(rest.dtype).eps * abs(jax.lax.stop_gradient(mesh.nodes)).max()
+    for _ in range(mesh.dim):
+        far = rest[abs(rest).max(1).argmax()]
+        rows.append(far := jnp.where(abs(far) > rounding, far, 0))
+        unit = far / jnp.where(far.any(), jnp.linalg.norm(far), 1)
+        rest -= jnp.outer((rest * unit[None]).sum(1), unit)
+    return jnp.stack(rows)

@@ -1,0 +1,75 @@
+"""Whether sources sum to zero, as they must where a constant or a rigid motion is free."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from .._basis.polynomials import Rule, lobatto
+from .._operators.coefficients import PerPoint, is_varying
+from .._operators.weak_form import Term, WeakForm
+from .._space.surface import faceting
+from .accuracy import Tolerance
+from .krylov import dot
+from .system import System
+
+MOST_SLACK = 1e-2  # of the sources' magnitude, however coarse the mesh
+SAMPLED_SLACK = 1e-3  # for data that are known only at some points
+
+
+def is_unbalanced(system: System, x: Array) -> Array:
+    """Whether the data miss their condition of solvability by more than the mesh explains."""
+    if (means := system.constraints.means) is None:
+        return jnp.bool(False)
+    both = lax.map(system.reactions, jnp.stack([x, jnp.zeros_like(x)]))
+    left, at_rest = abs(dot(both, means.constants.T))
+    gross = dot(abs(means.constants), abs(both[1]))
+    # With convection the sum that is left has errors of its own.
+    excess = jnp.maximum(
+        left - MOST_SLACK * gross, jnp.minimum(left, at_rest) - means.slack * gross
+    )
+    noise = Tolerance.default(x.dtype).rtol * abs(both).sum()
+    return (means.active & (excess > noise)).any()
+
+
+def _interlaced(count: int, dtype: Any) -> Rule:
+    """A rule that errs the other way than Gauss's with `count` points, and so bounds its error.
+
+    It reaches almost to a cell's ends, so it sees a jump near them, but not one between cells.
+    """
+    points, weights = lobatto(count + 1)
+    inside = 1 - float(jnp.finfo(dtype).eps) ** 0.45
+    return Rule(tuple(inside * x for x in points), weights)
+
+
+def explained_share(system: System, has_profiles: bool) -> Array:
+    """For each mean, the share of the sources that quadrature, sampling and facets may leave over.
+
+    `has_profiles` says that functions are interpolated as boundary values.
+    """
+    form, means = system.form, system.constraints.means
+    assert means is not None
+    mesh, degree = form.spaces[0].mesh, max(space.degree for space in form.spaces)
+    leaves = jax.tree.leaves([term.integrand.unwrap() for term in form.terms], is_leaf=is_varying)
+    share = jnp.zeros_like(means.slack)
+    if has_profiles or system.load is not None or any(map(is_varying, leaves)):
+        across = mesh.num_cells ** (1 / mesh.dim)
+        share += max(SAMPLED_SLACK, (2 / across) ** (2 * max(degree, 1)) / 4)
+    if continuous := [space for space in form.spaces if not space.discontinuous]:
+        share += faceting(continuous[0], mesh._topology.outer_faces).astype(share.dtype)
+    if any(isinstance(leaf, PerPoint) for leaf in leaves):
+        return share
+    rule = _interlaced(len(form.terms[0].geometry.rule.points), share.dtype)
+    geometries = [mesh._kernel_geometry(rule)]
+    geometries += [mesh._tabulate(rule, term.geometry.faces) for term in form.terms[1:]]
+    terms = map(Term, geometries, (term.integrand.unwrap() for term in form.terms))
+    other = System(
+        WeakForm(form.spaces, tuple(terms), "xla"), system.constraints, system.load, system.scales
+    )
+    own, check = (
+        each.reactions(jnp.zeros_like(system.constraints.lift)) for each in (system, other)
+    )
+    error, gross = (dot(abs(means.constants), abs(each)) for each in (check - own, own))
+    return share + jnp.nan_to_num(2 * error / gross, nan=MOST_SLACK)

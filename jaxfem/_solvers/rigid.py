@@ -1,0 +1,105 @@
+"""Find the shifts and turns of a vector field that nothing holds."""
+
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Array, Float
+
+from .._operators.coefficients import FieldValue
+from .._operators.constraints import Constraints, Means
+from .._operators.weak_form import Integrand, Values, WeakForm, flatten, unflatten
+from .._space.surface import faceting, periodic_shifts
+from .balance import SAMPLED_SLACK
+from .krylov import dot
+from .means import basis_integrals
+
+_LEAK = 3e-5  # of a motion through a wall that lies along it, but for digits of its coordinates
+
+
+def _generators(dim: int, dtype: np.dtype) -> Float[np.ndarray, "motions dim dim+1"]:
+    """Each takes (x, 1) to a velocity: first the shifts, then the turns."""
+    eye = np.eye(dim + 1, dtype=dtype)
+    shifts = [np.outer(eye[a, :dim], eye[dim]) for a in range(dim)]
+    turn = lambda a, b: np.outer(eye[a, :dim], eye[b]) - np.outer(eye[b, :dim], eye[a])
+    return np.array(shifts + list(itertools.starmap(turn, itertools.combinations(range(dim), 2))))
+
+
+def rigid_means(
+    form: WeakForm,
+    which: int,
+    constraints: Constraints,
+    walls: np.ndarray,
+    count: int | None = None,
+) -> Means:
+    """For the first `count` rigid motions of a space, combined so that the free ones are active.
+
+    `walls` are the faces whose constraints follow their normals.
+    """
+    spaces, space, dtype = form.spaces, form.spaces[which], constraints.lift.dtype
+    masses = unflatten(spaces, basis_integrals(form, dtype))[which][:, :1]
+    masses, x = masses / masses.sum(), space.positions().astype(dtype)
+    x -= (masses * x).sum(0, keepdims=True)
+    radius = jnp.sqrt((masses * x**2).sum())
+    places = space._layout.masked(jnp.pad(x / radius, ((0, 0), (0, 1)), constant_values=1))
+    field = lambda generator: dot(places, generator.T)
+    zeros = [jnp.zeros(each.shape, dtype) for each in spaces]
+    flat = lambda u: flatten(spaces, [*zeros[:which], u, *zeros[which + 1 :]])
+    shifts = periodic_shifts(space).astype(dtype) / radius
+
+    def hindrances(generator: Array) -> Array:
+        """How far a motion breaks the constraints, and how far it tears at periodic sides."""
+        motion = flat(field(generator))
+        torn = dot(shifts, generator[:, :-1].T).ravel()
+        return jnp.concatenate([motion - constraints.release(motion), torn])
+
+    def principal(generators: Array, vectors: Array) -> tuple[Array, Array]:
+        squares, axes = jnp.linalg.eigh(jax.lax.stop_gradient(dot(vectors, vectors.T)))
+        return squares, jnp.tensordot(axes.T, generators, 1, precision="highest")
+
+    # Of like size first, since a slender body moves little as it turns about its own axis.
+    generators = jnp.asarray(_generators(space.mesh.dim, dtype)[:count])
+    weighted = jax.vmap(lambda each: (jnp.sqrt(abs(masses)) * field(each)).ravel())(generators)
+    squares, generators = principal(generators, weighted)
+    generators /= jnp.sqrt(squares)[:, None, None]
+    _, generators = principal(generators, jax.vmap(hindrances)(generators))
+    # A turn leaks through a polygon that stands for a circle.
+    bend = faceting(space, walls).astype(dtype)
+    turning = jnp.minimum(abs(generators[..., :-1]).max((1, 2)), 1)
+    is_free = abs(jax.vmap(hindrances)(generators)).max(1) <= _LEAK + turning * jnp.sqrt(bend)
+
+    def admissible(weights: Any, generator: Array, is_free: Array) -> Array:
+        motion = flat(weights * field(generator))
+        return jnp.where(is_free, constraints.release(motion), motion)
+
+    every = jax.vmap(admissible, (None, 0, 0))
+    motions, integrals = (every(w, generators, is_free) for w in (1, masses / abs(masses).max()))
+    return Means(motions, integrals, is_free, SAMPLED_SLACK + 4 * turning * bend)
+
+
+def _probed(
+    integrand: Integrand, weights: Array, which: Any, fields: Values, *place: Array
+) -> Values:
+    u, grad_u = fields[which]
+    part = weights[1] * (grad_u - grad_u.T) + weights[2] * (grad_u + grad_u.T)
+    return integrand(
+        (*fields[:which], FieldValue(weights[0] * u, part), *fields[which + 1 :]), *place
+    )
+
+
+def feels_only_strain(form: WeakForm, which: int, start: Array) -> Array:
+    """Whether the Jacobian ignores both the value of a space's field and its spin."""
+    spaces = form.spaces
+    noise = unflatten(spaces, jax.random.uniform(jax.random.key(0), start.shape, start.dtype, -1))
+    linear = form.linearized(unflatten(spaces, start + flatten(spaces, noise) / 1024))
+    probe = tuple(u * (i == which) for i, u in enumerate(noise))
+
+    def response(weights: Array) -> Array:
+        probed = linear.with_integrands(lambda f: Partial(_probed, f, weights, which))
+        return abs(flatten(spaces, probed(probe))).max()
+
+    to_value, to_spin, to_strain = jax.lax.map(response, jnp.eye(3, dtype=start.dtype))
+    return (to_value == 0) & (to_spin <= 100 * jnp.finfo(start.dtype).eps * to_strain)
