@@ -163,7 +163,7 @@ def outward_normal(inverse: Float[Array, "dim dim"]) -> Float[Array, " dim"]:
     return -inverse[0] / jnp.sqrt(jnp.sum(inverse[0] ** 2))
 
 
-@functools.partial(jax.jit, static_argnames=("degree", "rule", "devices"))
+@functools.partial(jax.jit, static_argnames=("degree", "rule", "devices", "is_revolved"))
 def tabulate(
     cell_nodes: Array,
     degree: int,
@@ -171,7 +171,9 @@ def tabulate(
     faces: Faces | None,
     real: Array | None,
     devices: Devices,
+    is_revolved: bool = False,
 ) -> Tabulated:
+    """Evaluate the map of all cells, or of some faces, at the points of a quadrature rule."""
     rules, cells_last = [rule] * cell_nodes.shape[-1], jax.default_backend() != "gpu"
     if faces is not None:
         cell_nodes = faces.turned(faces.shapes_behind(cell_nodes), degree)
@@ -187,8 +189,9 @@ def tabulate(
             measure = measure * jnp.where(measure > 0, 1, jnp.nan)
         else:
             measure = abs(determinant) * jnp.linalg.norm(inverse[:, 0], axis=1)
-        weights = zero_unless(real, measure * reference.astype(measure.dtype)[None])
-        arrays = interpolate(cell_nodes, degree, points), inverse, weights
+        x = interpolate(cell_nodes, degree, points)
+        measure = 2 * np.pi * x[:, 1] * measure if is_revolved else measure
+        arrays = x, inverse, zero_unless(real, measure * reference.astype(measure.dtype)[None])
         return tuple(jnp.moveaxis(array, 0, -1 if cells_last else 0) for array in arrays)
 
     stored = devices.map(in_part, cell_nodes, real, out_axes=(2, 3, 1) if cells_last else 0)

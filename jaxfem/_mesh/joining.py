@@ -10,7 +10,6 @@ from .._basis.polynomials import tensor_values
 from .._checks import is_count
 from .forest import Forest, Links, corner_nodes, join_links, root_level, side_corners
 from .mesh import Mesh
-from .topology import Topology
 
 Periodic = Sequence[int | tuple[str, str]]
 
@@ -157,4 +156,4 @@ def _with_links(mesh: Mesh, links: Links) -> Mesh:
     forest = Forest.from_root(joined, apart.outline, list(apart.origin))
     left = {n: faces[forest.outer.flat[faces]] for n, faces in mesh._topology.boundaries.items()}
     boundaries = {name: faces for name, faces in left.items() if len(faces)}
-    return Mesh(mesh.nodes, mesh.degree, Topology(forest, boundaries))
+    return mesh._with_topology(forest=forest, boundaries=boundaries)

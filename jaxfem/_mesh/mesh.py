@@ -1,5 +1,6 @@
 """A mesh: cells whose shapes are arrays, over a topology that is static."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, Literal
@@ -20,6 +21,7 @@ from .location import locate
 from .multilinear import multilinear, worth_computing
 from .numbering import child_tables, number_nodes
 from .probes import Probes
+from .revolution import checked_section
 from .size import check_size
 from .topology import Topology
 from .validity import nan_where_tangled, orientations, reject_tangled
@@ -28,7 +30,7 @@ Predicate = Callable[[Array], Any]
 
 
 class Mesh(Summarised):
-    """Lines, quadrilaterals or hexahedra, straight or curved, with named boundaries.
+    """Lines, quadrilaterals or hexahedra, straight or curved, with named boundaries and regions.
 
     The mesh of a space on several devices is split between them: it has its cells part by part,
     and a part that is one short repeats its last cell with no weight.
@@ -59,12 +61,22 @@ class Mesh(Summarised):
         return tuple(self._topology.boundaries)
 
     @property
+    def region_names(self) -> tuple[str, ...]:
+        """The names of the groups of cells, which `PerRegion` and `volume` take."""
+        return tuple(self._topology.regions)
+
+    @property
+    def is_revolved(self) -> bool:
+        """Whether the mesh is the section of a body of revolution; see `revolved`."""
+        return self._topology.is_revolved
+
+    @property
     def _devices(self) -> Devices:
         return self._topology.devices
 
     @property
     def _num_rows(self) -> int:
-        """Of arrays by cell, with padding."""
+        """The length of an array with a row for each cell, padding included."""
         return self._topology.cells.size
 
     def _facts(self) -> Facts:
@@ -73,6 +85,8 @@ class Mesh(Summarised):
             "num_cells": self.num_cells,
             "degree": self.degree,
             "boundary_names": self.boundary_names,
+            "region_names": self.region_names or None,
+            "is_revolved": self.is_revolved or None,
             "nodes": self.nodes,
             "devices": self._devices.count if self._devices else None,
         }
@@ -92,26 +106,42 @@ class Mesh(Summarised):
         if not self._devices:
             return self
         cell_nodes = self._topology.cells.collect(self.nodes)
-        return Mesh(cell_nodes, self.degree, self._topology.on(Devices()))
+        return Mesh(cell_nodes, self.degree, self._topology.replace(devices=Devices()))
 
     def _on(self, devices: Devices) -> "Mesh":
         if devices == self._devices:
             return self
-        whole, topology = self.whole(), self._topology.on(devices)
+        whole, topology = self.whole(), self._topology.replace(devices=devices)
         if not devices:
             return whole
         cells, x = topology.cells, np.asarray(whole.nodes) if is_concrete(whole) else whole.nodes
         return Mesh(cells.spread(x), self.degree, topology, devices.split(cells.items))
 
+    def _with_topology(self, **changes: Any) -> "Mesh":
+        """Return the same cells, with some fields of their `Topology` replaced."""
+        return dataclasses.replace(self, _topology=self._topology.replace(**changes))
+
+    def revolved(self) -> "Mesh":
+        """This 2D mesh as the section of a body around the x axis, with y as the radius.
+
+        Integrals, operators, `volume` and `area` then carry the factor 2πy.
+        """
+        section = dataclasses.replace(self, nodes=checked_section(self.nodes))
+        return section._with_topology(is_revolved=True)
+
+    def _plane(self) -> "Mesh":
+        """Return the mesh without the factor 2πy, which vanishes on the axis."""
+        return self._with_topology(is_revolved=False) if self.is_revolved else self
+
     def _arranged(self, by_cell: Array) -> Array:
-        """From the order of `centres` to that of `nodes`."""
+        """Reorder an array by cell from the order of `centres` to that of `nodes`."""
         if self._order is None:
             return by_cell
         in_part = lambda rows, order: rows[order]
         return self._devices.map(in_part, by_cell, self._order, axes=(None, 0))
 
     def _rows(self, cells: Array) -> Array:
-        """Where these cells are in `nodes`."""
+        """Return the rows that these cells have in `nodes`."""
         if self._order is None:
             return cells
 
@@ -124,28 +154,32 @@ class Mesh(Summarised):
         return by_part.sum(0, dtype=jnp.int32)
 
     def _geometry(self, rule: Rule, faces: np.ndarray | None = None) -> Geometry:
-        """Positions, Jacobians and weights at the points of all cells, or of some faces."""
+        """Tabulate positions, Jacobians and weights in all cells, or on some faces."""
         self._check_precision()
         chosen = None if faces is None else Faces.of(faces, self.dim, self._topology.cells)
         return self._tabulate(rule, chosen)
 
     def _tabulate(self, rule: Rule, faces: Faces | None) -> Geometry:
         real = self._topology.cells.real() if faces is None else faces.real
-        return tabulate(self.nodes, self.degree, rule, faces, real, self._devices)
+        return tabulate(self.nodes, self.degree, rule, faces, real, self._devices, self.is_revolved)
 
     def _kernel_geometry(self, rule: Rule) -> Geometry:
-        """That of all cells, in the form that the cell kernel runs fastest on."""
+        """Return the geometry of all cells, in the form that the cell kernel runs fastest on."""
         points = self.num_cells * len(rule.points) ** self.dim
         if self.degree == 1 and worth_computing(self.dim, points):
             return multilinear(self.nodes, rule, self._topology.cells.real(), self._devices)
         return self._geometry(rule)
 
-    def volume(self) -> Float[Array, ""]:
-        """The measure of all cells: an area in 2D."""
-        return self._geometry(gauss((self.dim * self.degree + 1) // 2)).weights.sum()
+    def volume(self, name: str | None = None) -> Float[Array, ""]:
+        """The measure of all cells, or of a region: an area in 2D, unless the mesh is revolved."""
+        rule = gauss(((self.dim + self.is_revolved) * self.degree + 1) // 2)
+        by_cell = self._geometry(rule).weights.sum(1)
+        if name is None:
+            return by_cell.sum()
+        return self._topology.cells.collect(by_cell)[self._topology.region(name)].sum()
 
     def area(self, name: str) -> Float[Array, ""]:
-        """The measure of a boundary: a length in 2D."""
+        """The measure of a boundary: a length in 2D, unless the mesh is revolved."""
         return self._geometry(gauss(2 * self.degree + 2), self._topology.faces(name)).weights.sum()
 
     def centres(self) -> Float[Array, "cells dim"]:
@@ -185,6 +219,7 @@ class Mesh(Summarised):
                 f"f must return a point of shape ({self.dim},), not {moved.shape[2:]}."
             )
         moved = _close_gaps(moved, self._topology.forest, degree)
+        moved = checked_section(moved) if self.is_revolved else moved
         if not is_concrete(moved):
             return Mesh(nan_where_tangled(moved, degree), degree, self._topology)
         signs = orientations(np.asarray(moved), degree)
@@ -194,22 +229,17 @@ class Mesh(Summarised):
 
     def name_boundary(self, name: str, where: Predicate) -> "Mesh":
         """Give `name` to the boundary faces whose centres satisfy `where(x)`."""
-        if self._devices:
-            return self.whole().name_boundary(name, where)._on(self._devices)
-        known = ", ".join(map(repr, self.boundary_names)) or "none"
-        if name in self.boundary_names:
-            raise ValueError(
-                f"The mesh already has a boundary {name!r}. Its boundaries are: {known}."
-            )
-        outer = self._topology.outer_faces
-        faces = outer[self._select(where, lambda: self._face_centres(outer), "name_boundary")]
-        if not len(faces):
-            raise ValueError(
-                f"No boundary face has a centre that satisfies `where` for {name!r}. "
-                f"The mesh's boundaries are: {known}."
-            )
-        topology = Topology(self._topology.forest, {**self._topology.boundaries, name: faces})
-        return Mesh(self.nodes, self.degree, topology)
+        whole = self.whole()
+        outer = whole._topology.outer_faces
+        faces = outer[self._select(where, lambda: whole._face_centres(outer), "name_boundary")]
+        named = _with_name(self._topology.boundaries, name, faces, "boundary", "boundary face")
+        return self._with_topology(boundaries=named)
+
+    def name_region(self, name: str, where: Predicate) -> "Mesh":
+        """Give `name` to the cells whose centres satisfy `where(x)`."""
+        cells = np.flatnonzero(self._select(where, self.centres, "name_region"))
+        named = _with_name(self._topology.regions, name, cells, "region", "cell")
+        return self._with_topology(regions=named)
 
     def _face_centres(self, faces: np.ndarray) -> Float[Array, "faces dim"]:
         return self._geometry(gauss(1), faces).x[..., 0]
@@ -242,6 +272,22 @@ class Mesh(Summarised):
                 f"`where` must return one boolean, not {chosen.dtype} of shape {chosen.shape[1:]}."
             )
         return chosen
+
+
+def _with_name(
+    named: dict[str, np.ndarray], name: str, members: np.ndarray, kind: str, member: str
+) -> dict[str, np.ndarray]:
+    known = ", ".join(map(repr, named)) or "none"
+    known = f"{'boundaries' if kind == 'boundary' else 'regions'} are: {known}."
+    if not isinstance(name, str):
+        raise TypeError(f"The name of a {kind} must be a string, not {name!r}.")
+    if name in named:
+        raise ValueError(f"The mesh already has a {kind} {name!r}. Its {known}")
+    if not len(members):
+        raise ValueError(
+            f"No {member} has a centre that satisfies `where` for {name!r}. The mesh's {known}"
+        )
+    return named | {name: members}
 
 
 def _need_concrete(values: Any, caller: str) -> None:

@@ -1,8 +1,9 @@
-"""What is static about a mesh: its cells' connections, its boundaries' names, and its devices."""
+"""What is static about a mesh: its cells' connections, its named parts, and its devices."""
 
 import dataclasses
 import functools
 from collections.abc import Collection, Hashable
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,16 @@ from .partition import cell_layout
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Topology:
-    """A face is given as cell * sides + side, by the cell's row in `cells`."""
+    """The static part of a mesh, which is equal to any other of the same content.
+
+    A face has the number cell * sides + side. The fields count cells as the whole mesh does, and
+    the methods by their rows in `cells`, which differ on several devices.
+    """
 
     forest: Forest
-    boundaries: dict[str, np.ndarray] = dataclasses.field(repr=False)  # by the cells' own numbers
+    boundaries: dict[str, np.ndarray] = dataclasses.field(repr=False)  # the faces of each
+    regions: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)  # cells
+    is_revolved: bool = False
     devices: Devices = dataclasses.field(default_factory=Devices)
 
     def __repr__(self) -> str:
@@ -25,7 +32,8 @@ class Topology:
 
     @functools.cached_property
     def _key(self) -> Hashable:
-        return self.forest, tuple(self.boundaries), digest(self.boundaries.values()), self.devices
+        parts = ((tuple(each), digest(each.values())) for each in (self.boundaries, self.regions))
+        return self.forest, *parts, self.is_revolved, self.devices
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Topology) and self._key == other._key
@@ -33,8 +41,8 @@ class Topology:
     def __hash__(self) -> int:
         return hash(self._key)
 
-    def on(self, devices: Devices) -> "Topology":
-        return dataclasses.replace(self, devices=devices)
+    def replace(self, **changes: Any) -> "Topology":
+        return dataclasses.replace(self, **changes)
 
     @functools.cached_property
     def cells(self) -> Layout:
@@ -56,8 +64,15 @@ class Topology:
             raise ValueError(f"Unknown boundary {name!r}. The mesh's boundaries are: {known}.")
         return self._placed(self.boundaries[name])
 
+    def region(self, name: str) -> np.ndarray:
+        """Return the cells of a region, numbered as in the whole mesh."""
+        if name not in self.regions:
+            known = ", ".join(map(repr, self.regions)) or "none; see mesh.name_region"
+            raise ValueError(f"Unknown region {name!r}. The mesh's regions are: {known}.")
+        return self.regions[name]
+
     def ordered(self, names: Collection[str]) -> list[str]:
-        """These names, which must exist, in the mesh's own order."""
+        """Return these names of boundaries, which must exist, in the mesh's own order."""
         for name in names:
             self.faces(name)
         return [name for name in self.boundaries if name in names]
@@ -72,4 +87,8 @@ class Topology:
             return np.flatnonzero(mask[descent.source] & touches)
 
         boundaries = {name: inherited(faces) for name, faces in self.boundaries.items()}
-        return Topology(forest, boundaries), descent
+        regions = {
+            name: np.flatnonzero(np.isin(descent.source, cells))
+            for name, cells in self.regions.items()
+        }
+        return self.replace(forest=forest, boundaries=boundaries, regions=regions), descent
