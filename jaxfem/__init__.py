@@ -33,9 +33,12 @@ from ._operators.burgers import Burgers as Burgers
 from ._operators.coefficients import Field as Field
 from ._operators.coefficients import PerCell as PerCell
 from ._operators.coefficients import PerPoint as PerPoint
+from ._operators.dirichlet import Normal as Normal
+from ._operators.dirichlet import Tangential as Tangential
 from ._operators.helmholtz import Helmholtz as Helmholtz
 from ._operators.helmholtz import StressHelmholtz as StressHelmholtz
 from ._operators.operator import Operator as Operator
+from ._operators.regions import PerRegion as PerRegion
 from ._ranges import parameter as parameter
 from ._rheology import Carreau as Carreau
 from ._rheology import CarreauYasuda as CarreauYasuda
@@ -45,6 +48,7 @@ from ._rheology import Newtonian as Newtonian
 from ._rheology import PowerLaw as PowerLaw
 from ._rheology import TemperatureShift as TemperatureShift
 from ._rheology import ViscosityLaw as ViscosityLaw
+from ._solvers.evolve import evolve as evolve
 from ._solvers.solve import Solution as Solution
 from ._solvers.solve import solve as solve
 from ._space.space import Space as Space

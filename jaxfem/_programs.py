@@ -12,13 +12,15 @@ from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Program:
+class SharedProgram:
+    """A trace of a user's function. It is hashed by identity, and found by `shared_program`."""
+
     jaxpr: Jaxpr  # its first inputs are what it closed over
     constants: dict[int, np.ndarray]  # those inputs that are part of the program
     results: Any  # all about them that is no array
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        """Take the inputs that are no constants, in any precision."""
+        """Evaluate it for the inputs that are no constants, which may have any precision."""
         given = iter(inputs)
         values = [
             self.constants[i] if i in self.constants else _cast(next(given), variable.aval)
@@ -28,16 +30,16 @@ class Program:
 
 
 _CUSTOM_RULES = "custom_jvp_call", "custom_vjp_call"  # which are new objects in every trace
-_KNOWN: weakref.WeakSet[Program] = weakref.WeakSet()
+_KNOWN: weakref.WeakSet[SharedProgram] = weakref.WeakSet()
 
 
-def shared_program(jaxpr: Jaxpr, constants: dict[int, np.ndarray], results: Any) -> Program:
-    """An equal program that is still in use, or else a new one."""
+def shared_program(jaxpr: Jaxpr, constants: dict[int, np.ndarray], results: Any) -> SharedProgram:
+    """Return an equal program that is still in use, or else a new one."""
     jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
     for known in list(_KNOWN):
         if _same((known.jaxpr, known.constants, known.results), (jaxpr, constants, results)):
             return known
-    _KNOWN.add(new := Program(jaxpr, constants, results))
+    _KNOWN.add(new := SharedProgram(jaxpr, constants, results))
     return new
 
 
@@ -46,7 +48,7 @@ def _cast(value: Any, like: Any) -> Any:
 
 
 def _same(a: Any, b: Any, rules: bool = True) -> bool:
-    """With `rules`, custom derivatives must agree too."""
+    """Compare two traces or their parts. With `rules`, custom derivatives must agree too."""
     if a is b:
         return True
     if type(a) is not type(b) or isinstance(a, jax.core.Tracer):
@@ -101,7 +103,7 @@ def _same_equations(a: Any, b: Any, rules: bool) -> bool:
 
 
 def _derivative(jaxpr: Jaxpr, equation: JaxprEqn) -> Any:
-    """What the rule of one equation computes."""
+    """Trace what the custom derivative of one equation computes."""
     closed_over = equation.invars[: equation.params["num_consts"]]
     inputs = list(dict.fromkeys(v for v in equation.invars if not isinstance(v, Literal)))
     alone = jaxpr.replace(constvars=[], invars=inputs, outvars=equation.outvars, eqns=[equation])

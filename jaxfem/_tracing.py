@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import Jaxpr
 from jaxtyping import Array, PyTree
 
-from ._programs import Program, shared_program
+from ._programs import SharedProgram, shared_program
 
 _CHECK_INDICES = "jax_check_static_indices"
 # A kernel folds arrays of up to so many entries into its code, such as an identity or indices.
@@ -29,12 +29,12 @@ def is_concrete(tree: PyTree) -> bool:
 
 
 def unfolded(indices: Any, array: Any) -> Any:
-    """Indices into `array` hidden from XLA, which folds gathers and scatters very slowly."""
+    """Hide indices into `array` from XLA, which folds gathers and scatters very slowly."""
     return indices if is_concrete(array) else jax.lax.optimization_barrier(indices)
 
 
 def float_array(value: Any, expected: str = "Expected a number or an array of numbers") -> Array:
-    """`value` as a strongly typed float array, so that 1 and 1.5 share a compiled program."""
+    """Convert to a strongly typed float array, so that 1 and 1.5 share a compiled program."""
     with jax.ensure_compile_time_eval():
         try:
             array = jnp.asarray(value)
@@ -44,7 +44,7 @@ def float_array(value: Any, expected: str = "Expected a number or an array of nu
 
 
 def real(array: Array) -> Array:
-    """A cast would drop an imaginary part silently."""
+    """Refuse a complex array, whose imaginary part a cast would drop silently."""
     if jnp.iscomplexobj(array):
         raise TypeError("Complex numbers are not supported. Use two real components.")
     return array
@@ -58,12 +58,12 @@ class HashedByIdentity(eqx.Module):
 
 
 def floats_as_arrays(tree: PyTree) -> PyTree:
-    """Python floats would be static under `eqx.filter_jit`, and recompile with each value."""
+    """Convert Python floats, which `eqx.filter_jit` would compile again for with each value."""
     return jax.tree.map(lambda leaf: float_array(leaf) if type(leaf) is float else leaf, tree)
 
 
 def on_device(array: np.ndarray) -> Array:
-    """Host data as an array that stays concrete under `jit`; integers become int32."""
+    """Copy host data to an array that stays concrete under `jit`; integers become int32."""
     with jax.ensure_compile_time_eval():
         return jnp.asarray(array, np.int32 if array.dtype.kind == "i" else None)
 
@@ -100,7 +100,7 @@ class Snapshot(eqx.Module):
     """
 
     arrays: list[Any]
-    program: Program = eqx.field(static=True)
+    program: SharedProgram = eqx.field(static=True)
 
     def __init__(self, function: Callable[..., Any], *examples: PyTree, constant_size: int = 0):
         """Arrays from outside with up to `constant_size` entries become part of the program."""
@@ -134,7 +134,7 @@ def _is_readable(array: Any) -> bool:
 
 
 def position_snapshots(tree: PyTree, dim: int, dtype: Any) -> Any:
-    """`tree`, with each `Function` in it, which takes a position, as it is at this moment."""
+    """Replace each `Function` in `tree`, which takes a position, by what it computes now."""
     is_function = lambda node: isinstance(node, Function)
 
     def snapshot(function: Function) -> Function:
@@ -155,9 +155,20 @@ def as_coefficient(value: Any) -> Coefficient:
     return Function(value) if callable(value) else float_array(value, expected)
 
 
+def vector_coefficient(value: Any, name: str) -> Coefficient:
+    """Store a coefficient that must be a vector, for which no number but 0 may stand."""
+    value = as_coefficient(value)
+    is_number = isinstance(value, Array) and not value.shape
+    if is_number and (not is_concrete(value) or np.asarray(value)):
+        raise ValueError(
+            f"{name} must be a vector, a function that returns one, or 0, not a number."
+        )
+    return value
+
+
 @contextlib.contextmanager
 def tracing_advice() -> Iterator[None]:
-    """JAX's own message points into this package, where the user has changed nothing."""
+    """Add advice to JAX's errors of tracing, whose own messages point into this package."""
     try:
         yield
     except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
@@ -168,7 +179,7 @@ def tracing_advice() -> Iterator[None]:
 
 @contextlib.contextmanager
 def checked_indices(dim: int) -> Iterator[None]:
-    """Around a function of position. JAX would clamp an index, and take x[1] for x[2] in 2D."""
+    """Raise for an index out of bounds. JAX would clamp it, and take x[1] for x[2] in 2D."""
     before = jax.config.values[_CHECK_INDICES]
     jax.config.update(_CHECK_INDICES, True)
     try:
@@ -191,7 +202,7 @@ def value_at(coefficient: Coefficient, x: Array) -> Array:
 
 
 def values_at(coefficient: Coefficient, x: Array, shape: tuple[int, ...], name: str) -> Array:
-    """A value of this shape at each point of `x` (..., dim). A constant number fills it."""
+    """Evaluate a coefficient of this shape at each point of `x`. A constant number fills it."""
 
     def at(x: Array) -> Array:
         value = value_at(coefficient, x)

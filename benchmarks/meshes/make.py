@@ -2,7 +2,7 @@
 
     python benchmarks/meshes/make.py
 
-It rewrites the meshes in this folder, and `examples/capillary.msh`. Needs `gmsh`.
+It rewrites the meshes in this folder, and those in `examples/`. Needs `gmsh`.
 """
 
 import contextlib
@@ -20,7 +20,8 @@ def model(path, dim):
     gmsh.initialize(argv=[], readConfigFiles=False)
     gmsh.option.setNumber("General.Terminal", 0)
     yield
-    gmsh.model.addPhysicalGroup(dim, [tag for _, tag in gmsh.model.getEntities(dim)], name="fluid")
+    if not gmsh.model.getPhysicalGroups(dim):
+        name(dim, fluid=[tag for _, tag in gmsh.model.getEntities(dim)])
     gmsh.model.mesh.generate(dim)
     gmsh.write(str(path))
     gmsh.finalize()
@@ -46,6 +47,21 @@ def bifurcation(path, size, angle=30, radius=3e-3, branch=2.2e-3):
         walls = [tag for tag in faces if tag not in (inlet, left, right)]
         name(2, inlet=[inlet], left=[left], right=[right], walls=walls)
         gmsh.option.setNumber("Mesh.MeshSizeMax", size)
+
+
+def cook(path):
+    """Cook's membrane with a round insert, in triangles graded towards the singular corner."""
+    with model(path, 2):
+        corners = [(0, 0, 3), (48, 44, 3), (48, 60, 1), (0, 44, 0.03)]
+        points = [geo.addPoint(x, y, 0, size) for x, y, size in corners]
+        lines = [geo.addLine(a, b) for a, b in zip(points, points[1:] + points[:1], strict=True)]
+        centre, *ends = (geo.addPoint(x, 36, 0, 5) for x in (20, 13, 27))
+        rim = geo.addCurveLoop([geo.addCircleArc(a, centre, b) for a, b in (ends, ends[::-1])])
+        matrix, insert = map(geo.addPlaneSurface, ([geo.addCurveLoop(lines), rim], [rim]))
+        geo.synchronize()
+        name(1, sides=lines[::2], tip=[lines[1]], clamp=[lines[3]])
+        name(2, matrix=[matrix], insert=[insert])
+        gmsh.option.setNumber("Mesh.ElementOrder", 2)
 
 
 def contraction(path, coarsening=1, barrel=7.5e-3, die=0.5e-3, length=0.02, finest=1e-5):
@@ -91,5 +107,6 @@ if __name__ == "__main__":
     bifurcation(folder / "bifurcation_coarse.msh", 2e-3)
     bifurcation(folder / "bifurcation_fine.msh", 0.9e-3)
     contraction(folder / "contraction.msh")
+    cook(folder.parents[1] / "examples" / "cook.msh")
     pipe_layers(folder / "pipe_layers.msh")
     contraction(folder.parents[1] / "examples" / "capillary.msh", coarsening=8)

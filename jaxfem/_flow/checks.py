@@ -9,9 +9,9 @@ from jaxtyping import Array
 
 from .._basis.polynomials import gauss
 from .._mesh.mesh import Mesh
+from .._mesh.revolution import faces_on_axis
 from .._space.surface import is_bent
 from .._tracing import is_concrete, values_at
-from .axis import faces_on_axis
 from .conditions import Condition, FlowRate, NoSlip, Open, Velocity, of_kind
 
 
@@ -28,7 +28,7 @@ def check_kinds(boundaries: Mapping[str, Any]) -> None:
 
 
 def check_cover(mesh: Mesh, names: list[str]) -> None:
-    """Every boundary face needs exactly one condition."""
+    """Check that every boundary face has exactly one condition."""
     topology, owner = mesh._topology, np.full(mesh._topology.forest.outer.size, -1)
     for number, name in enumerate(names):
         faces = topology.faces(name)
@@ -48,12 +48,12 @@ def check_cover(mesh: Mesh, names: list[str]) -> None:
 
 
 def check_seams(mesh: Mesh) -> None:
-    """Periodic sides that are shifted copies have opposite normals, so the others sum to zero."""
+    """Check that periodic sides are shifted copies, in which case the other normals sum to 0."""
     forest, faces = mesh._topology.forest, mesh._topology.outer_faces
     if not (is_concrete(mesh) and len(faces) and forest.levels[0].links.wraps.any()):
         return
     with jax.ensure_compile_time_eval():
-        geometry = mesh._geometry(gauss(mesh.degree + 1), faces)
+        geometry = mesh._plane()._geometry(gauss(mesh.degree + 1), faces)
         inward, weights = np.asarray(geometry.inverse[:, 0]), np.asarray(geometry.weights)
     areas = inward / np.linalg.norm(inward, axis=1, keepdims=True) * weights[:, None]
     tolerance = max(1e-6, 300 * np.finfo(areas.dtype).eps)
@@ -65,6 +65,7 @@ def check_seams(mesh: Mesh) -> None:
 
 
 def check_values(mesh: Mesh, boundaries: Mapping[str, Condition]) -> None:
+    """Check the shape of each condition's value."""
     x = jax.ShapeDtypeStruct((mesh.dim,), mesh.nodes.dtype)
 
     def evaluate(x: Array) -> None:
@@ -78,8 +79,8 @@ def check_values(mesh: Mesh, boundaries: Mapping[str, Condition]) -> None:
     jax.eval_shape(evaluate, x)
 
 
-def check_places(mesh: Mesh, boundaries: Mapping[str, Condition], axisymmetric: bool) -> None:
-    """That each condition makes sense where it is. Of a traced mesh, the solve judges that."""
+def check_places(mesh: Mesh, boundaries: Mapping[str, Condition]) -> None:
+    """Check that each condition makes sense where it is. On a traced mesh, the solve does."""
     if not is_concrete(mesh):
         return
     for name in of_kind(boundaries, FlowRate):
@@ -89,7 +90,10 @@ def check_places(mesh: Mesh, boundaries: Mapping[str, Condition], axisymmetric: 
                 "part a name and a FlowRate of its own, or use Velocity."
             )
     for name, condition in of_kind(boundaries, NoSlip | FlowRate | Open).items():
-        if axisymmetric and faces_on_axis(mesh, mesh._topology.faces(name)).any():
+        if (
+            mesh.is_revolved
+            and faces_on_axis(mesh.nodes, mesh.degree, mesh._topology.faces(name)).any()
+        ):
             raise ValueError(
                 f"{name!r} has faces on the axis y = 0, where the condition must be Slip(), not "
                 f"{type(condition).__name__}."

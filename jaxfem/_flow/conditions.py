@@ -3,21 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from .._summary import Summarised
-from .._tracing import Coefficient, as_coefficient, float_array, is_concrete, values_at
-
-
-def vector_coefficient(value: Any, name: str) -> Coefficient:
-    value = as_coefficient(value)
-    is_number = isinstance(value, Array) and not value.shape
-    if is_number and (not is_concrete(value) or np.asarray(value)):
-        raise ValueError(
-            f"{name} must be a vector, a function that returns one, or 0, not a number."
-        )
-    return value
+from .._tracing import Coefficient, as_coefficient, float_array, values_at, vector_coefficient
 
 
 class Velocity(Summarised):
@@ -59,7 +48,7 @@ class FlowRate(Summarised):
         self.value = float_array(q)
 
     def _rate(self, name: str) -> Array:
-        """q, checked to be one number."""
+        """Return q, which must be one number."""
         if self.value.shape:
             raise ValueError(
                 f"The flow rate on {name!r} must be one number, not of shape {self.value.shape}. "
@@ -81,7 +70,7 @@ class Pressure(Summarised):
         self.value = as_coefficient(p)
 
     def _traction(self, name: str, x: Array, normal: Array, datum: Array | float = 0) -> Array:
-        """σ n at `x`, if pressures are measured from `datum`."""
+        """Return σ n at `x`, if pressures are measured from `datum`."""
         return (datum - values_at(self.value, x, (), f"The pressure on {name!r}")) * normal
 
 
@@ -98,7 +87,7 @@ class Traction(Summarised):
         self.value = vector_coefficient(t, "A Traction")
 
     def _traction(self, name: str, x: Array, normal: Array, datum: Array | float = 0) -> Array:
-        """σ n at `x`, if pressures are measured from `datum`."""
+        """Return σ n at `x`, if pressures are measured from `datum`."""
         return values_at(self.value, x, x.shape, f"The traction on {name!r}") + datum * normal
 
 

@@ -16,7 +16,7 @@ from .._operators.coefficients import PerPoint
 from .._operators.operator import Operator
 from .._space.modes import mode_orders
 from .._space.space import Space
-from .._space.surface import periodic_shifts, revolved
+from .._space.surface import periodic_shifts
 from .conditions import Open
 
 
@@ -27,11 +27,9 @@ class Datum(NamedTuple):
     slope: Any = None  # None without a body force
 
     @classmethod
-    def of(
-        cls, operator: Operator, force: Any, openings: Mapping[str, Open], axisymmetric: bool
-    ) -> "Datum":
-        """It balances the mean body force, and matches the lowest opening or has mean zero."""
-        datum = cls() if force is None else cls._under(operator, force, axisymmetric)
+    def of(cls, operator: Operator, force: Any, openings: Mapping[str, Open]) -> "Datum":
+        """Balance the mean body force, and match the lowest opening or else have mean zero."""
+        datum = cls() if force is None else cls._under(operator, force)
 
         def excess(name: str) -> Array:
             geometry, pick = operator._boundary[name][0], operator._spaces[0]._devices.pick
@@ -47,14 +45,13 @@ class Datum(NamedTuple):
         )
 
     @classmethod
-    def _under(cls, operator: Operator, force: Any, axisymmetric: bool) -> "Datum":
-        geometry = revolved(operator._geometry) if axisymmetric else operator._geometry
-        shares = geometry.weights[..., None] / geometry.weights.sum()
+    def _under(cls, operator: Operator, force: Any) -> "Datum":
+        weights = operator._geometry.weights
+        shares = weights[..., None] / weights.sum()
         mean = lambda by_point: (shares * by_point).sum((0, 1))
         slope = mean(force.array) if isinstance(force, PerPoint) else force
-        slope = jnp.where(periodic_shifts(operator._spaces[0]).any(0), 0, slope).astype(
-            shares.dtype
-        )
+        is_periodic = periodic_shifts(operator._spaces[0]).any(0)
+        slope = jnp.where(is_periodic, 0, slope).astype(shares.dtype)
         return cls(-(slope * mean(operator.points)).sum(), slope)
 
     def at(self, x: Any) -> Any:

@@ -1,6 +1,6 @@
 """What a flow's solve says when it fails."""
 
-from .._solvers.failure import Status
+from .._solvers.failure import Advice, Status
 
 _TOO_FAST = (
     "At a high Reynolds number there may be no steady flow, or the mesh may not resolve it. Refine "
@@ -16,23 +16,22 @@ _NO_PROFILE = (
 )
 
 
-def messages(
-    flow_rate: bool, axisymmetric: bool, in_time: bool, chooses_min_rate: bool
-) -> dict[Status, str]:
-    """They name only the causes that such a flow can have."""
-    advice, profile = _TOO_LONG if in_time else _TOO_FAST, _NO_PROFILE if flow_rate else ""
-    advice += " A law with a `min_rate` of its own may be easier to solve." * chooses_min_rate
-    return {
+def advice(flow_rate: bool, axisymmetric: bool, in_time: bool, chooses_min_rate: bool) -> Advice:
+    """Return messages that name only the causes which such a flow can have."""
+    remedy, profile = _TOO_LONG if in_time else _TOO_FAST, _NO_PROFILE if flow_rate else ""
+    remedy += " A law with a `min_rate` of its own may be easier to solve." * chooses_min_rate
+    messages = {
         Status.NOT_FINITE: (
             "the residual is NaN or infinite at the start. Look for a negative viscosity, a "
             "boundary value or `initial` solution that is NaN, or a transform that tangles cells."
+            + " Or the mesh reaches a negative radius." * axisymmetric
             + profile
         ),
-        Status.OUT_OF_STEPS: f"Newton's method ran out of steps; see `max_steps`. {advice}",
-        Status.LOST: f"Newton's method got lost, even when coming from a slower flow. {advice}",
+        Status.OUT_OF_STEPS: f"Newton's method ran out of steps; see `max_steps`. {remedy}",
+        Status.LOST: f"Newton's method got lost, even when coming from a slower flow. {remedy}",
         Status.LINEAR_SOLVE: (
             "a linear solve made no progress. Check that the conditions determine the flow, or "
-            f"try preconditioner='vanka' or 'direct'. {advice}"
+            f"try preconditioner='vanka' or 'direct'. {remedy}"
         ),
         Status.UNBALANCED: (
             "the flow is enclosed, but what enters does not equal what leaves. Balance the inflow "
@@ -48,7 +47,7 @@ def messages(
             "a negative viscosity"
             + "; or dt is not positive" * in_time
             + "; or the boundary of a FlowRate is not flat" * flow_rate
-            + "; or the mesh reaches a negative radius" * axisymmetric
             + "."
         ),
     }
+    return tuple(messages.items())

@@ -1,6 +1,5 @@
 """Incompressible flow, steady or in time."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, get_args
@@ -19,23 +18,23 @@ from .._operators.operator import Operator
 from .._operators.weak_form import Fields
 from .._ranges import check_ranges, parameter
 from .._rheology import ViscosityLaw
-from .._solvers.newton import Settings
-from .._solvers.solve import checked_limits
+from .._solvers.problem import Settings
+from .._solvers.stepping import Clock, checked_function, take_steps
 from .._space.space import Space
 from .._summary import Facts, Summarised
-from .._tracing import Coefficient, HashedByIdentity, is_concrete
-from .axis import check_section
+from .._tracing import (
+    Coefficient,
+    HashedByIdentity,
+    is_concrete,
+    position_snapshots,
+    vector_coefficient,
+)
 from .checks import check_cover, check_kinds, check_places, check_seams, check_values
-from .conditions import Condition, Open, of_kind, vector_coefficient
+from .conditions import Condition, Open, of_kind
 from .equations import Opening, navier_stokes
-from .evolution import Run, evolve
-from .picard import Picard
-from .problem import Problem, at_this_moment, bulk_fluid, replaced, sampled_force
-from .schedule import Schedule, Start, checked_observer
+from .setup import Setup, Unsteady, sampled_force, solve_steady
 from .solution import FlowSolution
 from .traced_law import TracedLaw
-
-_PICARD_STEPS = 3
 
 Boundaries = Mapping[str, Condition]
 PreconditionerName = Literal["auto", "direct", "multigrid", "jacobi", "vanka"]
@@ -46,7 +45,7 @@ class Flow(HashedByIdentity, Summarised):
 
     `boundaries` maps names to conditions, so that every boundary face has exactly one. `density` 0
     is creeping flow, and `body_force` is per unit volume. An enclosed flow has mean pressure 0.
-    With `axisymmetric`, x is the axis and y the radius of a flow without swirl.
+    With `axisymmetric` or a revolved mesh, x is the axis and y the radius of a flow without swirl.
     `streamline_diffusion`, typically 0.1 to 1, damps convection that the mesh does not resolve.
     With `devices`, the flow is split between them.
 
@@ -62,6 +61,7 @@ class Flow(HashedByIdentity, Summarised):
     boundaries: dict[str, Condition]
     body_force: Coefficient | None
     _preconditioner: Preconditioner
+    _is_plane: bool = eqx.field(static=True)  # whether the user's own mesh is not revolved
     streamline_diffusion: Array | None
     density: Array = parameter(lower=0)
     axisymmetric: bool = eqx.field(static=True, default=False)
@@ -80,20 +80,20 @@ class Flow(HashedByIdentity, Summarised):
         backend: Backend = "auto",
         streamline_diffusion: ArrayLike | None = None,
     ):
-        velocity = Space(mesh, checked_degree(degree, least=2), mesh.dim, devices=devices)
-        mesh = mesh.whole()
+        check_choice("axisymmetric", axisymmetric, (False, True))
+        if not isinstance(mesh, Mesh):
+            raise TypeError(f"mesh must be a Mesh, not {type(mesh).__name__}.")
         if mesh.dim == 1:
             raise ValueError("A flow needs a mesh in 2 or 3 dimensions, not 1.")
-        check_choice("axisymmetric", axisymmetric, (False, True))
-        self.axisymmetric = bool(axisymmetric)
-        if axisymmetric:
-            check_section(mesh)
+        self._is_plane, mesh = not mesh.is_revolved, mesh.revolved() if axisymmetric else mesh
+        velocity = Space(mesh, checked_degree(degree, least=2), mesh.dim, devices=devices)
+        self.axisymmetric, mesh = mesh.is_revolved, mesh.whole()
         check_seams(mesh)
         check_kinds(boundaries)
         check_cover(mesh, list(boundaries))
-        check_places(mesh, boundaries, self.axisymmetric)
+        check_places(mesh, boundaries)
         check_values(mesh, boundaries)
-        spaces = velocity, Space(velocity.mesh, degree - 1, discontinuous=True)
+        spaces = {"v": velocity, "p": Space(velocity.mesh, degree - 1, discontinuous=True)}
         openings = {name: Opening(name) for name in of_kind(boundaries, Open)}
         self._operator = Operator(spaces, navier_stokes, boundary=openings, backend=backend)
         self.boundaries, self.density = dict(boundaries), checked_number("density", density)
@@ -106,19 +106,21 @@ class Flow(HashedByIdentity, Summarised):
         self.streamline_diffusion, self.body_force = streamline_diffusion, body_force
         check_choice("preconditioner", preconditioner, get_args(PreconditionerName))
         creeping = is_concrete(self.density) and not np.asarray(self.density).any()
-        picard = Picard(creeping)
-        self._preconditioner = choose_preconditioner(preconditioner, spaces, creeping, picard)
+        self._preconditioner = choose_preconditioner(
+            preconditioner, self._operator._spaces, not creeping
+        )
         check_ranges(self, "Flow")
-        jax.eval_shape(lambda: sampled_force(self, self.body_force))
+        jax.eval_shape(lambda: sampled_force(self._operator, self.body_force))
 
     @property
     def mesh(self) -> Mesh:
-        """The mesh that the flow is solved on."""
-        return self._operator._spaces[0].mesh
+        """The mesh that the flow is solved on, as it was given."""
+        mesh = self._operator._spaces[0].mesh
+        return mesh._plane() if self._is_plane else mesh
 
     @property
     def num_unknowns(self) -> int:
-        """Of the velocity and the pressure together, those that conditions prescribe included."""
+        """The number of velocities and pressures, those that conditions prescribe included."""
         return sum(
             len(space._layout.parts) * math.prod(space._value_shape)
             for space in self._operator._spaces
@@ -153,15 +155,14 @@ class Flow(HashedByIdentity, Summarised):
         `rtol` bounds the true residual, relative to that of fluid at rest. A solve that fails
         raises, or with `throw=False` gives NaN and `converged=False`.
         """
-        traced = TracedLaw.of(law, self.mesh.nodes.dtype)
-        flow = at_this_moment(self, replaced(self, boundaries or {}))
+        setup = self._setup(TracedLaw.of(law, self.mesh.nodes.dtype), boundaries, None)
         if initial is not None and not isinstance(initial, FlowSolution):
             raise TypeError(
                 f"initial must be a solution of this flow, not {type(initial).__name__}."
             )
-        start = None if initial is None else self._operator._pack(initial._fields, "initial")
-        settings = self._settings(rtol, max_steps)
-        return _solve(flow, traced, start, settings, throw)
+        start = None if initial is None else self._start(initial)
+        settings = Settings.of(self._preconditioner, rtol, max_steps, throw)
+        return solve_steady(self._operator, setup, start, settings, self._is_plane)
 
     def evolve(
         self,
@@ -186,23 +187,44 @@ class Flow(HashedByIdentity, Summarised):
         The method is of second order, and the memory for a gradient grows as √steps.
         `rtol`, `throw` and `max_steps` apply to each step, as in `solve`.
         """
-        flow = at_this_moment(self, self.boundaries)
-        schedule = Schedule(self, start_time, dt, steps, boundaries, body_force)
-        traced, start = TracedLaw.of(law, self.mesh.nodes.dtype), Start.of(flow, initial)
-        run = Run(flow, traced, schedule, self._settings(rtol, max_steps), throw)
-        return evolve(run, start, checked_observer(observe), progress)
+        dtype, operator = self.mesh.nodes.dtype, self._operator
+        clock, traced = Clock(start_time, dt, steps, dtype), TracedLaw.of(law, dtype)
+        observe = checked_function(observe, "observe", "a solution")
 
-    def _settings(self, rtol: ArrayLike | None, max_steps: int) -> Settings:
-        rtol = checked_limits(rtol, max_steps)
-        return Settings(self._preconditioner, rtol, "fgmres", max_steps, _PICARD_STEPS)
+        def posed(fixed: tuple[Flow, TracedLaw], boundaries: Any, body_force: Any) -> Any:
+            flow, law = fixed
+            return flow._setup(law, boundaries, body_force).with_fluid(flow._operator)
 
+        body_force = checked_function(body_force, "body_force", "time")
+        data = clock.data(posed, (self, traced), boundaries=boundaries, body_force=body_force)
+        equations = Unsteady(data, (self.density, None), operator, self._is_plane)
+        settings = Settings.of(self._preconditioner, rtol, max_steps, throw)
+        last = initial._last_step if isinstance(initial, FlowSolution) else None
+        return take_steps(equations, self._start(initial), last, clock, settings, observe, progress)
 
-@eqx.filter_jit
-def _solve(
-    flow: Flow, law: TracedLaw, initial: Fields | None, settings: Settings, throw: bool
-) -> FlowSolution:
-    fluid = bulk_fluid(flow, law, flow.body_force)
-    problem = Problem.pose(flow, fluid, flow.boundaries)
-    root, _, min_rate = problem.solve(flow, initial, settings, throw)
-    fluid = dataclasses.replace(fluid.with_min_rate(min_rate), datum=problem.fluid.datum)
-    return FlowSolution(root, flow._operator, fluid)
+    def _start(self, initial: Any) -> Fields:
+        """Return the fields of a solution, or those of a given velocity."""
+        if isinstance(initial, FlowSolution):
+            return self._operator._pack(self._operator._unpack(initial._fields), "initial")
+        space, value = self._operator._spaces[0], 0 if initial is None else initial
+        return self._operator._pack({"v": space.interpolate(vector_coefficient(value, "initial"))})
+
+    def _setup(self, law: TracedLaw, boundaries: Boundaries | None, body_force: Any) -> Setup:
+        """Replace some of the flow's own data, and take the user's functions as they are now."""
+        boundaries, mesh = boundaries or {}, self._operator._spaces[0].mesh
+        check_kinds(boundaries)
+        for name, condition in boundaries.items():
+            check_choice("A name in boundaries", name, self.boundaries)
+            if isinstance(condition, Open) != isinstance(self.boundaries[name], Open):
+                raise ValueError(
+                    f"The condition on {name!r} is {type(self.boundaries[name]).__name__}. To make "
+                    f"it {type(condition).__name__}, build a new Flow."
+                )
+        check_places(mesh, boundaries)
+        force = self.body_force
+        if body_force is not None:
+            force = vector_coefficient(body_force, "body_force(t)")
+        now = position_snapshots(
+            ({**self.boundaries, **boundaries}, force), mesh.dim, mesh.nodes.dtype
+        )
+        return Setup(law, self.density, self.streamline_diffusion, *now)

@@ -7,12 +7,11 @@ from .._basis.contraction import contract_all, tables
 from .._basis.polynomials import nodes
 from .._mesh.probes import Probes
 from .._operators.operator import Operator
-from .._space.evaluation import check_probes
 from .equations import Fluid
 
 
 def _by_cell(operator: Operator, fluid: Fluid, v: Array) -> Float[Array, "cells nodes n n"]:
-    """Extrapolated from the Gauss points, since it may be 0/0 at a corner and is on the axis."""
+    """Extrapolate ∇v from the Gauss points to the nodes: it is 0/0 on the axis, or in a corner."""
     space, geometry = operator._spaces[0], operator._geometry
     sampled = jnp.moveaxis(space._sample(fluid.gradient, v, geometry), 1, -1)
     outward = tables(geometry.rule.points, (nodes(space.degree),) * space.mesh.dim)
@@ -22,10 +21,10 @@ def _by_cell(operator: Operator, fluid: Fluid, v: Array) -> Float[Array, "cells 
 def gradient_at(
     operator: Operator, fluid: Fluid, v: Array, probes: Probes | None
 ) -> Float[Array, "count n n"]:
-    """At probes, or at the velocity's nodes. Between cells it is the mean of them all."""
+    """Return ∇v at probes, or at the velocity's nodes. Between cells it is the mean of them all."""
     space, by_cell = operator._spaces[0], _by_cell(operator, fluid, v)
     if probes is not None:
-        check_probes(probes, space.mesh)
+        space.mesh._check_probes(probes)
         hit = space._devices.pick(by_cell, space.mesh._rows(probes._cells))
         return probes._average(probes._interpolate(hit, space.degree))
 
@@ -37,7 +36,7 @@ def gradient_at(
 
 
 def safe_root(squared: Array) -> Array:
-    """Its derivative is 0 where it is 0."""
+    """Return the square root, with the derivative 0 at 0."""
     return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
 
 
@@ -46,7 +45,7 @@ def shear_rate(fluid: Fluid, gradient: Array) -> Array:
 
 
 def axial(matrix: Array) -> Array:
-    """From the outer product of b and a, a × b; in 2D its one component."""
+    """Return a × b from the outer product of b and a; in 2D its one component."""
     spin = matrix - matrix.T
     return spin[1, 0] if len(spin) == 2 else jnp.stack([spin[2, 1], spin[0, 2], spin[1, 0]])
 
@@ -56,7 +55,8 @@ def vorticity(fluid: Fluid, gradient: Array) -> Array:
 
 
 def wall_shear(fluid: Fluid, gradient: Array, normal: Array) -> Array:
-    """The tangential part of −σ n. `normal` need not have length 1."""
+    """Return the tangential part of −σ n. `normal` need not have length 1."""
     dim, normal = len(normal), normal / jnp.linalg.norm(normal)
-    traction = -(fluid.stress(gradient, 0)[:dim, :dim] * normal[None]).sum(1)
+    friction = fluid.viscosity(gradient) * (gradient + gradient.T)
+    traction = -(friction[:dim, :dim] * normal[None]).sum(1)
     return traction - (traction * normal).sum() * normal

@@ -1,17 +1,20 @@
 """Choose the `min_rate` of a law that has none, from the flow itself and in its units."""
 
+import dataclasses
 import math
-from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from .._mesh.geometry import Geometry
 from .._operators.coefficients import PerPoint
 from .._operators.operator import Operator
 from .._operators.weak_form import Fields
-from .._solvers.continuation import Regularisation
+from .._solvers.problem import Regularisation
+from .._space.space import Space
 from .._space.surface import face_geometry, face_normals
 from .equations import Fluid
 from .gradients import safe_root, shear_rate
@@ -23,7 +26,7 @@ _FAINTEST_STRESS, _LEAST_STRAIN = 1e-4, 1e-14
 
 
 def _rates_at(law: TracedLaw, stresses: Array) -> Array:
-    """The shear rates at which the law's stress exceeds that at rest by so much."""
+    """Find by bisection the shear rates at which the stress exceeds that at rest by so much."""
     reach = 0.35 * math.log(jnp.finfo(stresses.dtype).max)
     stress = jax.vmap(lambda log_rate: law(jnp.exp(2 * log_rate)) * jnp.exp(log_rate))
     lowest = jnp.full_like(stresses, -reach)
@@ -37,7 +40,7 @@ def _rates_at(law: TracedLaw, stresses: Array) -> Array:
 
 
 def _driving_force(operator: Operator, fluid: Fluid) -> Array:
-    """The sum of the magnitudes of all forces beyond those on fluid at rest."""
+    """Sum the magnitudes of all forces beyond those on fluid at rest."""
     weights, force = operator._geometry.weights, fluid.body_force
     total = jnp.zeros((), weights.dtype)
     if force is not None:
@@ -51,50 +54,47 @@ def _driving_force(operator: Operator, fluid: Fluid) -> Array:
     return total
 
 
-class RateScales(NamedTuple):
-    """What the data say of a flow's shear rates before it is solved."""
+class MinRate(Regularisation):
+    """A small share of the flow's mean shear rate, which the solver approaches from above."""
 
-    width: Array  # the volume over the boundary's area
-    typical: Array
+    first: Array  # the shear rate that the data suggest
     least: Array  # the `min_rate` of a fluid that does not yield
+    width: Array  # the volume over the boundary's area
+    space: Space
+    geometry: Geometry
+    fluid: Fluid
+    effect: float = eqx.field(static=True)
 
-    @classmethod
-    def of(cls, operator: Operator, fluid: Fluid, lift: Array) -> "RateScales":
+    def __init__(self, operator: Operator, fluid: Fluid, speed: Array, rate: Array | float):
+        """`speed` is the largest of the boundaries or the guess, and `rate` is about 1/dt."""
+        self.space, self.geometry = operator._spaces[0], operator._geometry
+        self.fluid, self.effect = dataclasses.replace(fluid, body_force=None), fluid.law.share
+        operator, fluid, speed, rate = lax.stop_gradient((operator, fluid, speed, rate))
         space, volume = operator._spaces[0], operator._geometry.weights.sum()
         faces, dim = space.mesh._topology.outer_faces, space.mesh.dim
         area = face_geometry(space, faces).weights.sum() if len(faces) else volume ** (1 - 1 / dim)
-        stress = (_driving_force(operator, fluid) / area).astype(lift.dtype)
+        stress = (_driving_force(operator, fluid) / area).astype(speed.dtype)
         driven, faintest = _rates_at(fluid.law, jnp.stack([stress, _FAINTEST_STRESS * stress]))
-        width = (volume / area).astype(lift.dtype)
-        least = jnp.maximum(fluid.law.share * faintest, jnp.finfo(lift.dtype).tiny ** 0.45)
-        return cls(width, driven, least).with_velocity(lift)
+        least = jnp.maximum(self.effect * faintest, jnp.finfo(speed.dtype).tiny ** 0.45)
+        self.least = jnp.maximum(least, _LEAST_STRAIN * rate)
+        self.width = (volume / area).astype(speed.dtype)
+        self.first = driven + speed / self.width + jnp.where(rate > 0, self.least, 0)
 
-    def with_velocity(self, v: Array) -> "RateScales":
-        """For a flow that has these speeds, or starts from them."""
-        return self._replace(typical=self.typical + abs(lax.stop_gradient(v)).max() / self.width)
-
-    def in_step(self, rate: Array) -> "RateScales":
-        """`rate` is about 1/dt."""
-        least = jnp.maximum(self.least, _LEAST_STRAIN * lax.stop_gradient(rate))
-        return self._replace(typical=self.typical + least, least=least)
-
-    def regularisation(self, operator: Operator, fluid: Fluid) -> Regularisation:
-        space, geometry, share = operator._spaces[0], operator._geometry, fluid.law.share
+    def needed(self, fields: Fields) -> Array:
         # A rigid motion shears by its rounding.
         noise = 0.1 * float(jnp.finfo(self.width.dtype).eps) ** 0.5
 
         def at_point(v: Array, grad_v: Array, x: Array) -> Array:
-            rate = shear_rate(fluid, fluid.gradient(v, grad_v, x))
-            return share * rate + noise * safe_root((v**2).sum()) / self.width
+            rate = shear_rate(self.fluid, self.fluid.gradient(v, grad_v, x))
+            return self.effect * rate + noise * safe_root((v**2).sum()) / self.width
 
-        def needed(fields: Fields) -> Array:
-            weights = geometry.weights / geometry.weights.sum()
-            mean = (weights * space._sample(at_point, fields[0], geometry)).sum()
-            return self.least + mean.astype(self.least.dtype)
+        weights, values = (
+            self.geometry.weights,
+            self.space._sample(at_point, fields[0], self.geometry),
+        )
+        return self.least + (weights / weights.sum() * values).sum().astype(self.least.dtype)
 
-        def for_guess(fields: Fields) -> Array:
-            """A guess that hardly moves says nothing of the rates to come."""
-            own = needed(fields)
-            return jnp.where(own > 10 * self.least, own, self.typical)
-
-        return Regularisation(self.typical, needed, for_guess, share)
+    def for_guess(self, fields: Fields) -> Array:
+        # A guess that hardly moves says nothing of the rates to come.
+        own = self.needed(fields)
+        return jnp.where(own > 10 * self.least, own, self.first)

@@ -1,34 +1,27 @@
 """A solved flow, and what can be read from it."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._mesh.forest import on_faces
 from .._mesh.probes import Probes
 from .._operators.coefficients import Field
 from .._operators.operator import Operator
-from .._operators.weak_form import Fields, Term, WeakForm
-from .._solvers.implicit import Root
+from .._operators.reactions import faces_touching, flux_through
+from .._solvers.inertia import Inertia
+from .._solvers.problem import Root
+from .._solvers.stepping import LastStep
+from .._solvers.system import with_cutoff
 from .._space.space import Space
 from .._space.surface import face_geometry, mean_normals, normal_weights
 from .._summary import Facts, Summarised
 from .._tracing import float_array
-from .equations import Fluid, Reaction
+from .equations import Fluid
 from .gradients import axial, gradient_at, shear_rate, vorticity, wall_shear
-
-
-class LastStep(NamedTuple):
-    """The time step that led to a solution."""
-
-    end: Array
-    dt: Array
-    change: Fields
 
 
 class FlowSolution(Summarised):
@@ -50,12 +43,24 @@ class FlowSolution(Summarised):
     _operator: Operator = eqx.field(repr=False)
     _fluid: Fluid = eqx.field(repr=False)
     _pressure: Array = eqx.field(repr=False)  # with the datum
+    _inertia: Inertia | None = eqx.field(repr=False)
     _last_step: LastStep | None = eqx.field(repr=False)
+    _is_plane: bool = eqx.field(static=True)  # whether the user's own mesh is not revolved
 
-    def __init__(self, root: Root, operator: Operator, fluid: Fluid, last: LastStep | None = None):
-        self._fields, self.converged, self.steps, self.iterations = root
-        self._operator, self._fluid, self._last_step = operator, fluid, last
+    def __init__(
+        self,
+        root: Root,
+        operator: Operator,
+        fluid: Fluid,
+        is_plane: bool,
+        inertia: Inertia | None = None,
+        last: LastStep | None = None,
+    ):
+        self._fields, self.converged, self.steps, self.iterations, min_rate = root
+        self._fluid = with_cutoff(dataclasses.replace(fluid, openings={}), min_rate)
+        self._operator, self._inertia, self._last_step = operator, inertia, last
         self._pressure = fluid.datum.added_to(operator._spaces[1], root.fields[1])
+        self._is_plane = is_plane
 
     @property
     def time(self) -> Array | None:
@@ -65,12 +70,12 @@ class FlowSolution(Summarised):
     @property
     def velocity_field(self) -> Field:
         """The velocity, on its continuous space."""
-        return Field(self._operator._spaces[0], self._fields[0])
+        return Field(self._space(0), self._fields[0])
 
     @property
     def pressure_field(self) -> Field:
         """The pressure, on its discontinuous space."""
-        return Field(self._operator._spaces[1], self._pressure)
+        return Field(self._space(1), self._pressure)
 
     @property
     def shear_rate_field(self) -> Field:
@@ -114,10 +119,10 @@ class FlowSolution(Summarised):
     @eqx.filter_jit
     def wall_shear_stress_field(self, name: str) -> Field:
         """The tangential force per area of the fluid on a boundary; 0 at the nodes off it."""
-        space, v = self._operator._spaces[0], self._fields[0]
+        space, v = self._space(0), self._fields[0]
         nodes, faces = space.boundary_nodes(name), space.mesh._topology.faces(name)
         gradients = space._devices.pick(gradient_at(self._operator, self._fluid, v, None), nodes)
-        normals = mean_normals(space, face_geometry(space, faces), nodes)
+        normals = mean_normals(space, faces, nodes)
         stresses = jax.vmap(wall_shear, (None, 0, 0))(self._fluid, gradients, normals)
         return Field(space, space._devices.put(stresses.astype(v.dtype), nodes, len(v)))
 
@@ -159,22 +164,21 @@ class FlowSolution(Summarised):
     def flow_rate(self, name: str) -> Float[Array, ""]:
         """The volume that leaves through a boundary in unit time; in plane flow, per unit depth."""
         space = self._operator._spaces[0]
-        geometry = face_geometry(space, space.mesh._topology.faces(name), self._fluid.axisymmetric)
+        geometry = face_geometry(space, space.mesh._topology.faces(name))
         return (normal_weights(space, geometry)[0] * self._fields[0]).sum()
 
     @eqx.filter_jit
     def _nodal_forces(self, name: str) -> Float[Array, "nodes dim"]:
         form, space = self._operator._bind(self._fluid), self._operator._spaces[0]
-        faces, terms = space.mesh._topology.faces(name), form.terms[:1]
-        nodes = space.boundary_nodes(name)
-        if len(rim := _faces_touching(space, nodes, faces)):
-            geometry = space.mesh._geometry(self._operator._geometry.rule, rim)
-            terms += (Term(geometry, Reaction(self._fluid)),)
-        residual, _ = WeakForm(form.spaces, terms, form.backend)(self._fields)
+        form = form if self._inertia is None else self._inertia.added_to(form)
+        topology, nodes = space.mesh._topology, space.boundary_nodes(name)
+        faces, (residual, _) = topology.faces(name), form.with_terms(form.terms[:1])(self._fields)
+        if len(rim := faces_touching(space, faces, topology.outer_faces)):
+            residual -= flux_through(form, self._fields, rim)[0]
         forces, datum = -space._devices.pick(residual, nodes), self._fluid.datum
         if datum.level is None:
             return forces
-        areas = normal_weights(space, face_geometry(space, faces, self._fluid.axisymmetric))[0]
+        areas = normal_weights(space, face_geometry(space, faces))[0]
         at_rest = jax.vmap(datum.at)(space.positions(nodes))[:, None]
         return forces + (at_rest * space._devices.pick(areas, nodes)).astype(forces.dtype)
 
@@ -183,14 +187,14 @@ class FlowSolution(Summarised):
         gradients = gradient_at(self._operator, self._fluid, self._fields[0], probes)
         return jax.vmap(lambda gradient: quantity(self._fluid, gradient))(gradients)
 
+    def _space(self, which: int) -> Space:
+        """Return a space on the mesh that the user gave."""
+        space = self._operator._spaces[which]
+        return (
+            eqx.tree_at(lambda s: s.mesh, space, space.mesh._plane()) if self._is_plane else space
+        )
+
     def _field(self, by_node: Array) -> Field:
-        space = self._operator._spaces[0]
+        space = self._space(0)
         components = by_node.shape[1] if by_node.ndim > 1 else None
         return Field(Space(space.mesh, space.degree, components), space._layout.masked(by_node))
-
-
-def _faces_touching(space: Space, nodes: np.ndarray, excluded: np.ndarray) -> np.ndarray:
-    """The other boundary faces on which the basis functions of `nodes` are not zero."""
-    others, dim = np.setdiff1d(space.mesh._topology.outer_faces, excluded), space.mesh.dim
-    marked = abs(space._numbering.extension) @ np.bincount(nodes, minlength=space.num_nodes) > 0
-    return others[marked[on_faces(space._numbering.cell_nodes, others, dim, space.degree)].any(1)]

@@ -1,6 +1,5 @@
 """A viscosity law as a flow solves it."""
 
-import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from .._rheology import ViscosityLaw, checked_law, min_rate_share
+from .._solvers.system import Cutoff
 from .._tracing import KERNEL_CONSTANT_SIZE, Function, Snapshot
 
 
@@ -18,7 +18,7 @@ class TracedLaw(eqx.Module):
     given: Function
     viscosity: Snapshot
     share: float = eqx.field(static=True)  # of the mean shear rate; 0 if it needs none
-    min_rate: Array | None = None
+    min_rate: Cutoff | None
 
     @classmethod
     def of(cls, law: ViscosityLaw, dtype: Any) -> "TracedLaw":
@@ -28,13 +28,14 @@ class TracedLaw(eqx.Module):
         viscosity = jax.tree_util.Partial(_viscosity, cast)
         rate_squared = jax.ShapeDtypeStruct((), dtype)
         traced = Snapshot(viscosity, rate_squared, constant_size=KERNEL_CONSTANT_SIZE)
-        return cls(given, traced, min_rate_share(law))
+        share = min_rate_share(law)
+        return cls(given, traced, share, Cutoff(jnp.zeros((), dtype)) if share else None)
 
     def __call__(self, rate_squared: Array) -> Array:
-        return self.viscosity(rate_squared + (0 if self.min_rate is None else self.min_rate**2))
-
-    def with_min_rate(self, min_rate: Array | None) -> "TracedLaw":
-        return self if min_rate is None else dataclasses.replace(self, min_rate=min_rate)
+        """Return the viscosity at one point, or NaN if it is negative."""
+        least = 0 if self.min_rate is None else self.min_rate.value
+        viscosity = self.viscosity(rate_squared + least**2)
+        return viscosity * jnp.where(viscosity < 0, jnp.nan, 1)
 
 
 def _viscosity(law: Function, rate_squared: Array) -> Array:

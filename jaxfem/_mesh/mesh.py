@@ -259,6 +259,13 @@ class Mesh(Summarised):
         cell_nodes = np.asarray(self.whole().nodes)
         return locate(self._topology.forest, cell_nodes, self.degree, x, outside)
 
+    def _check_probes(self, probes: Probes) -> None:
+        if not isinstance(probes, Probes) or probes._forest != self._topology.forest:
+            raise ValueError(
+                "probes must come from `mesh.locate(points)` on this mesh, or on one that it is "
+                "a transform of. After `refine`, locate the points again."
+            )
+
     def _select(self, where: Predicate, places: Callable[[], Array], caller: str) -> np.ndarray:
         _need_concrete(self, caller)
         with jax.ensure_compile_time_eval():

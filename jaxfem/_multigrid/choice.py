@@ -4,7 +4,7 @@ from .._hardware import hardware
 from .._space.space import Space
 from .budget import Budget
 from .direct import Direct, direct_schedule, too_large
-from .multigrid import Approximation, Multigrid
+from .multigrid import Multigrid
 from .plan import Plan
 from .preconditioner import Preconditioner
 from .saddle import multipliers
@@ -23,7 +23,7 @@ def _direct(spaces: tuple[Space, ...]) -> Direct:
 
 
 def _are_comparable(spaces: tuple[Space, ...]) -> bool:
-    """Whether one norm can judge all equations: those of one field, or a vector and a pressure.
+    """Return whether one norm suits all equations: of one field, or a vector and its multiplier.
 
     Otherwise a cycle might stop with a faint field unsolved, which a factorisation never does.
     """
@@ -35,12 +35,11 @@ def _are_comparable(spaces: tuple[Space, ...]) -> bool:
 def choose_preconditioner(
     name: str,
     spaces: tuple[Space, ...],
-    symmetric: bool = False,
-    approximation: Approximation | None = None,
+    has_convection: bool = True,
 ) -> Preconditioner:
     """Build "direct", "multigrid", that with the smoother "jacobi" or "vanka", or "auto".
 
-    Multigrid inverts the `approximation`, and gains from knowing that this is `symmetric`.
+    Without convection multigrid stores no velocities, and takes a faster smoother.
     """
     continuous = not all(space.discontinuous for space in spaces)
     small = spaces[0].mesh.dim == 1 or sum(space.size for space in spaces) <= _ALWAYS_DIRECT
@@ -52,7 +51,7 @@ def choose_preconditioner(
     schedule = direct_schedule(spaces, budget) if name == "auto" else None
     if schedule and not _are_comparable(spaces):
         return Direct(spaces, schedule)
-    plan = Plan.of(name, spaces, symmetric)
+    plan = Plan.of(name, spaces, symmetric=not has_convection)
     if schedule:
         cycles = _SADDLE_CYCLES if any(multipliers(spaces)) else _CYCLES
         by_multigrid = _PREPARATIONS * plan.preparation_seconds + cycles * plan.cycle_seconds
@@ -63,5 +62,5 @@ def choose_preconditioner(
         if schedule.fits(left, budget.itemsize):
             fallback = Direct(spaces, schedule.shortened(_FALLBACK_SHARE, left, budget.itemsize))
     return Multigrid(
-        spaces, plan.smoother(), plan.allowance, approximation, fallback, plan.is_costly
+        spaces, plan.smoother(), plan.allowance, has_convection, fallback, plan.is_costly
     )

@@ -66,7 +66,7 @@ def too_large(spaces: Sequence[Space]) -> ValueError:
 
 def _pins(constraints: Constraints) -> Array | float:
     """A shift of 1 at one unknown for each free motion, which removes its null vector exactly."""
-    if constraints.means is None:
+    if constraints.null_space is None:
         return 0.0
 
     def pivot(free: Array, row: Array) -> tuple[Array, Array]:
@@ -76,7 +76,7 @@ def _pins(constraints: Constraints) -> Array | float:
         factors = column / jnp.where(column[row] == 0, 1, column[row])
         return free - jnp.outer(factors, free[row]), pin * (column[row] != 0)
 
-    free = constraints.means.active[:, None] * constraints.means.constants
+    free = constraints.null_space.active[:, None] * constraints.null_space.modes
     return jax.lax.scan(pivot, free, jnp.arange(len(free)))[1].sum(0)
 
 

@@ -1,7 +1,6 @@
 """A multigrid cycle on all fields together: matrix-free levels, then those on the vertices."""
 
 import functools
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,20 +9,17 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from .._operators.constraints import Constraints
-from .._operators.weak_form import Fields, Integrand, Term, WeakForm, flatten, unflatten
+from .._operators.weak_form import Fields, WeakForm, flatten, unflatten
 from .._space.space import Space
-from .._tracing import Function
 from .budget import Allowance
 from .cycle import CHEBYSHEV, Level, v_cycle
+from .frozen import FrozenOperator
 from .jacobi import Jacobi, jacobi_weights
 from .preconditioner import Preconditioner, act
 from .saddle import multipliers
 from .smoother import Smoother, Smoothing
 from .transfer import DegreeTransfer
 from .vertices import VertexLevel
-
-# From a form and a state to a linear integrand for each term, or None where a term is only a load.
-Approximation = Callable[[WeakForm, Fields], Sequence[Integrand | None]]
 
 Transfers = tuple[DegreeTransfer, ...]  # one for each space
 
@@ -38,20 +34,23 @@ def _prolong(transfers: Transfers, x: Array, magnitudes: bool = False) -> Array:
 
 
 class _Degree(NamedTuple):
+    """A level of lower polynomial degree, with its weights for Jacobi's smoother."""
+
     free: Array  # 0 at prescribed unknowns and 1 at the others
     weights: Array
 
 
-class _Prepared(NamedTuple):
-    # The approximation's integrands, or else the state. Smoothers suit only their own operator.
-    frozen: Any
+class _Hierarchy(NamedTuple):
+    """All levels at one state, from the finest to the vertices."""
+
+    frozen: FrozenOperator
     finest: Any
     degrees: list[_Degree]
     vertices: Any
 
 
 class Multigrid(Preconditioner):
-    """The cycle inverts the Jacobian, or an `approximation` that is cheaper and better behaved.
+    """One V-cycle on the `FrozenOperator`, which stands in for the Jacobian.
 
     Under Jacobi's smoother a definite problem halves its degree level by level. All others go from
     their own spaces straight to the vertices.
@@ -61,7 +60,7 @@ class Multigrid(Preconditioner):
     transfers: tuple[Transfers, ...]
     vertices: VertexLevel
     fallback: Preconditioner | None
-    approximation: Approximation | None = eqx.field(static=True)
+    has_convection: bool = eqx.field(static=True)
     is_costly: bool = eqx.field(static=True)
 
     def __init__(
@@ -69,7 +68,7 @@ class Multigrid(Preconditioner):
         spaces: tuple[Space, ...],
         smoother: Smoother,
         allowance: Allowance,
-        approximation: Approximation | None,
+        has_convection: bool,
         fallback: Preconditioner | None,
         is_costly: bool,
     ):
@@ -83,22 +82,15 @@ class Multigrid(Preconditioner):
             above = _coarse(transfers[-1])
         self.smoother = None if is_plain and spaces[0].degree == 1 else smoother
         self.transfers, self.vertices = tuple(transfers), VertexLevel(spaces, above, allowance)
-        self.approximation, self.fallback, self.is_costly = approximation, fallback, is_costly
+        self.has_convection, self.fallback, self.is_costly = has_convection, fallback, is_costly
 
-    def _operators(self, form: WeakForm, frozen: Any) -> list[WeakForm]:
-        """The operator of each matrix-free level. On subspaces the same terms are Galerkin's."""
-        if self.approximation is None:
-            terms = form.linearized(frozen).terms
-        else:
-            pairs = zip(form.terms, frozen, strict=True)
-            terms = tuple(Term(t.geometry, new.unwrap()) for t, new in pairs if new is not None)
-        levels = form.spaces, *map(_coarse, self.transfers)
+    def _operators(self, form: WeakForm, frozen: FrozenOperator) -> list[WeakForm]:
+        """Return each matrix-free level's operator. On subspaces the same terms are Galerkin's."""
+        terms, levels = frozen.terms(form), (form.spaces, *map(_coarse, self.transfers))
         return [WeakForm(spaces, terms, form.backend) for spaces in levels]
 
-    def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> _Prepared:
-        frozen: Any = fields
-        if self.approximation is not None:
-            frozen = [each and Function(each) for each in self.approximation(form, fields)]
+    def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> _Hierarchy:
+        frozen = FrozenOperator(form, fields, self.has_convection)
         operator, *lower = self._operators(form, frozen)
         free, degrees = constraints.release(jnp.ones_like(constraints.lift)), []
         for coarse, transfers in zip(lower, self.transfers, strict=True):
@@ -108,10 +100,10 @@ class Multigrid(Preconditioner):
             free = (marks == 0).astype(free.dtype)
             degrees.append(_Degree(free, free * jacobi_weights(coarse, free.__mul__, free.dtype)))
         finest = self.smoother and self.smoother.prepare(operator, constraints)
-        return _Prepared(frozen, finest, degrees, self.vertices.prepare(operator, constraints))
+        return _Hierarchy(frozen, finest, degrees, self.vertices.prepare(operator, constraints))
 
     def apply(
-        self, prepared: _Prepared, form: WeakForm, constraints: Constraints, b: Array
+        self, prepared: _Hierarchy, form: WeakForm, constraints: Constraints, b: Array
     ) -> Array:
         vertices, smoother = self.vertices, self.smoother
         below = smoother.below if smoother else Smoothing()

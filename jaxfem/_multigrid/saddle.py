@@ -16,25 +16,25 @@ from jaxtyping import Array
 
 from .._mesh.geometry import adjugate
 from .._operators.coefficients import FieldValue, PerRow
-from .._operators.weak_form import Fields, Integrand, Term, Values, WeakForm
+from .._operators.weak_form import Fields, Integrand, Values, WeakForm
 from .._space.modes import cell_frames
 from .._space.space import Space
 
 
 def multipliers(spaces: Sequence[Space]) -> tuple[bool, ...]:
-    """For each space, whether it may hold multipliers."""
+    """Return, for each space, whether it may hold multipliers."""
     highest = max(space.degree for space in spaces if not space.discontinuous)
     return tuple(space.discontinuous or space.degree < highest for space in spaces)
 
 
 def cell_metrics(form: WeakForm) -> Array:
-    """∂ξ/∂x at the centre of each cell."""
+    """Return ∂ξ/∂x at the centre of each cell."""
     known = [space._frames for space in form.spaces if space._frames is not None]
     return (known[0] if known else cell_frames(form.spaces[0].mesh))[:, 1:]
 
 
 class Coupling(NamedTuple):
-    """At one point, the coefficients of the Oseen equations that one multiplier behaves like."""
+    """The coefficients of those Oseen equations which, at one point, act on a multiplier alike."""
 
     strength: Array  # 1 for those equations themselves
     viscosity: Array  # their 2η
@@ -42,12 +42,12 @@ class Coupling(NamedTuple):
     wind: Array
 
     def compliance(self, metric: Array, degree: int) -> Array:
-        """The factor with which the multiplier's mass matrix bounds the Schur complement."""
+        """Return the factor with which the multiplier's mass bounds the Schur complement."""
         resistance = self.viscosity + self.reaction / (degree**4 * (metric**2).sum())
         return _ratio(self.strength, resistance)
 
     def diffusion(self, metric: Array) -> Array:
-        """The tensor that makes equal orders stable. With less, the cycle overshoots."""
+        """Return the diffusivity that stabilises equal orders. With less, the cycle overshoots."""
         axes, sign = range(len(metric)), jnp.sign(self.viscosity + self.reaction)
         viscous = 1.5 * len(axes) * abs(self.viscosity)
         inertial = jnp.sqrt(((metric * self.wind[None]).sum(1) ** 2).sum()) + 6 * abs(self.reaction)
@@ -127,20 +127,19 @@ class _Augmented(eqx.Module):
 
 
 def _augmented(form: WeakForm, degree: int | None) -> WeakForm:
-    flags, (cells, *faces) = multipliers(form.spaces), form.terms
-    if not any(flags):
+    if not any(flags := multipliers(form.spaces)):
         return form
-    integrand = _Augmented(cells.integrand.unwrap(), PerRow(cell_metrics(form)), flags, degree)
-    return WeakForm(form.spaces, (Term(cells.geometry, integrand), *faces), form.backend)
+    metric = PerRow(cell_metrics(form))
+    return form.with_cell_integrand(lambda integrand: _Augmented(integrand, metric, flags, degree))
 
 
 def with_schur_mass(form: WeakForm) -> WeakForm:
-    """A linear form whose multipliers have a mass matrix that is like their Schur complement."""
+    """Add to a linear form, for each multiplier, a mass matrix like its Schur complement."""
     return _augmented(form, max(space.degree for space in form.spaces))
 
 
 def field_scales(form: WeakForm, fields: Fields) -> tuple[Array, ...]:
-    """For each field, the factor on unknowns and equations that makes its diagonal about 1."""
+    """Return each field's factor on unknowns and equations that makes its diagonal about 1."""
 
     def scale(diagonal: Array) -> Array:
         counted = jnp.isfinite(diagonal) & (diagonal != 0)
@@ -151,5 +150,5 @@ def field_scales(form: WeakForm, fields: Fields) -> tuple[Array, ...]:
 
 
 def stabilised(form: WeakForm) -> WeakForm:
-    """A linear form whose multipliers diffuse enough to be stable beside fields of degree 1."""
+    """Add to a linear form the diffusion that makes multipliers stable beside degree 1."""
     return _augmented(form, None)

@@ -16,13 +16,14 @@ from .._space.space import Space
 from .._summary import Facts, Summarised
 from .._tracing import Function, HashedByIdentity, float_array
 from .block_csr import BlockCSR
-from .coefficients import Field, PerRow, as_varying, scalar_at
+from .coefficients import Field, PerRow, scalar_at
 from .helmholtz import need_velocity_space
 from .operator import Operator
+from .regions import on_cells, scalar_coefficient
 
 
 def _point(u: Array, grad_u: Array, x: Array, params: Any) -> tuple[Array, Array]:
-    """Without `delta`, only the terms of the defect."""
+    """Return the integrand of A(v)u; without `delta`, only the terms of the defect."""
     law, coefficients, (v, grad_v), delta = params
     factor = lambda name: scalar_at(coefficients[name], x, name)
     strain, advection = grad_v + grad_v.T, grad_u @ v
@@ -84,10 +85,10 @@ class Burgers(HashedByIdentity, Summarised):
         self._template = Operator(space, _point, quadrature, backend=backend)
         need_velocity_space(space, "Burgers")
         self._coefficients = {
-            "beta": as_varying(beta, "beta"),
-            "theta": as_varying(theta, "theta"),
-            "frechet_beta": as_varying(frechet_beta, "frechet_beta"),
-            "frechet_material": as_varying(frechet_material, "frechet_material"),
+            "beta": scalar_coefficient(beta, "beta"),
+            "theta": scalar_coefficient(theta, "theta"),
+            "frechet_beta": scalar_coefficient(frechet_beta, "frechet_beta"),
+            "frechet_material": scalar_coefficient(frechet_material, "frechet_material"),
         }
         self._sd_delta, self._sd_nu = float_array(sd_delta), float_array(sd_nu)
         self._sd_v_norm = None if sd_v_norm is None else float_array(sd_v_norm)
@@ -109,7 +110,8 @@ class Burgers(HashedByIdentity, Summarised):
         """A(v) as a linear operator, to `solve` with or to apply many times."""
         field = Field(self.space, self.space._checked(v, "v"))
         delta = PerRow(_streamline_weights(self, field.array))
-        params = self._law, self._coefficients, field, delta
+        coefficients = on_cells(self._coefficients, self.space.mesh, self._template._geometry)
+        params = self._law, coefficients, field, delta
         return eqx.tree_at(lambda op: op._point, self._template, Function(_Frozen(params)))
 
     def apply(self, v: ArrayLike, u: ArrayLike) -> Array:

@@ -3,13 +3,12 @@
 from typing import Any, NamedTuple, NoReturn
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from .._space.space import Space
 from .._summary import Facts, Summarised
-from .._tracing import Coefficient, as_coefficient, real, value_at
+from .._tracing import real, value_at
 
 
 class Field(Summarised):
@@ -35,6 +34,8 @@ class Field(Summarised):
 
 
 class FieldValue(NamedTuple):
+    """A field at one point. As an integrand's result, it is the pair of source and flux."""
+
     value: Array
     grad: Array
 
@@ -70,7 +71,7 @@ class PerPoint(Summarised):
 
 
 class PerRow(eqx.Module):
-    """Like `PerCell`, but in the order of `mesh.nodes`, and split like them."""
+    """An array like that of a `PerCell`, but in the order of `mesh.nodes`, and split like them."""
 
     array: Array
 
@@ -82,18 +83,12 @@ def is_varying(leaf: Any) -> bool:
     return isinstance(leaf, Varying)
 
 
-def as_varying(value: Any, name: str) -> Coefficient | Varying:
-    """Store anything that a built-in form takes as a coefficient."""
-    value = value if is_varying(value) else as_coefficient(value)
-    return scalar_at(value, value, name) if isinstance(value, jax.Array) else value
-
-
 def scalar_at(coefficient: Any, x: Array, name: str) -> Array:
-    """Inside a point function, the value of what `as_varying` stored."""
+    """Inside a point function, return the value of a coefficient that must be a number."""
     value = value_at(coefficient.value if isinstance(coefficient, FieldValue) else coefficient, x)
     if value.shape:
         raise ValueError(
             f"{name} must be one number at each point, not an array of shape {value.shape}. Wrap "
-            "an array of values in Field, PerCell or PerPoint."
+            "an array of values in Field, PerCell, PerPoint or PerRegion."
         )
     return value

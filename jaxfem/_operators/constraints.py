@@ -1,4 +1,4 @@
-"""Linear constraints on a flat vector of unknowns: prescribed values, and zero means."""
+"""Linear constraints on a flat vector of unknowns: prescribed values, and a null space."""
 
 import functools
 import math
@@ -13,39 +13,36 @@ from jaxtyping import Array, Bool, Float
 
 from .._space.space import Space
 from .._space.sparse import SparseMap
+from .prescribed import Prescribed
 from .weak_form import flatten, unflatten
 
 _dot = functools.partial(jnp.matmul, precision="highest")
 
 
-class Prescribed(NamedTuple):
-    """Values at some nodes of one space."""
+class NullSpace(NamedTuple):
+    """Constants and rigid motions that no equation may determine.
 
-    nodes: np.ndarray
-    directions: Float[Array, "nodes components components"]  # projects onto those that are fixed
-    values: Float[Array, "nodes components"]
+    Whether one is free can depend on traced values, so it is removed only where `active`. The
+    solution then has a mean of zero against it.
+    """
 
-
-class Means(NamedTuple):
-    """Constants and rigid motions that no equation determines. Where `active`, they are absent."""
-
-    constants: Float[Array, "count unknowns"]
-    integrals: Float[Array, "count unknowns"]  # of the basis functions, up to a factor
+    modes: Float[Array, "count unknowns"]
+    integrals: Float[Array, "count unknowns"]  # of each mode times each basis function
     active: Bool[Array, " count"]
     slack: Float[Array, " count"]  # the share of the sources that may fail to balance
 
-    def joined(self, other: "Means | None") -> "Means":
+    def joined(self, other: "NullSpace | None") -> "NullSpace":
         return self if other is None else jax.tree.map(lambda *a: jnp.concatenate(a), self, other)
 
-    def separated(self) -> "Means":
-        """Combined so that the active ones can be removed each by itself."""
-        eye = jnp.eye(len(self.active), dtype=self.constants.dtype)
+    def separated(self) -> "NullSpace":
+        """Recombine the active modes so that each can be removed by itself."""
+        eye = jnp.eye(len(self.active), dtype=self.modes.dtype)
         overlaps = lambda a, b: jnp.where(jnp.outer(self.active, self.active), _dot(a, b.T), eye)
         factor = jnp.linalg.cholesky(overlaps(self.integrals, self.integrals))
         integrals = _dot(jnp.linalg.inv(factor), self.integrals)
-        constants = _dot(jnp.linalg.inv(overlaps(self.constants, integrals)), self.constants)
-        constants /= abs(constants).max(1, keepdims=True)
-        return self._replace(constants=constants, integrals=integrals)
+        modes = _dot(jnp.linalg.inv(overlaps(self.modes, integrals)), self.modes)
+        modes /= abs(modes).max(1, keepdims=True)
+        return self._replace(modes=modes, integrals=integrals)
 
 
 class Constraints(eqx.Module):
@@ -53,11 +50,11 @@ class Constraints(eqx.Module):
 
     fixed: SparseMap  # the orthogonal projector onto what is prescribed
     lift: Array
-    means: Means | None = None
+    null_space: NullSpace | None = None
 
     @classmethod
     def of(cls, spaces: Sequence[Space], parts: Sequence[Prescribed]) -> "Constraints":
-        """The padding of fields on several devices is prescribed too, as zero."""
+        """Join the spaces' conditions. Padding on several devices is prescribed too, as zero."""
         devices, rows, columns, weights, values, start = spaces[0]._devices, [], [], [], [], 0
         for space, part in zip(spaces, parts, strict=True):
             count, padding = math.prod(space._value_shape), space._layout.padding
@@ -81,7 +78,7 @@ class Constraints(eqx.Module):
         return rows.devices.map(remove, rows.table, columns.table, weights, x)
 
     def free_directions(self, spaces: Sequence[Space]) -> list[Float[Array, "nodes n n"]]:
-        """For each space and node, the projector onto the components that are not prescribed."""
+        """Return for each space and node the projector onto what is not prescribed."""
         counts = [math.prod(space._value_shape) for space in spaces]
 
         def column(component: Array) -> list[Array]:
@@ -94,22 +91,22 @@ class Constraints(eqx.Module):
         return [each[..., :count].reshape(-1, count, count) for each, count in pairs]
 
     def project(self, x: Array) -> Array:
-        x, means = self.release(x), self.means
-        return x if means is None else _remove(x, means.integrals, means.integrals, means.active)
+        """Project orthogonally onto the changes that keep prescribed values and zero means."""
+        x, free = self.release(x), self.null_space
+        return x if free is None else _remove(x, free.integrals, free.integrals, free.active)
 
-    def balance(self, residual: Array) -> Array:
+    def balance(self, b: Array) -> Array:
         """Spread out the part of a residual that no field can remove."""
-        if self.means is None:
-            return residual
-        return _remove(residual, self.means.integrals, self.means.constants, self.means.active)
+        free = self.null_space
+        return b if free is None else _remove(b, free.integrals, free.modes, free.active)
 
     def centre(self, x: Array) -> Array:
-        """Shift by a constant, to zero mean."""
-        means = self.means
-        return x if means is None else _remove(x, means.constants, means.integrals, means.active)
+        """Shift along the null space, to zero means."""
+        free = self.null_space
+        return x if free is None else _remove(x, free.modes, free.integrals, free.active)
 
-    def with_means(self, means: Means | None) -> "Constraints":
-        return Constraints(self.fixed, self.lift, means)
+    def with_null_space(self, null_space: NullSpace | None) -> "Constraints":
+        return Constraints(self.fixed, self.lift, null_space)
 
 
 def _remove(x: Array, along: Array, measures: Array, active: Array) -> Array:

@@ -1,6 +1,6 @@
 """Diffusion with a reaction term, for any components or for the full stress."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 from jaxtyping import Array, PyTree
@@ -9,8 +9,10 @@ from .._basis.polynomials import Quadrature
 from .._kernels.dispatch import Backend, checked_backend
 from .._mesh.geometry import Geometry
 from .._space.space import Space
-from .coefficients import FieldValue, as_varying, scalar_at
+from .coefficients import FieldValue, scalar_at
+from .field_keys import FieldKeys
 from .operator import AbstractOperator, cell_geometry
+from .regions import on_cells, scalar_coefficient
 from .weak_form import Term, Values, WeakForm
 
 
@@ -31,25 +33,28 @@ class _AbstractHelmholtz(AbstractOperator):
     h2: Any
     _geometry: Geometry
     backend: Backend = eqx.field(static=True)
+    _keys: ClassVar[FieldKeys] = FieldKeys(None)
 
     def _set_up(
         self, space: Space, h1: Any, h2: Any, quadrature: Quadrature, backend: Backend
     ) -> None:
         self.space, self._geometry = space, cell_geometry((space,), quadrature)
-        self.h1, self.h2 = as_varying(h1, "h1"), as_varying(h2, "h2")
+        self.h1, self.h2 = scalar_coefficient(h1, "h1"), scalar_coefficient(h2, "h2")
         self.backend = checked_backend(backend)
 
     def _bind(self, params: PyTree = None) -> WeakForm:
         if params is not None:
             raise ValueError(f"{type(self).__name__} takes no params: it holds h1 and h2 itself.")
-        integrand = _Integrand(self.h1, self.h2, isinstance(self, StressHelmholtz))
+        h1, h2 = on_cells((self.h1, self.h2), self.space.mesh, self._geometry)
+        integrand = _Integrand(h1, h2, isinstance(self, StressHelmholtz))
         return WeakForm(self._spaces, (Term(self._geometry, integrand),), self.backend)
 
 
 class Helmholtz(_AbstractHelmholtz):
     """∫ h1 ∇u·∇z + h2 u z, for each component.
 
-    A coefficient is a number, a function of position, a `Field`, `PerCell` or `PerPoint`.
+    A coefficient is a number, a function of position, a `Field`, `PerCell`, `PerPoint` or
+    `PerRegion`.
 
     Attributes:
         space: That of u and z.

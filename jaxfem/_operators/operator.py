@@ -13,29 +13,33 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from .._basis.polynomials import Quadrature, select_rule
 from .._kernels.dispatch import Backend, checked_backend
 from .._mesh.geometry import Geometry
+from .._rheology import min_rate_share
 from .._space.space import Space
 from .._summary import Facts, Summarised
 from .._tracing import Function, HashedByIdentity, checked_indices, is_concrete, real
 from . import elements
 from .block_csr import BlockCSR, assemble
-from .coefficients import FieldValue
+from .coefficients import Field, FieldValue
+from .field_keys import FieldKeys
+from .regions import on_cells
 from .sampling import check_alike
 from .weak_form import Fields, Term, Values, WeakForm
 
 
 class AbstractOperator(HashedByIdentity, Summarised):
-    """What every operator offers. With a tuple of spaces, fields and results are tuples too."""
+    """What every operator offers. Fields and results are grouped as the spaces are."""
 
     space: eqx.AbstractVar[Any]
+    _keys: eqx.AbstractVar[FieldKeys]
     _geometry: eqx.AbstractVar[Geometry]
 
     @abc.abstractmethod
     def _bind(self, params: PyTree = None) -> WeakForm:
-        """The form with `params` in place. Of a user's functions, take its `snapshot`."""
+        """Return the form with `params` in place. Take its `snapshot` before it enters `jit`."""
 
     @property
     def _spaces(self) -> tuple[Space, ...]:
-        return self.space if isinstance(self.space, tuple) else (self.space,)
+        return self._keys.split(self.space, "space")
 
     @property
     def points(self) -> Float[Array, "cells points dim"]:
@@ -74,81 +78,103 @@ class AbstractOperator(HashedByIdentity, Summarised):
     def element_unknowns(self) -> np.ndarray:
         """(cells, n): where the rows and columns of element matrices lie in `u.ravel()`.
 
-        Several fields are flattened and then concatenated.
+        Several fields are flattened and then concatenated, in the order that they were given in.
         """
         return elements.element_unknowns(self._spaces)
+
+    def fields(self, u: Any) -> dict[str, Field]:
+        """Each field of `u` with its space, by name, as `write_vtu` and `plot` take them."""
+        return self._keys.by_name(list(map(Field, self._spaces, self._pack(u))))
 
     def _at(self, u: Any, params: PyTree, local: bool = False) -> tuple[WeakForm, Fields]:
         fields = self._pack(u, local=local)
         return self._bind(params).snapshot(jnp.result_type(*fields)), fields
 
     def _pack(self, u: Any, name: str = "u", local: bool = False) -> Fields:
-        """From a user's field or fields, or None for zero, to a checked tuple."""
-        if u is None:
-            shapes = (space.local_shape if local else space.shape for space in self._spaces)
-            return tuple(jnp.zeros(shape, self._geometry.dtype) for shape in shapes)
-        fields = one_for_each(self.space, u, name)
-        return tuple(s._checked(f, name, local) for s, f in zip(self._spaces, fields, strict=True))
+        """Check a user's field or fields, and return them as a tuple. What is None is zero."""
+        parts = [None] * len(self._spaces) if u is None else self._keys.split(u, name)
+        triples = zip(self._spaces, parts, self._keys.labels(name), strict=True)
+        given = [None if f is None else s._checked(f, label, local) for s, f, label in triples]
+        dtype = next((f.dtype for f in given if f is not None), self._geometry.dtype)
+        return tuple(
+            jnp.zeros(space.local_shape if local else space.shape, dtype) if f is None else f
+            for space, f in zip(self._spaces, given, strict=True)
+        )
 
     def _unpack(self, fields: Sequence[Any]) -> Any:
-        return tuple(fields) if isinstance(self.space, tuple) else fields[0]
+        return self._keys.join(fields)
 
 
-def one_for_each(space: Any, value: Any, name: str) -> tuple[Any, ...]:
-    if not isinstance(space, tuple):
-        return (value,)
-    if not isinstance(value, tuple | list) or len(value) != len(space):
-        raise ValueError(f"{name} must be a tuple of {len(space)}, one for each space.")
-    return tuple(value)
+def likely_fault(form: WeakForm) -> str:
+    """Return a sentence on what in a form's parameters may make a solve fail, or nothing."""
+    is_unbounded = bool(min_rate_share([term.integrand.unwrap() for term in form.terms]))
+    return is_unbounded * (
+        " The law has no finite viscosity at rest, which only a Flow mends: give it a `min_rate`."
+    )
 
 
-def _shaped(value: Any, like: Any, name: str) -> Any:
+def _is_zero(value: Any) -> bool:
+    return value is None or bool(np.isscalar(value) and is_concrete(value) and value == 0)
+
+
+def _shaped(value: Any, like: Array, name: str) -> Array:
     """Check one result of a user's function against the value or gradient that it multiplies."""
-    if value is None or (np.isscalar(value) and is_concrete(value) and value == 0):
-        value = None if not isinstance(like, tuple) else (None,) * len(like)
-    if isinstance(like, tuple):
-        pairs = enumerate(zip(one_for_each(like, value, f"The {name}"), like, strict=True))
-        return tuple(_shaped(v, each, f"{name} of space {i}") for i, (v, each) in pairs)
-    array = jnp.zeros_like(like) if value is None else real(jnp.asarray(value)).astype(like.dtype)
+    array = jnp.zeros_like(like) if _is_zero(value) else real(jnp.asarray(value)).astype(like.dtype)
     if array.shape != like.shape:
         raise ValueError(
-            f"The {name} must have shape {like.shape}, or be 0, not {array.shape}. It is that of "
-            "one point: an array in params arrives whole, unless it is wrapped in Field, PerCell "
-            "or PerPoint."
+            f"{name} must have shape {like.shape}, or be 0, not {array.shape}. It is that of one "
+            "point: an array in params arrives whole, unless it is wrapped in Field, PerCell or "
+            "PerPoint."
         )
     return array
 
 
-class UserIntegrand(eqx.Module):
+class _UserIntegrand(eqx.Module):
     """A point function, or with `boundary` a boundary function, as a `WeakForm` calls it."""
 
     function: Callable[..., Any]
     params: PyTree
-    mixed: bool = eqx.field(static=True, default=False)
-    boundary: str | None = eqx.field(static=True, default=None)
+    keys: FieldKeys = eqx.field(static=True)
+    boundary: str | None = eqx.field(static=True)
 
     def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
-        u, grad_u = zip(*fields, strict=True) if self.mixed else fields[0]
-        function = checked_indices(len(x))(lambda *known: self.function(*known, self.params))
+        values, gradients = zip(*fields, strict=True)
+        u, grad_u = self.keys.join(values), self.keys.join(gradients)
         if self.boundary is None:
-            result, name = function(u, grad_u, x), "point function's source"
+            result, name = self._evaluate(x, u, grad_u, x), "The point function's source"
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise ValueError("A point function must return a pair: (source, flux).")
         else:
-            result = function(u, x, normal), None
-            name = f"term on {self.boundary!r}"
-        source = _shaped(result[0], u, name)
-        flux = _shaped(result[1], grad_u, "point function's flux")
-        return tuple(map(FieldValue, source, flux)) if self.mixed else (FieldValue(source, flux),)
+            result, name = (self._evaluate(x, u, x, normal), 0), f"The term on {self.boundary!r}"
+        sources = self._checked(result[0], values, name)
+        fluxes = self._checked(result[1], gradients, "The point function's flux")
+        return tuple(map(FieldValue, sources, fluxes))
+
+    def _evaluate(self, x: Array, *arguments: Any) -> Any:
+        try:
+            with checked_indices(len(x)):
+                return self.function(*arguments, self.params)
+        except KeyError as error:
+            known = [f"The fields are: {self.keys.choices}."] * self.keys.are_names
+            if isinstance(self.params, Mapping):
+                known.append(f"The keys of params are: {', '.join(map(repr, self.params))}.")
+            if not known:
+                raise
+            raise KeyError(f"Unknown key {error} in your function. {' '.join(known)}") from error
+
+    def _checked(self, result: Any, likes: Sequence[Array], name: str) -> list[Array]:
+        parts = [None] * len(likes) if _is_zero(result) else self.keys.split(result, name)
+        return list(map(_shaped, parts, likes, self.keys.labels(name)))
 
 
-def cell_geometry(space: Any, quadrature: Quadrature) -> Geometry:
-    """The geometry of an operator on a space or a tuple of them, which this checks."""
-    spaces = space if isinstance(space, tuple) else (space,)
+def cell_geometry(spaces: tuple[Space, ...], quadrature: Quadrature) -> Geometry:
+    """Check the spaces of an operator, and return the geometry at its quadrature points."""
     if not spaces or not all(isinstance(each, Space) for each in spaces):
-        raise TypeError("space must be a Space, or a tuple of them.")
+        raise TypeError("space must be a Space, or a tuple or dictionary of them.")
     for each in spaces:
         check_alike(each.mesh, spaces[0].mesh, "All spaces of an operator")
+    if len({each.mesh.is_revolved for each in spaces}) > 1:
+        raise ValueError("All spaces of an operator must be on the revolved mesh, or none of them.")
     rule = select_rule(quadrature, max(each.degree for each in spaces))
     return spaces[0].mesh._kernel_geometry(rule)
 
@@ -161,28 +187,31 @@ class Operator(AbstractOperator):
     degree + 1 points a direction, "lobatto" for the nodes themselves, or a number of Gauss points.
 
     Attributes:
-        space: That of u and z, or a tuple of them on one mesh. Then `u`, `grad_u`, `source`, `flux`
-            and the result are tuples too.
+        space: That of u and z, or a dictionary or tuple of them on one mesh. Then `u`, `grad_u`,
+            `source`, `flux` and the result are grouped likewise, and a missing name is zero.
         backend: "auto" for the fastest that can run, "xla" or "pallas".
     """
 
-    space: Space | tuple[Space, ...]
+    space: Space | tuple[Space, ...] | dict[str, Space]
     _point: Function
     _geometry: Geometry
     _boundary: dict[str, tuple[Geometry, Function]]
     backend: Backend = eqx.field(static=True)
+    _keys: FieldKeys = eqx.field(static=True)
 
     def __init__(
         self,
-        space: Space | Sequence[Space],
+        space: Space | Sequence[Space] | Mapping[str, Space],
         point: Callable[..., Any],
         quadrature: Quadrature = "gauss",
         boundary: Mapping[str, Callable[..., Any]] | None = None,
         *,
         backend: Backend = "auto",
     ):
-        self.space = tuple(space) if isinstance(space, Sequence) else space
-        self._geometry = cell_geometry(self.space, quadrature)
+        self._keys = FieldKeys.of(space)
+        spaces = self._keys.split(space, "space")
+        self._geometry = cell_geometry(spaces, quadrature)
+        self.space = self._keys.join(spaces)
         self.backend = checked_backend(backend)
         self._point = Function(_callable(point, "point(u, grad_u, x, params)"))
         mesh = self._spaces[0].mesh
@@ -204,10 +233,13 @@ class Operator(AbstractOperator):
         }
 
     def _bind(self, params: PyTree = None) -> WeakForm:
-        regions = [(None, (self._geometry, self._point)), *self._boundary.items()]
+        params = on_cells(params, self._spaces[0].mesh, self._geometry)
         terms = [
-            Term(geometry, UserIntegrand(f.unwrap(), params, isinstance(self.space, tuple), name))
-            for name, (geometry, f) in regions
+            Term(geometry, _UserIntegrand(function.unwrap(), params, self._keys, name))
+            for name, (geometry, function) in [
+                (None, (self._geometry, self._point)),
+                *sorted(self._boundary.items()),
+            ]
         ]
         return WeakForm(self._spaces, tuple(terms), self.backend)
 

@@ -1,6 +1,6 @@
 """Judge each field by its own variation, which a residual's norm may not see at all.
 
-A slow flow under gravity, or a small rise on 300 K, hardly shows in the residual at rest.
+A small rise on 300 K, or a faint field beside a strong one, hardly shows in the residual at rest.
 """
 
 import math
@@ -22,6 +22,8 @@ NOISIEST = 1e-2  # as a share of a field's variation, if rounding leaves no choi
 
 
 class Tolerance(NamedTuple):
+    """The bounds on the relative residual."""
+
     rtol: Any
     rounding: float  # a residual up to this passes too, if rounding alone keeps it from falling
 
@@ -31,24 +33,24 @@ class Tolerance(NamedTuple):
 
 
 def least_contraction(dtype: np.dtype) -> float:
-    """The share of its step that is taken to remain as error after a linear solve."""
+    """Return the share of its step that is taken to remain as error after a linear solve."""
     return _CONDITION * float(jnp.finfo(dtype).eps)
 
 
 def _resolution(dtype: np.dtype) -> float:
-    """A little more than rounding."""
+    """Return a relative change that is a little more than rounding."""
     return float(jnp.finfo(dtype).eps) ** 0.8
 
 
 def shaken(x: Array) -> Array:
-    """With each entry changed by a little more than its rounding."""
+    """Change each entry by a little more than its rounding."""
     # Multiplicative hashing gives signs with no pattern.
     bits = jnp.arange(len(x), dtype=jnp.uint32) * np.uint32(2654435761) >> 31
     return x + jnp.where(bits > 0, _resolution(x.dtype), -_resolution(x.dtype)) * x
 
 
 def _membership(system: System, whole_vectors: bool) -> Bool[np.ndarray, "groups components"]:
-    """Each component is a field of its own, but for those of a vector in a mixed problem."""
+    """Group the components into fields: one each, but for those of a vector in a mixed problem."""
     spaces = system.form.spaces
     counts = [math.prod(space._value_shape) for space in spaces]
     is_vector = lambda count: whole_vectors or (len(spaces) > 1 and count == spaces[0].mesh.dim)
@@ -57,7 +59,7 @@ def _membership(system: System, whole_vectors: bool) -> Bool[np.ndarray, "groups
 
 
 def _measures(system: System, x: Array, chosen: Array, *others: Array) -> list[ByField]:
-    """How far the `chosen` entries of `x` are from a constant, and each vector's largest entry.
+    """Return by field the range of the `chosen` entries of `x`, and each vector's largest entry.
 
     They are found together, since each reduction is code to compile.
     """
@@ -75,11 +77,13 @@ def _measures(system: System, x: Array, chosen: Array, *others: Array) -> list[B
 
 
 def _is_entry(system: System) -> Array:
-    """False for padding."""
+    """Return a flat mask that is false for the padding of several devices."""
     return system.flat([s._layout.masked(jnp.ones(s.shape, bool)) for s in system.form.spaces])
 
 
 class Step(NamedTuple):
+    """What a line search found."""
+
     direction: Array
     length: Array  # the share of `direction` that was taken; 0 if none helped
     x: Array  # where it ends
@@ -88,6 +92,8 @@ class Step(NamedTuple):
 
 
 class Verdict(NamedTuple):
+    """What a step shows of the fields' errors."""
+
     strides: ByField  # the largest change of each field in the last step
     is_settled: Array  # every field is accurate, or has stopped improving
     is_drowned: Array  # one has stopped at an error that hides its variation
@@ -95,7 +101,7 @@ class Verdict(NamedTuple):
 
 
 class Accuracy(NamedTuple):
-    """What each field must reach."""
+    """The error that each field may have when a solve stops."""
 
     share: Array  # of its variation, that its error may be
     at_start: ByField  # its size; a field that tends to zero has no other
@@ -127,7 +133,7 @@ class Accuracy(NamedTuple):
         errors, quiet = jnp.minimum(strides, remaining), residuals <= noises
         least = resolution * jnp.maximum(sizes, self.at_start)
         accurate = errors <= jnp.maximum(self.share * spans, least)
-        # A field that is zero, such as the pressure of a shear flow, is all rounding.
+        # A field that is zero, such as an idle multiplier, is all rounding.
         accurate |= quiet & ~self.is_driven & (errors <= resolution * sizes.max())
         may_be_zero = (sizes <= 2 * spans) & accurate.any()
         is_blank = ~self.is_driven & (may_be_zero | (spans <= 3 * rtol * sizes))

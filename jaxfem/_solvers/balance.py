@@ -1,4 +1,4 @@
-"""Whether sources sum to zero, as they must where a constant or a rigid motion is free."""
+"""Check that sources sum to zero, as they must where a constant or a rigid motion is free."""
 
 from typing import Any
 
@@ -20,22 +20,20 @@ SAMPLED_SLACK = 1e-3  # for data that are known only at some points
 
 
 def is_unbalanced(system: System, x: Array) -> Array:
-    """Whether the data miss their condition of solvability by more than the mesh explains."""
-    if (means := system.constraints.means) is None:
+    """Return whether the data miss their compatibility condition by more than the mesh explains."""
+    if (free := system.constraints.null_space) is None:
         return jnp.bool(False)
     both = lax.map(system.reactions, jnp.stack([x, jnp.zeros_like(x)]))
-    left, at_rest = abs(dot(both, means.constants.T))
-    gross = dot(abs(means.constants), abs(both[1]))
+    left, at_rest = abs(dot(both, free.modes.T))
+    gross = dot(abs(free.modes), abs(both[1]))
     # With convection the sum that is left has errors of its own.
-    excess = jnp.maximum(
-        left - MOST_SLACK * gross, jnp.minimum(left, at_rest) - means.slack * gross
-    )
+    excess = jnp.maximum(left - MOST_SLACK * gross, jnp.minimum(left, at_rest) - free.slack * gross)
     noise = Tolerance.default(x.dtype).rtol * abs(both).sum()
-    return (means.active & (excess > noise)).any()
+    return (free.active & (excess > noise)).any()
 
 
 def _interlaced(count: int, dtype: Any) -> Rule:
-    """A rule that errs the other way than Gauss's with `count` points, and so bounds its error.
+    """Return a rule that errs the other way than Gauss's with `count` points, to bound its error.
 
     It reaches almost to a cell's ends, so it sees a jump near them, but not one between cells.
     """
@@ -45,16 +43,16 @@ def _interlaced(count: int, dtype: Any) -> Rule:
 
 
 def explained_share(system: System, has_profiles: bool) -> Array:
-    """For each mean, the share of the sources that quadrature, sampling and facets may leave over.
+    """Return for each mode the share of the sources that the discretisation may leave over.
 
     `has_profiles` says that functions are interpolated as boundary values.
     """
-    form, means = system.form, system.constraints.means
-    assert means is not None
+    form, free = system.form, system.constraints.null_space
+    assert free is not None
     mesh, degree = form.spaces[0].mesh, max(space.degree for space in form.spaces)
     leaves = jax.tree.leaves([term.integrand.unwrap() for term in form.terms], is_leaf=is_varying)
-    share = jnp.zeros_like(means.slack)
-    if has_profiles or system.load is not None or any(map(is_varying, leaves)):
+    share = jnp.zeros_like(free.slack)
+    if has_profiles or system.rhs is not None or any(map(is_varying, leaves)):
         across = mesh.num_cells ** (1 / mesh.dim)
         share += max(SAMPLED_SLACK, (2 / across) ** (2 * max(degree, 1)) / 4)
     if continuous := [space for space in form.spaces if not space.discontinuous]:
@@ -65,11 +63,9 @@ def explained_share(system: System, has_profiles: bool) -> Array:
     geometries = [mesh._kernel_geometry(rule)]
     geometries += [mesh._tabulate(rule, term.geometry.faces) for term in form.terms[1:]]
     terms = map(Term, geometries, (term.integrand.unwrap() for term in form.terms))
-    other = System(
-        WeakForm(form.spaces, tuple(terms), "xla"), system.constraints, system.load, system.scales
-    )
+    other = system.replace(form=WeakForm(form.spaces, tuple(terms), "xla"))
     own, check = (
         each.reactions(jnp.zeros_like(system.constraints.lift)) for each in (system, other)
     )
-    error, gross = (dot(abs(means.constants), abs(each)) for each in (check - own, own))
+    error, gross = (dot(abs(free.modes), abs(each)) for each in (check - own, own))
     return share + jnp.nan_to_num(2 * error / gross, nan=MOST_SLACK)

@@ -15,7 +15,8 @@ from .._tracing import Hoisted
 from .accuracy import NOISIEST, Tolerance, least_contraction
 from .failure import precision_advice
 from .krylov import RESTART, Map, Method, krylov
-from .newton import Build, Memory, Settings, final_stage, memory_shapes, prepare
+from .newton import Prepared, prepare, prepared_shapes
+from .problem import Settings
 from .system import System
 
 _MESSAGE = (
@@ -25,43 +26,45 @@ _MESSAGE = (
 _KEPT_MEMBERS = 256  # of a batch; if so many preconditioners fit, they are always kept
 
 
-def workspace(system: System, memory: PyTree = None) -> Workspace:
-    """The bytes that one solve takes: its Krylov vectors, and the making of its preconditioner."""
+def workspace(system: System, prepared: PyTree = None) -> Workspace:
+    """Return the bytes of one solve: its Krylov vectors, and the making of its preconditioner."""
     vectors = (2 * RESTART + 30) * size_in_bytes(system.constraints.lift)
-    return Workspace(vectors, 5 * size_in_bytes(memory))
+    return Workspace(vectors, 5 * size_in_bytes(prepared))
 
 
-def may_forget(memory: Memory, settings: Settings) -> bool:
-    """Whether a preconditioner is so large that a batch may have to prepare it again."""
-    return not can_keep(memory, _KEPT_MEMBERS * settings.kept_roots)
+def may_forget(prepared: Prepared, settings: Settings) -> bool:
+    """Return whether a preconditioner is so large that a batch may have to prepare it again."""
+    return not can_keep(prepared, _KEPT_MEMBERS * settings.kept_roots)
 
 
-class _Inverse(eqx.Module):
-    """A preconditioner at the root."""
+class _Preconditioning(eqx.Module):
+    """A preconditioner at the root: the solve's last, or one prepared again if that was dropped."""
 
     apply: Hoisted
     prepare: Hoisted | None
-    memory: Memory | None
+    prepared: Prepared | None
     workspace: Workspace = eqx.field(static=True)
     patience: float = eqx.field(static=True)
 
-    def __init__(self, build: Build, x: Array, memory: Memory | None, settings: Settings):
-        system, shapes = build(None), memory_shapes(build, settings)
-        apply = lambda memory, b: system.inverse(settings.preconditioner, memory.prepared)(b)
+    def __init__(self, system: System, x: Array, prepared: Prepared | None, settings: Settings):
+        shapes = prepared_shapes(system, settings)
+        apply = lambda prepared, b: system.inverse(settings.preconditioner, prepared.arrays)(b)
         self.apply = Hoisted(apply, shapes, x)
-        self.memory, self.patience = memory, settings.patience
-        is_kept = memory is not None and not may_forget(memory, settings)
-        renew = lambda: prepare(final_stage(build), x, settings)
+        self.prepared, self.patience = prepared, settings.patience
+        is_kept = prepared is not None and not may_forget(prepared, settings)
+        renew = lambda: prepare(system, x, settings)
         self.prepare = None if is_kept else Hoisted(renew)
         self.workspace = workspace(system, None if is_kept else shapes)
 
     def __call__(self, transpose: bool) -> Map:
-        memory, renew = self.memory, self.prepare
-        if renew is not None and memory is not None:
-            memory = lax.cond(in_any_member(memory.life == 0), lambda: renew(), lambda: self.memory)
+        prepared, renew = self.prepared, self.prepare
+        if renew is not None and prepared is not None:
+            prepared = lax.cond(
+                in_any_member(prepared.life == 0), lambda: renew(), lambda: self.prepared
+            )
         elif renew is not None:
-            memory = renew()
-        apply = lambda r: self.apply(memory, r)
+            prepared = renew()
+        apply = lambda r: self.apply(prepared, r)
         return (lambda r: jax.vjp(apply, jnp.zeros_like(r))[1](r)[0]) if transpose else apply
 
 
@@ -73,8 +76,8 @@ class _Result(NamedTuple):
 class Derivative(eqx.Module):
     """What solves with the Jacobian at the root need. None of it is differentiated."""
 
-    inverse: _Inverse
-    fallback: _Inverse | None
+    inverse: _Preconditioning
+    fallback: _Preconditioning | None
     project: Hoisted
     tolerance: Tolerance
     method: Method = eqx.field(static=True)
@@ -82,21 +85,21 @@ class Derivative(eqx.Module):
     message: str = eqx.field(static=True)
     devices: Devices = eqx.field(static=True)
 
-    def __init__(self, build: Build, x: Array, memory: Memory, settings: Settings, throw: bool):
-        system, spare = build(None), settings.fallback()
-        has_room = settings.kept_roots == 1 or can_keep(memory, settings.kept_roots)
-        self.inverse = _Inverse(build, x, memory if has_room else None, settings)
-        self.fallback = spare and _Inverse(build, x, None, spare)
+    def __init__(self, system: System, x: Array, prepared: Prepared, settings: Settings):
+        spare = settings.fallback()
+        has_room = settings.kept_roots == 1 or can_keep(prepared, settings.kept_roots)
+        self.inverse = _Preconditioning(system, x, prepared if has_room else None, settings)
+        self.fallback = spare and _Preconditioning(system, x, None, spare)
         self.project = Hoisted(system.constraints.project, x)
         self.tolerance = Tolerance.default(x.dtype)._replace(rtol=settings.tolerance(x.dtype).rtol)
-        self.method, self.throw = settings.method, throw
+        self.method, self.throw = settings.method, settings.throw
         is_exact = spare is not None or isinstance(settings.preconditioner, Direct)
         advice = precision_advice(x.dtype) + " Try preconditioner='direct'." * (not is_exact)
         self.message = _MESSAGE + advice
         self.devices = system.form.spaces[0]._devices
 
     def solve(self, matvec: Map, b: Array, transpose: bool) -> Array:
-        def attempt(inverse: _Inverse, b: Array) -> _Result:
+        def attempt(inverse: _Preconditioning, b: Array) -> _Result:
             free, (rtol, rounding) = self.project(b), self.tolerance
             projected, patience = lambda v: self.project(matvec(v)), inverse.patience
             confirmed = 10 * Tolerance.default(b.dtype).rtol / least_contraction(b.dtype)

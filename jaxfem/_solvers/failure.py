@@ -13,6 +13,8 @@ from .._batching import in_any_member
 
 
 class Status(enum.IntEnum):
+    """How Newton's method stands. `_MESSAGES` explains each failure."""
+
     CONVERGED = 0
     NOT_FINITE = 1
     OUT_OF_STEPS = 2
@@ -23,7 +25,11 @@ class Status(enum.IntEnum):
     LOST = 7
     TOO_SLOW = 8  # never reported, since the fallback then takes over
     IMPRECISE = 9
-    RUNNING = 10
+    LEFT_DOMAIN = 10
+    RUNNING = 11
+
+
+Advice = tuple[tuple[Status, str], ...]  # messages that replace the general ones
 
 
 _MESSAGES = {
@@ -56,8 +62,12 @@ _MESSAGES = {
     ),
     Status.OUT_OF_RANGE: "a parameter is NaN or outside its physical range.",
     Status.LOST: (
-        "Newton's method does not approach a solution. Pass the solution of an easier problem as "
-        "`initial`, and check that a solution exists."
+        "Newton's method does not approach a solution, even when the load rises in steps. Check "
+        "that one exists, refine the mesh, or pass that of an easier problem as `initial`."
+    ),
+    Status.LEFT_DOMAIN: (
+        "the residual is NaN or infinite on the way to the solution, even when the load rises in "
+        "steps. Check that the equations are defined there, or pass `initial`."
     ),
 }
 
@@ -71,11 +81,11 @@ def precision_advice(dtype: np.dtype) -> str:
 
 
 def _history_text(history: np.ndarray) -> str:
-    """`history` has a row for each step: the relative residual after it, and its pace."""
+    """List the steps, of which each row has the relative residual after it, and the load."""
     words, before = [], 1.0
-    for residual, pace in history.tolist():
-        words.append(f"[at {100 * pace:.3g}% of the speed] " * (pace != before) + f"{residual:.1e}")
-        before = pace
+    for residual, load in history.tolist():
+        words.append(f"[at {100 * load:.3g}% of the load] " * (load != before) + f"{residual:.1e}")
+        before = load
     return f" The relative residual after each step: {', '.join(words)}." if words else ""
 
 
@@ -100,15 +110,15 @@ class _Report:
         return np.True_
 
 
-def with_hint(hint: str) -> dict[Status, str]:
-    """The general messages, with a likely cause added to those about the iteration."""
-    return {status: text + hint * (status not in _ABOUT_DATA) for status, text in _MESSAGES.items()}
+def with_hint(hint: str) -> Advice:
+    """Add a likely cause to the general messages about the iteration."""
+    return tuple((each, text + hint) for each, text in _MESSAGES.items() if each not in _ABOUT_DATA)
 
 
 def raise_unless_converged(
-    results: PyTree, status: Array, steps: Array, history: Array, advice: Mapping[Status, str]
+    results: PyTree, status: Array, steps: Array, history: Array, advice: Advice
 ) -> PyTree:
-    """Pass `results` through. `advice` replaces the general message of some statuses."""
+    """Pass `results` through, or raise with the cause and the residual after each step."""
     report: Any = _Report(_MESSAGES | dict(advice))
 
     flag, evidence = jax.ShapeDtypeStruct((), bool), jax.lax.stop_gradient((status, steps, history))

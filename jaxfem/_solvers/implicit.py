@@ -1,8 +1,7 @@
 """Solve a system out of sight of JAX's derivatives, then attach the implicit ones."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -16,31 +15,31 @@ from .._batching import in_any_member, run_opaque, unless_too_many
 from .._operators.weak_form import Fields
 from .._tracing import Hoisted
 from .balance import is_unbalanced
-from .continuation import Regularisation, find_path
+from .continuation import find_path
 from .derivative import Derivative, may_forget, workspace
 from .failure import Status, raise_unless_converged
-from .newton import Build, Memory, Settings, Stage, State, blank_memory, memory_shapes
+from .newton import Prepared, State, prepared_shapes, unprepared
+from .problem import Problem, Root, Settings
 
 # No other preconditioner would change these.
-_FINAL = Status.CONVERGED, Status.NOT_FINITE, Status.UNBALANCED, Status.OUT_OF_RANGE
-
-
-class Root(NamedTuple):
-    fields: Fields
-    converged: Array
-    steps: Array
-    iterations: Array
+_FINAL = (
+    Status.CONVERGED,
+    Status.NOT_FINITE,
+    Status.LEFT_DOMAIN,
+    Status.UNBALANCED,
+    Status.OUT_OF_RANGE,
+)
 
 
 @jax.custom_jvp
 def at_root(equations: Hoisted, x: Array, derivative: Any) -> Array:
-    """The root `x`, with derivatives by `derivative.solve(matvec, b, transpose)`."""
+    """Pass the root `x` through, with derivatives by `derivative.solve(matvec, b, transpose)`."""
     return x
 
 
 @functools.partial(at_root.defjvp, symbolic_zeros=True)
 def _(primals: Any, tangents: Any) -> Any:
-    """`lax.custom_root` would differentiate by every array of the mesh, moving or not."""
+    """Apply the implicit function theorem, by only those arrays that move, unlike `custom_root`."""
     equations, _, derivative = primals
     x = at_root(*primals)
     moving = {i: t for i, t in enumerate(tangents[0].consts) if type(t) is not SymbolicZero}
@@ -55,44 +54,35 @@ def _(primals: Any, tangents: Any) -> Any:
     return x, lax.custom_linear_solve(jacobian, -push, forward, backward)
 
 
-def find_next_root(
-    build: Build,
-    initial: Fields | None,
-    settings: Settings,
-    in_range: Array,
-    throw: bool,
-    messages: Mapping[Status, str] | None = None,
-    memory: Memory | None = None,
-    regularisation: Regularisation | None = None,
-) -> tuple[Root, Memory]:
-    """`build(None)` is the system. Fields are NaN, or this raises, unless the solve converges.
+def find_root(
+    problem: Problem, initial: Fields | None, settings: Settings, prepared: Prepared | None = None
+) -> tuple[Root, Prepared]:
+    """Solve a problem, differentiably. If that fails, raise or give NaN, as the settings say.
 
-    The memory of a solve lets the next, of a similar system, go on with its preconditioner.
+    The preconditioner that this returns lets the next solve, of a similar problem, go on with it.
     """
-    system = build(None)
-    devices = system.form.spaces[0]._devices
+    system, regularisation = problem.system, problem.regularisation
 
-    start = None if initial is None else system.unknowns(initial)
-
-    def attempt(settings: Settings, wanted: Array, memory: Memory | None = None) -> State:
-        memory = memory or blank_memory(build, settings)
-        end = find_path(build, start, settings, wanted, memory, regularisation)
+    def attempt(settings: Settings, wanted: Array, prepared: Prepared | None = None) -> State:
+        end = find_path(
+            problem, initial, settings, wanted, prepared or unprepared(system, settings)
+        )
         # A failed solve is judged at rest: of a uniform source, spreading leaves only rounding.
         x = jnp.where(end.status == Status.CONVERGED, end.x, 0)
         unbalanced = wanted & is_unbalanced(system, x)
         return end._replace(status=jnp.where(unbalanced, jnp.int32(Status.UNBALANCED), end.status))
 
-    need = lambda settings: workspace(system, memory_shapes(build, settings))
-    end = run_opaque(lambda: attempt(settings, in_range, memory), workspace=need(settings))
-    kept: Memory = end.memory
-    end = end._replace(memory=None)
+    need = lambda settings: workspace(system, prepared_shapes(system, settings))
+    first = lambda: attempt(settings, problem.in_range, prepared)
+    end = run_opaque(first, workspace=need(settings))
+    kept, end = end.prepared, end._replace(prepared=None)
     if spare := settings.fallback():
 
         def once_more(first: State) -> State:
             wanted = ~jnp.isin(first.status, np.array(_FINAL))
 
             def merged() -> State:
-                second = attempt(spare, wanted)._replace(memory=None)
+                second = attempt(spare, wanted)._replace(prepared=None)
                 second = second._replace(iterations=first.iterations + second.iterations)
                 return jax.tree.map(functools.partial(jnp.where, wanted), second, first)
 
@@ -103,24 +93,24 @@ def find_next_root(
         kept = unless_too_many(kept, settings.kept_roots)
     converged = end.status == Status.CONVERGED
     x = jnp.where(converged, end.x, jnp.nan)
-    if throw:
-        check = functools.partial(raise_unless_converged, advice=messages or {})
+    if settings.throw:
+        check = functools.partial(raise_unless_converged, advice=problem.advice)
         report = end.status, end.counted, end.history
-        x, passed = devices.guard(check, (x, converged), *report, axes=(0, None))
+        x, passed = system.form.spaces[0]._devices.guard(
+            check, (x, converged), *report, axes=(0, None)
+        )
         converged &= passed  # with EQX_ON_ERROR=nan, a failed check gives True
+
+    needed = regularisation.needed if regularisation else lambda _: None
 
     def equations(x: Array) -> Array:
         # The cutoff moves with the solution, so that derivatives are those of the values.
-        final = system
-        if regularisation is not None:
-            zero = jnp.zeros((), x.dtype)
-            final = build(Stage(zero, zero + 1, regularisation.needed(system.fields(x))))
+        final = system.with_cutoff(needed(system.fields(x)))
         # Bracketed, since x has other units and would drown the residual in its rounding.
         return final.residual(x) + (x - system.constraints.project(x))
 
-    at_end = lambda stage: build(stage and stage._replace(cutoff=end.cutoff))
-    derivative = lax.stop_gradient(Derivative(at_end, x, kept, settings, throw))
+    derivative = lax.stop_gradient(Derivative(system.with_cutoff(end.cutoff), x, kept, settings))
     fields = system.fields(at_root(Hoisted(equations, x), x, derivative))
     # Through this factor a failure reaches derivatives too, even those of a linear problem.
     fields = tuple(field * jnp.where(converged, 1, jnp.nan).astype(x.dtype) for field in fields)
-    return Root(fields, converged, end.steps, end.iterations), kept
+    return Root(fields, converged, end.steps, end.iterations, needed(fields)), kept

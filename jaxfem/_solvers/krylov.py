@@ -20,6 +20,8 @@ RESTART = 30  # the directions that FGMRES keeps
 
 
 class Outcome(NamedTuple):
+    """The result of a linear solve."""
+
     x: Array
     iterations: Array
     residual: Array  # the true one, relative to the right-hand side
@@ -41,7 +43,7 @@ def dot(a: Array, b: Array) -> Array:
 def _fgmres(
     matvec: Map, precondition: Map, r: Array, target: Array, restart: int
 ) -> tuple[Array, Array, Array]:
-    """One cycle of flexible GMRES: the correction, the count, and the residual that it expects.
+    """Run one cycle of flexible GMRES. Return the correction, the count and the expected residual.
 
     The members of a batch take the same steps, and each uses only those that it needed.
     """
@@ -111,7 +113,7 @@ METHODS = {"fgmres": _fgmres, "cg": _cg}
 
 
 def length(vector: Array) -> Array:
-    """The Euclidean norm, safe from underflow and overflow."""
+    """Return the Euclidean norm, safe from underflow and overflow."""
     largest = abs(vector).max()
     return largest * norm(vector / jnp.where(largest > 0, largest, 1))
 

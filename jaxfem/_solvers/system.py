@@ -1,27 +1,85 @@
-"""A weak form with its constraints, as equations on one flat vector."""
+"""A weak form with its constraints, as equations on one flat vector, and easier versions of it."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from .._multigrid import Preconditioner
 from .._operators.constraints import Constraints
+from .._operators.picard import Nonlinearity, damped
 from .._operators.weak_form import Fields, WeakForm, flatten, unflatten
+
+
+class Cutoff(eqx.Module):
+    """Among a form's parameters, this marks the small number that regularises its equations."""
+
+    value: Array
+
+
+def with_cutoff(tree: PyTree, value: Array | None) -> Any:
+    """Give each `Cutoff` in `tree` this value, unless it is None."""
+    is_cutoff = lambda node: isinstance(node, Cutoff)
+    replace = lambda node: Cutoff(value) if is_cutoff(node) and value is not None else node
+    return jax.tree.map(replace, tree, is_leaf=is_cutoff)
+
+
+class Homotopy(NamedTuple):
+    """Load stepping: the equations R(u) = (1 − load) R(origin), whose root at load 0 is `origin`.
+
+    Dirichlet values move from those of `origin` likewise. The unknowns and the residual are those
+    of the change from `origin` divided by `load`, so a linear problem has one root at every load.
+    """
+
+    load: Array
+    origin: Array | None  # flat fields; None for zero
+    residual: Array  # at the origin
+
+    def fields(self, full: Array) -> Array:
+        origin = 0 if self.origin is None else self.origin
+        return jnp.where(self.load < 1, origin + self.load * (full - origin), full)
+
+    def reactions(self, true: Array) -> Array:
+        return jnp.where(self.load < 1, self.residual + (true - self.residual) / self.load, true)
 
 
 class System(eqx.Module):
     """The unknowns x stand for the fields `lift + project(scales * x)`.
 
-    `scales` has a number for each space, and gives all equations the same units too.
+    Attributes:
+        rhs: What the form must equal, as a flat vector; None for zero.
+        scales: A number for each space, which gives all unknowns and equations the same units.
     """
 
     form: WeakForm
     constraints: Constraints
-    load: Array | None = None
-    scales: tuple[Any, ...] | None = None
+    rhs: Array | None
+    scales: tuple[Any, ...] | None
+    nonlinearity: Nonlinearity = eqx.field(static=True)
+    homotopy: Homotopy | None = None
+
+    @classmethod
+    def of(
+        cls, form: WeakForm, constraints: Constraints, rhs: Array | None, scales: Any
+    ) -> "System":
+        return cls(form, constraints, rhs, scales, Nonlinearity.of(form, constraints.lift.dtype))
+
+    def replace(self, **changes: Any) -> "System":
+        return dataclasses.replace(self, **changes)
+
+    def with_cutoff(self, value: Array | None) -> "System":
+        return self.replace(form=self.form.with_integrands(lambda f: with_cutoff(f, value)))
+
+    def with_damping(self, damping: Any) -> "System":
+        """Blend the Jacobian from Newton's, at 0, to Picard's, at 1."""
+        if not self.nonlinearity.has_coefficients:
+            return self
+        damping = jnp.asarray(damping, self.constraints.lift.dtype)
+        return self.replace(form=damped(self.form, damping))
 
     def flat(self, fields: Sequence[Array]) -> Array:
         return flatten(self.form.spaces, fields)
@@ -32,28 +90,37 @@ class System(eqx.Module):
         parts = zip(unflatten(self.form.spaces, x), self.scales, strict=True)
         return self.flat([part * jnp.asarray(scale, x.dtype) ** power for part, scale in parts])
 
+    def _admissible(self, x: Array) -> Array:
+        return self.constraints.lift + self.constraints.project(self.scaled(x))
+
     def fields(self, x: Array) -> Fields:
-        admissible = self.constraints.lift + self.constraints.project(self.scaled(x))
-        return unflatten(self.form.spaces, admissible)
+        """Return the fields that the unknowns stand for, at the present load."""
+        full = self._admissible(x)
+        return unflatten(self.form.spaces, self.homotopy.fields(full) if self.homotopy else full)
 
     def whole(self, x: Array) -> Array:
-        """The fields with their prescribed values, flat and in the units of the unknowns."""
-        return self.scaled(self.flat(self.fields(x)), -1)
+        """Return the unknowns with the prescribed values among them, in the same units."""
+        return self.scaled(self._admissible(x), -1)
 
     def unknowns(self, fields: Fields) -> Array:
         x = self.flat(fields).astype(self.constraints.lift.dtype)
         return self.scaled(self.constraints.centre(self.constraints.release(x)), -1)
 
+    def reactions_of(self, fields: Fields) -> Array:
+        """Return the residual of every equation, those of prescribed unknowns too."""
+        result = self.flat(self.form(fields))
+        return self.scaled(result if self.rhs is None else result - self.rhs)
+
     def reactions(self, x: Array) -> Array:
-        """The residual of every equation, those of prescribed unknowns too."""
-        result = self.flat(self.form(self.fields(x)))
-        return self.scaled(result if self.load is None else result - self.load)
+        """Return that for the unknowns x, at the present load."""
+        true = self.reactions_of(self.fields(x))
+        return self.homotopy.reactions(true) if self.homotopy else true
 
     def residual(self, x: Array) -> Array:
         return self.constraints.project(self.reactions(x))
 
     def inverse(self, preconditioner: Preconditioner, prepared: PyTree) -> Callable:
-        """Approximately, that of the Jacobian of `residual` where `prepared` was made."""
+        """Return an approximate inverse of the Jacobian at the state that was `prepared`."""
         constraints = self.constraints
 
         def apply(b: Array) -> Array:

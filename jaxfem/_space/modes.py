@@ -13,19 +13,19 @@ from .._mesh.mesh import Mesh
 
 @functools.cache
 def mode_orders(dim: int, degree: int) -> np.ndarray:
-    """The order along each direction of each mode. The first is the constant 1."""
+    """Return each mode's order along each direction. The first mode is the constant 1."""
     orders = lattice(*[degree + 1] * dim)
     return orders[orders.sum(1) <= degree]
 
 
 def cell_frames(mesh: Mesh) -> Float[Array, "cells dim+1 dim"]:
-    """Each cell's centre, then the rows of its inverse Jacobian there."""
+    """Return each cell's centre, followed by the rows of its inverse Jacobian there."""
     middle = mesh._geometry(gauss(1))
     return jnp.concatenate([middle.x[:, None, :, 0], middle.inverse[..., 0]], 1)
 
 
 def modal_value(coefficients: Array, frame: Array, x: Array, degree: int) -> Array:
-    """A sum of products of Legendre polynomials, in coordinates that run over about [-1, 1]."""
+    """Evaluate products of Legendre polynomials, in coordinates that run over about [-1, 1]."""
     s = (frame[1:] * (x - frame[0])[None]).sum(1)
     legendre = [jnp.ones_like(s), s]
     for k in range(1, degree):

@@ -1,5 +1,6 @@
 """A finite element space on a mesh."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -21,9 +22,9 @@ from .._mesh.partition import place_nodes
 from .._mesh.probes import Probes
 from .._summary import Facts, Summarised
 from .._tracing import as_coefficient, checked_indices, float_array, on_device, values_at
-from .evaluation import at_points, at_probes, check_probes, project
+from .evaluation import modal_at_points, nodal_at_points, project
 from .lookup import Lookup
-from .modes import cell_frames, mode_orders
+from .modes import cell_frames, modal_value, mode_orders
 from .sparse import SparseMap
 
 T = TypeVar("T")
@@ -139,7 +140,7 @@ class Space(Summarised):
         }
 
     def _cached(self, derive: Callable[["Space"], T]) -> T:
-        """`derive(self)`, which may depend on the topology and the kind of space alone."""
+        """Compute `derive(self)` once. It may depend only on the topology and the kind of space."""
         key = derive, self.degree, self.components, self.discontinuous, self._devices
         return self.mesh._topology.forest.cached(key, lambda: derive(self))
 
@@ -154,15 +155,16 @@ class Space(Summarised):
         return u
 
     def _with_hanging(self, u: Array) -> Array:
+        """Append the values at hanging nodes, which follow from the unknowns."""
         return u if self._hanging is None else self._devices.joined([u, self._hanging @ u])
 
     def _apart(self, joined: Array) -> Sequence[Array]:
-        """The rows of the unknowns, then those of hanging nodes if there are any."""
+        """Split off the rows of hanging nodes, if there are any, from those of the unknowns."""
         hanging = self._hanging
         return [joined] if hanging is None else self._devices.parted(joined, hanging.shape[::-1])
 
     def _condense(self, joined: Array, squared: bool = False) -> Array:
-        """The transpose of `_with_hanging`, or of that with its weights squared."""
+        """Apply the transpose of `_with_hanging`, or of that with its weights squared."""
         if self._hanging is None:
             return joined
         free, tied = self._apart(joined)
@@ -177,7 +179,7 @@ class Space(Summarised):
         return _scatter(self, self._checked(by_cell, "by_cell", local=True))
 
     def _ones(self, dtype: Any) -> Array:
-        """The scalar field that is 1 everywhere."""
+        """Return the scalar field that is 1 everywhere."""
         step = self._nodes_per_cell if self.discontinuous else 1
         return self._layout.masked((jnp.arange(self.num_nodes) % step == 0).astype(dtype))
 
@@ -193,7 +195,7 @@ class Space(Summarised):
         return _positions(self.mesh, self.degree, *map(on_device, (cells, rank, within)))
 
     def _owners(self) -> np.ndarray:
-        """For each node, a place among those of its own part's cells."""
+        """Return for each node one of its places among the nodes of its own part's cells."""
         places = self.mesh._topology.cells.width * self._nodes_per_cell
         return self._numbering.owners[: self.num_nodes] % places
 
@@ -211,12 +213,12 @@ class Space(Summarised):
         geometry = self.mesh._geometry(gauss(self.degree + self.mesh.degree + 1))
         x = geometry.x.swapaxes(1, 2)
         values = values_at(as_coefficient(f), x, self._value_shape, "f")
-        return project(self, x, geometry.weights, values)
+        return _project(self, x, geometry.weights, values)
 
     def evaluate(self, u: ArrayLike, probes: Probes) -> Array:
         """The field at probes from `mesh.locate`. Between cells it is the mean of them all."""
-        check_probes(probes, self.mesh)
-        return at_probes(self, self._checked(u), probes)
+        self.mesh._check_probes(probes)
+        return _at_probes(self, self._checked(u), probes)
 
     def integrate(
         self,
@@ -238,13 +240,13 @@ class Space(Summarised):
     def _sample(
         self, function: Callable[[Array, Array, Array], PyTree], u: ArrayLike, geometry: Geometry
     ) -> PyTree:
-        """`function(u, grad_u, x)` at the points of `geometry`, as (cells, points, ...)."""
+        """Evaluate `function(u, grad_u, x)` at the points of `geometry`: (cells, points, ...)."""
 
         @checked_indices(self.mesh.dim)
         def at_point(*arguments: Array) -> PyTree:
             return jax.tree.map(float_array, function(*arguments))
 
-        return jax.vmap(jax.vmap(at_point))(*at_points(self, self._checked(u), geometry))
+        return jax.vmap(jax.vmap(at_point))(*_at_points(self, self._checked(u), geometry))
 
 
 def _connections(space: Space) -> tuple[Lookup, SparseMap | None]:
@@ -273,6 +275,35 @@ def _scatter(space: Space, by_cell: Array) -> Array:
     if space._cell_nodes is None:
         return by_cell.reshape(space.shape)
     return space._condense(space._cell_nodes.add(by_cell))
+
+
+@jax.jit
+def _at_probes(space: Space, u: Array, probes: Probes) -> Array:
+    rows = space.mesh._rows(probes._cells)
+    if space._cell_nodes is not None:
+        by_node = space._cell_nodes.pick(space._with_hanging(u), rows)
+        return probes._average(probes._interpolate(by_node, space.degree))
+    hit = lambda by_cell: space._devices.pick(by_cell, rows)
+    x = probes._interpolate(hit(space.mesh.nodes), space.mesh.degree)
+    at_hits = jax.vmap(lambda modes, frame, x: modal_value(modes, frame, x, space.degree))
+    return probes._average(at_hits(hit(space.gather(u)), hit(space._frames), x).astype(u.dtype))
+
+
+@jax.jit
+def _at_points(space: Space, u: Array, geometry: Geometry) -> list[Array]:
+    by_cell, x = space.gather(u), geometry.x.swapaxes(1, 2)
+    if space._frames is None:
+        values, gradients = nodal_at_points(by_cell, space.degree, geometry)
+    else:
+        values, gradients = modal_at_points(by_cell, space._frames, space.degree, x)
+    return [array.astype(u.dtype) for array in (values, gradients, x)]
+
+
+@jax.jit
+def _project(space: Space, x: Array, weights: Array, values: Array) -> Array:
+    in_part = functools.partial(project, space.degree)
+    weights = space.mesh._topology.cells.filled(weights)
+    return space.scatter(space._devices.map(in_part, space._frames, x, weights, values))
 
 
 @eqx.filter_jit

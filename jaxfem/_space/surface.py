@@ -1,9 +1,8 @@
 """Boundary faces: their nodes, their normals, and integrals of basis functions over them."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +14,7 @@ from .._devices import on_host
 from .._mesh.forest import corner_nodes, on_faces
 from .._mesh.geometry import Geometry, outward_normal
 from .._mesh.mesh import Mesh
+from .._mesh.revolution import negligible_radius
 from .._tracing import is_concrete
 from .lookup import Lookup
 from .space import Space
@@ -26,7 +26,7 @@ _FLAT = 1e-3  # how far a flat boundary may leave its plane, relative to its siz
 
 
 def face_nodes(mesh: Mesh, faces: np.ndarray) -> Any:
-    """The geometry's nodes (faces, nodes of a face, dim); on the host if the mesh is concrete."""
+    """Return the geometry's nodes (faces, nodes, dim), on the host if the mesh is concrete."""
     if is_concrete(mesh):
         return on_faces(on_host(mesh.nodes), faces, mesh.dim, mesh.degree)
     cells, sides = np.divmod(faces, 2 * mesh.dim)
@@ -35,7 +35,7 @@ def face_nodes(mesh: Mesh, faces: np.ndarray) -> Any:
 
 
 def is_bent(mesh: Mesh, faces: np.ndarray) -> Any:
-    """Whether anything of the faces is left, once their longest directions are taken out."""
+    """Return whether the faces leave their plane: what their longest directions do not span."""
     x = face_nodes(mesh, faces).reshape(-1, mesh.dim)
     x = x if is_concrete(x) else jax.lax.stop_gradient(x)
     rest = (x - x[:1]) / abs(x - x[:1]).max()
@@ -45,17 +45,13 @@ def is_bent(mesh: Mesh, faces: np.ndarray) -> Any:
     return abs(rest).max() > _FLAT
 
 
-def revolved(geometry: Geometry, offset: Any = 0) -> Geometry:
-    """With the weights of whole rings around the line y = −offset."""
-    geometry = geometry.tabulated()
-    weights = 2 * math.pi * (geometry.x[:, 1] + offset) * geometry.weights
-    stored = jnp.moveaxis(weights, 0, -1 if geometry.cells_last else 0)
-    return eqx.tree_at(lambda each: each.stored[2], geometry, stored)
+def face_geometry(space: Space, faces: np.ndarray, points: int | None = None) -> Geometry:
+    """Tabulate some faces at Gauss points: by default the space's degree + 1 in each direction."""
+    return space.mesh._geometry(gauss(points or space.degree + 1), faces)
 
 
-def face_geometry(space: Space, faces: np.ndarray, axisymmetric: bool = False) -> Geometry:
-    geometry = space.mesh._geometry(gauss(space.degree + 1), faces)
-    return revolved(geometry) if axisymmetric else geometry
+def _plane_geometry(space: Space, faces: np.ndarray) -> Geometry:
+    return space.mesh._plane()._geometry(gauss(space.degree + 1), faces)
 
 
 def face_normals(geometry: Geometry) -> Float[Array, "faces dim points"]:
@@ -63,7 +59,7 @@ def face_normals(geometry: Geometry) -> Float[Array, "faces dim points"]:
 
 
 def _sums(space: Space, geometry: Geometry, weights: Array, values: Array) -> tuple[Array, Array]:
-    """Over the points, the sums of weights z values and of weights z, for each basis function z."""
+    """Sum weights · z · values, and weights · z, over the points for each basis function z."""
     assert geometry.faces is not None and space._cell_nodes is not None
     integrands = jnp.pad(values, ((0, 0), (0, 1), (0, 0)), constant_values=1)
     back = [matrix.T for matrix in tables(nodes(space.degree), geometry.points)]
@@ -76,41 +72,66 @@ def _sums(space: Space, geometry: Geometry, weights: Array, values: Array) -> tu
 def normal_weights(
     space: Space, geometry: Geometry
 ) -> tuple[Float[Array, "nodes dim"], Float[Array, " nodes"]]:
-    """∫ z n and ∫ z over some faces, for every scalar basis function z."""
+    """Return ∫ z n and ∫ z over some faces, for every scalar basis function z."""
     return _sums(space, geometry, geometry.weights, face_normals(geometry))
 
 
-def mean_normals(space: Space, geometry: Geometry, at: np.ndarray) -> Float[Array, "at dim"]:
-    """At some nodes of the faces. They are shorter than 1 where faces meet at an angle."""
-    weighted, area = (space._devices.pick(each, at) for each in normal_weights(space, geometry))
+def _weighted_normals(space: Space, geometry: Geometry, weights: Array, at: np.ndarray) -> Array:
+    sums = _sums(space, geometry, weights, face_normals(geometry))
+    weighted, area = (space._devices.pick(each, at) for each in sums)
     return weighted / area[:, None]
 
 
-def normal_spread(space: Space, geometry: Geometry, at: np.ndarray) -> Float[Array, "at dim dim"]:
-    """The covariance of the normals around some nodes, in which every face counts alike."""
-    normals, dim = face_normals(geometry), space.mesh.dim
-    products = jax.lax.collapse(normals[:, :, None] * normals[:, None], 1, 3)
-    areas = geometry.weights.sum(1, keepdims=True)
-    shares = geometry.weights / jnp.where(areas > 0, areas, 1)
-    everywhere = _sums(space, geometry, shares, jnp.concatenate([normals, products], 1))
-    sums, total = (space._devices.pick(each, at) for each in everywhere)
-    mean, moments = jnp.split(sums / total[:, None], [dim], 1)
-    return moments.reshape(-1, dim, dim) - mean[:, None] * mean[..., None]
+def mean_normals(space: Space, faces: np.ndarray, at: np.ndarray) -> Float[Array, "at dim"]:
+    """Return the normals at some nodes of the faces. They are short where faces form an edge."""
+    geometry = _plane_geometry(space, faces)
+    return _weighted_normals(space, geometry, geometry.weights, at)
+
+
+def wall_normals(space: Space, faces: np.ndarray, at: np.ndarray) -> Float[Array, "at dim"]:
+    """Return normals along ∫ z n, so that nothing leaks through a curved wall where u·n is 0."""
+    geometry, mesh = _plane_geometry(space, faces), space.mesh
+    # The offset leaves the axis a normal.
+    radii = geometry.x[:, 1] + 2 * negligible_radius(mesh.nodes) if mesh.is_revolved else 1
+    return _weighted_normals(space, geometry, geometry.weights * radii, at)
+
+
+class NormalMoments(NamedTuple):
+    """The sums of 1, n and n nᵀ around some nodes, in which every face counts alike."""
+
+    weight: Float[Array, " at"]
+    first: Float[Array, "at dim"]
+    second: Float[Array, "at dim dim"]
+
+    @classmethod
+    def of(cls, space: Space, faces: np.ndarray, at: np.ndarray) -> "NormalMoments":
+        geometry, dim = _plane_geometry(space, faces), space.mesh.dim
+        normals, areas = face_normals(geometry), geometry.weights.sum(1, keepdims=True)
+        products = jax.lax.collapse(normals[:, :, None] * normals[:, None], 1, 3)
+        shares = geometry.weights / jnp.where(areas > 0, areas, 1)
+        everywhere = _sums(space, geometry, shares, jnp.concatenate([normals, products], 1))
+        sums, weight = (space._devices.pick(each, at) for each in everywhere)
+        return cls(weight, sums[:, :dim], sums[:, dim:].reshape(-1, dim, dim))
+
+    def spread(self) -> Float[Array, "at dim dim"]:
+        """Return the covariance of the normals around each node."""
+        mean = self.first / self.weight[:, None]
+        return self.second / self.weight[:, None, None] - mean[:, None] * mean[..., None]
 
 
 def faceting(space: Space, faces: np.ndarray) -> Array:
-    """The relative error in measure, if the faces stand for a smooth surface; 0 if flat."""
+    """Return the relative error in measure if the faces stand for a smooth surface; 0 if flat."""
     mesh = space.mesh
     if mesh.dim == 1 or not len(faces):
         return jnp.zeros((), mesh.nodes.dtype)
     at = space._numbering.nodes_on(faces, mesh.dim, space.degree)
-    variances = jnp.trace(normal_spread(space, face_geometry(space, faces), at), 0, 1, 2)
+    variances = jnp.trace(NormalMoments.of(space, faces, at).spread(), 0, 1, 2)
     largest = jax.lax.stop_gradient(variances).max(where=variances < CORNER, initial=0)
     return largest + _CURVED * (mesh.degree > 1)
 
 
 def periodic_shifts(space: Space) -> Float[Array, "dim dim"]:
-    """Rows that span the shifts between periodic sides, and are of about their length."""
+    """Return rows that span the shifts between periodic sides, and are of about their length."""
     mesh = space.mesh
     if not mesh._topology.forest.levels[0].links.wraps.any():
         return jnp.zeros((mesh.dim, mesh.dim), mesh.nodes.dtype)

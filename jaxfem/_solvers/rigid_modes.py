@@ -10,53 +10,53 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from .._operators.coefficients import FieldValue
-from .._operators.constraints import Constraints, Means
-from .._operators.weak_form import Integrand, Values, WeakForm, flatten, unflatten
+from .._operators.constraints import Constraints, NullSpace
+from .._operators.weak_form import Integrand, Values, WeakForm, embedded, flatten, unflatten
 from .._space.surface import faceting, periodic_shifts
 from .balance import SAMPLED_SLACK
+from .constant_modes import basis_integrals, noise_like
 from .krylov import dot
-from .means import basis_integrals
 
 _LEAK = 3e-5  # of a motion through a wall that lies along it, but for digits of its coordinates
 
 
 def _generators(dim: int, dtype: np.dtype) -> Float[np.ndarray, "motions dim dim+1"]:
-    """Each takes (x, 1) to a velocity: first the shifts, then the turns."""
+    """Return matrices that take (x, 1) to a rigid motion: first the shifts, then the turns."""
     eye = np.eye(dim + 1, dtype=dtype)
     shifts = [np.outer(eye[a, :dim], eye[dim]) for a in range(dim)]
     turn = lambda a, b: np.outer(eye[a, :dim], eye[b]) - np.outer(eye[b, :dim], eye[a])
     return np.array(shifts + list(itertools.starmap(turn, itertools.combinations(range(dim), 2))))
 
 
-def rigid_means(
+def rigid_modes(
     form: WeakForm,
     which: int,
     constraints: Constraints,
     walls: np.ndarray,
     count: int | None = None,
-) -> Means:
-    """For the first `count` rigid motions of a space, combined so that the free ones are active.
+) -> NullSpace:
+    """Return the first `count` rigid motions of a space, combined so that free ones are active.
 
     `walls` are the faces whose constraints follow their normals.
     """
     spaces, space, dtype = form.spaces, form.spaces[which], constraints.lift.dtype
-    masses = unflatten(spaces, basis_integrals(form, dtype))[which][:, :1]
+    masses = basis_integrals(form, which, dtype)[:, None]
     masses, x = masses / masses.sum(), space.positions().astype(dtype)
     x -= (masses * x).sum(0, keepdims=True)
     radius = jnp.sqrt((masses * x**2).sum())
     places = space._layout.masked(jnp.pad(x / radius, ((0, 0), (0, 1)), constant_values=1))
     field = lambda generator: dot(places, generator.T)
-    zeros = [jnp.zeros(each.shape, dtype) for each in spaces]
-    flat = lambda u: flatten(spaces, [*zeros[:which], u, *zeros[which + 1 :]])
+    flat = lambda u: embedded(spaces, which, u)
     shifts = periodic_shifts(space).astype(dtype) / radius
 
     def hindrances(generator: Array) -> Array:
-        """How far a motion breaks the constraints, and how far it tears at periodic sides."""
+        """Return how far a motion breaks the constraints, and how far periodic sides tear."""
         motion = flat(field(generator))
         torn = dot(shifts, generator[:, :-1].T).ravel()
         return jnp.concatenate([motion - constraints.release(motion), torn])
 
     def principal(generators: Array, vectors: Array) -> tuple[Array, Array]:
+        """Recombine the generators so that their `vectors` are orthogonal."""
         squares, axes = jnp.linalg.eigh(jax.lax.stop_gradient(dot(vectors, vectors.T)))
         return squares, jnp.tensordot(axes.T, generators, 1, precision="highest")
 
@@ -77,7 +77,7 @@ def rigid_means(
 
     every = jax.vmap(admissible, (None, 0, 0))
     motions, integrals = (every(w, generators, is_free) for w in (1, masses / abs(masses).max()))
-    return Means(motions, integrals, is_free, SAMPLED_SLACK + 4 * turning * bend)
+    return NullSpace(motions, integrals, is_free, SAMPLED_SLACK + 4 * turning * bend)
 
 
 def _probed(
@@ -91,9 +91,9 @@ def _probed(
 
 
 def feels_only_strain(form: WeakForm, which: int, start: Array) -> Array:
-    """Whether the Jacobian ignores both the value of a space's field and its spin."""
+    """Return whether the Jacobian ignores both the value of a space's field and its spin."""
     spaces = form.spaces
-    noise = unflatten(spaces, jax.random.uniform(jax.random.key(0), start.shape, start.dtype, -1))
+    noise = unflatten(spaces, noise_like(start))
     linear = form.linearized(unflatten(spaces, start + flatten(spaces, noise) / 1024))
     probe = tuple(u * (i == which) for i, u in enumerate(noise))
 

@@ -6,7 +6,7 @@ _DELAY = 3.0  # seconds before a run counts as long
 
 
 class Progress:
-    """One bar for each pass over the steps. A gradient makes a second pass, in another order."""
+    """A bar is shown for each pass over the steps. A gradient makes a second, in another order."""
 
     def __init__(self, steps: int):
         self._steps, self._seen, self._bar = steps, set(), None

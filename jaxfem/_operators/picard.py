@@ -1,0 +1,53 @@
+"""What makes a weak form nonlinear, and its linearisations between Newton's and Picard's."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+from jaxtyping import Array
+
+from .dataflow import Dataflow
+from .weak_form import Integrand, Values, WeakForm
+
+
+class Nonlinearity(NamedTuple):
+    """What tracing shows of a form. An operation that is not known counts as nonlinear."""
+
+    has_coefficients: bool  # that depend on the fields, and that Picard's method lags
+    is_quasilinear: bool  # whether nothing else is nonlinear
+    convected: tuple[bool, ...]  # for each field, whether its equation may convect it
+    loads: tuple[bool, ...]  # for each term, whether it adds nothing to the Jacobian
+
+    @classmethod
+    def of(cls, form: WeakForm, dtype: Any) -> "Nonlinearity":
+        flows = [form.inspect(term, Dataflow, dtype) for term in form.terms]
+        return cls(
+            bool(flows[0].coefficients),
+            all(each.is_quasilinear for each in flows),
+            tuple(map(flows[0].is_convected, range(len(form.spaces)))),
+            tuple(each.is_load for each in flows),
+        )
+
+    @property
+    def is_linear(self) -> bool:
+        return self.is_quasilinear and not self.has_coefficients
+
+
+class _Damped(eqx.Module):
+    integrand: Integrand
+    damping: Array
+
+    def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
+        flow = Dataflow(self.integrand, fields, x, normal)
+        damp = lambda c: c + self.damping.astype(c.dtype) * (jax.lax.stop_gradient(c) - c)
+        return flow.with_coefficients(jax.tree.map(damp, flow.coefficients_at(fields)), fields)
+
+
+def damped(form: WeakForm, damping: Array) -> WeakForm:
+    """Return the same form, with a Jacobian between Newton's at `damping` 0 and Picard's at 1."""
+    return form.with_cell_integrand(lambda integrand: _Damped(integrand, damping))
+
+
+def undamped(form: WeakForm) -> WeakForm:
+    """Undo `damped`, if it was applied."""
+    return form.with_cell_integrand(lambda f: f.integrand if isinstance(f, _Damped) else f)

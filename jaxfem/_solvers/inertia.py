@@ -1,0 +1,39 @@
+"""The term that an implicit time step adds to a weak form."""
+
+from typing import Any
+
+import equinox as eqx
+from jaxtyping import Array
+
+from .._operators.coefficients import Field, FieldValue, scalar_at
+from .._operators.weak_form import Integrand, Values, WeakForm
+
+
+class _WithInertia(eqx.Module):
+    integrand: Integrand
+    masses: Any
+    rate: Array
+    past: Any  # a `Field` for each mass
+
+    def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
+        results = list(self.integrand(fields, x, normal))
+        for i, (mass, past) in enumerate(zip(self.masses, self.past, strict=True)):
+            if mass is not None:
+                change = self.rate * fields[i].value - past.value
+                source = results[i].value + scalar_at(mass, x, "mass") * change
+                results[i] = FieldValue(source, results[i].grad)
+        return tuple(results)
+
+
+class Inertia(eqx.Module):
+    """The term mass · ∂u/∂t, with ∂u/∂t as `rate` u − `past`. A field without a mass has None."""
+
+    masses: tuple[Any, ...]
+    rate: Array
+    past: tuple[Array | None, ...]
+
+    def added_to(self, form: WeakForm) -> WeakForm:
+        past = [
+            None if u is None else Field(s, u) for s, u in zip(form.spaces, self.past, strict=True)
+        ]
+        return form.with_cell_integrand(lambda f: _WithInertia(f, self.masses, self.rate, past))

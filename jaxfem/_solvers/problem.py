@@ -1,0 +1,112 @@
+"""What a client gives the solver, and what it gets back."""
+
+import abc
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from .._checks import check_choice, is_count
+from .._multigrid import Preconditioner
+from .._operators.weak_form import Fields
+from .._tracing import float_array, is_concrete
+from .accuracy import Tolerance
+from .failure import Advice
+from .krylov import METHODS, RESTART, Method
+from .system import System
+
+_STALLED = 3 * RESTART
+
+
+class Regularisation(eqx.Module):
+    """How to choose the `Cutoff` of some equations, which must be small beside their solution.
+
+    Attributes:
+        first: A value so large that the problem is easy from rest.
+        effect: The relative change of the solution that the needed value causes.
+    """
+
+    first: eqx.AbstractVar[Array]
+    effect: eqx.AbstractVar[float]
+
+    @abc.abstractmethod
+    def needed(self, fields: Fields) -> Array:
+        """Return the value that suits a solution."""
+
+    @abc.abstractmethod
+    def for_guess(self, fields: Fields) -> Array:
+        """Return the value to begin with from a guess."""
+
+
+class Problem(eqx.Module):
+    """Equations to solve, with what their author knows of how they fail.
+
+    Attributes:
+        in_range: Whether the parameters are valid. If not, the solve fails without a step.
+        advice: Messages to give in place of the general ones.
+    """
+
+    system: System
+    in_range: Array
+    advice: Advice = eqx.field(static=True)
+    regularisation: Regularisation | None = None
+
+
+class Root(NamedTuple):
+    """The outcome of a solve. Its fields are NaN unless it has converged."""
+
+    fields: Fields
+    converged: Array
+    steps: Array
+    iterations: Array
+    cutoff: Array | None  # that of the regularisation, if there is one
+
+
+class Settings(eqx.Module):
+    """The user's choices for a solve."""
+
+    preconditioner: Preconditioner
+    rtol: Array | None
+    method: Method = eqx.field(static=True)
+    max_steps: int = eqx.field(static=True)
+    throw: bool = eqx.field(static=True)
+    kept_roots: int = eqx.field(static=True, default=1)  # that a gradient holds at once
+
+    @classmethod
+    def of(
+        cls,
+        preconditioner: Preconditioner,
+        rtol: ArrayLike | None,
+        max_steps: int,
+        throw: bool,
+        method: Method = "fgmres",
+    ) -> "Settings":
+        """Check the choices."""
+        check_choice("method", method, METHODS)
+        if not is_count(max_steps, 1):
+            raise ValueError(f"max_steps must be a positive integer, not {max_steps!r}.")
+        if rtol is not None and is_concrete(rtol) and not 0 < float(rtol) < 1:  # pyright: ignore
+            raise ValueError(f"rtol must be between 0 and 1, or None, not {rtol}.")
+        rtol = None if rtol is None else float_array(rtol)
+        return cls(preconditioner, rtol, method, max_steps, throw)
+
+    def replace(self, **changes: Any) -> "Settings":
+        return dataclasses.replace(self, **changes)
+
+    def fallback(self) -> "Settings | None":
+        """Return the settings with the preconditioner that takes over after a failure, if any."""
+        spare = self.preconditioner.fallback
+        return None if spare is None else self.replace(preconditioner=spare)
+
+    @property
+    def patience(self) -> float:
+        """The iterations of one linear solve after which the fallback is the better hope."""
+        return math.inf if self.preconditioner.fallback is None else _STALLED
+
+    def tolerance(self, dtype: np.dtype) -> Tolerance:
+        if self.rtol is None:
+            return Tolerance.default(dtype)
+        return Tolerance(self.rtol.astype(dtype), 0)

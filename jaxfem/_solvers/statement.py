@@ -1,0 +1,118 @@
+"""A user's operator with its parameters and Dirichlet conditions, and the problem they pose."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, get_args
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import ArrayLike, PyTree
+
+from .._checks import check_choice
+from .._multigrid import Preconditioner, choose_preconditioner, field_scales
+from .._operators.coefficients import Field
+from .._operators.constraints import Constraints
+from .._operators.dirichlet import Conditions, parse_dirichlet
+from .._operators.operator import AbstractOperator, likely_fault
+from .._operators.picard import Nonlinearity
+from .._operators.prescribed import prescribe
+from .._operators.weak_form import Fields, WeakForm, flatten, unflatten
+from .._ranges import Ranged, all_within, ranged_leaves
+from .._space.space import Space
+from .._tracing import Function
+from .balance import explained_share
+from .failure import with_hint
+from .inertia import Inertia
+from .null_space import find_null_space
+from .problem import Problem
+from .system import System
+
+PreconditionerName = Literal["auto", "direct", "multigrid"]
+
+
+class Statement(NamedTuple):
+    """What `solve` or `evolve` was given, with the user's functions as they were at the call."""
+
+    form: WeakForm
+    conditions: Conditions
+    rhs: Fields | None
+    ranged: Ranged  # the parameters that declare a range
+    dtype: np.dtype
+    hint: str  # a likely cause, should the solve fail
+
+    @classmethod
+    def of(
+        cls,
+        op: AbstractOperator,
+        params: PyTree,
+        dirichlet: Mapping[str, Any] | None,
+        rhs: Fields | None,
+        dtype: np.dtype,
+    ) -> "Statement":
+        names = op._spaces[0].mesh.boundary_names
+        if dirichlet is None and isinstance(params, Mapping) and params and set(params) <= {*names}:
+            raise TypeError(
+                "params has only names of boundaries. If those are boundary values, pass them as "
+                "dirichlet=…; if not, add dirichlet={}."
+            )
+        conditions, form = parse_dirichlet(op, dirichlet or {}), op._bind(params)
+        # Laws that are given by region show their ranges only in params.
+        ranged = ranged_leaves(([term.integrand.unwrap() for term in form.terms], params))
+        return cls(form.snapshot(dtype), conditions, rhs, ranged, dtype, likely_fault(form))
+
+    def preconditioner(self, name: PreconditionerName, spaces: tuple[Space, ...]) -> Preconditioner:
+        """Choose one for the operator's own `spaces`, which are not traced as the form's may be."""
+        check_choice("preconditioner", name, get_args(PreconditionerName))
+        has_convection = any(Nonlinearity.of(self.form, self.dtype).convected)
+        return choose_preconditioner(name, spaces, has_convection)
+
+    def pose(
+        self, guess: Fields | None, inertia: Inertia | None = None, like: Problem | None = None
+    ) -> Problem:
+        """Find the constraints. The scales and the null space come from `like`, if it is given."""
+        spaces, dtype, conditions = self.form.spaces, self.dtype, self.conditions
+        parts = map(prescribe, spaces, conditions, [dtype] * len(spaces))
+        constraints, form = Constraints.of(spaces, list(parts)), self.form
+        if inertia is not None:
+            form = inertia.added_to(form)
+        if like is None:
+            start = constraints.lift if guess is None else flatten(spaces, guess).astype(dtype)
+            scales, free = None, find_null_space(form, constraints, conditions, start)
+            if len(spaces) > 1 and not all(space.discontinuous for space in spaces):
+                # So that norms weigh the fields alike, whatever their units.
+                scales = field_scales(*lax.stop_gradient((form, unflatten(spaces, start))))
+        else:
+            scales, free = like.system.scales, like.system.constraints.null_space
+        rhs = None if self.rhs is None else flatten(spaces, self.rhs).astype(dtype)
+        system = System.of(self.form, constraints.with_null_space(free), rhs, scales)
+        if free is not None:
+            profiles = any(isinstance(c.value, Function) for own in conditions for c in own)
+            slack = explained_share(lax.stop_gradient(system.replace(form=form)), profiles)
+            system = eqx.tree_at(lambda s: s.constraints.null_space.slack, system, slack)
+        return Problem(system, all_within(self.ranged), with_hint(self.hint))
+
+
+def checked_operator(op: Any) -> AbstractOperator:
+    if not isinstance(op, AbstractOperator):
+        raise TypeError(f"op must be an operator, not {type(op).__name__}.")
+    return op
+
+
+def initial_fields(op: AbstractOperator, initial: Any) -> Fields:
+    """Return a user's start as arrays. A number, vector or function of position is interpolated."""
+
+    def field(space: Space, value: Any) -> Any:
+        if isinstance(value, Field):
+            return value.array
+        is_uniform = isinstance(value, ArrayLike | Sequence) and np.shape(value) != space.shape
+        is_uniform = is_uniform and np.shape(value) in ((), space._value_shape)
+        return space.interpolate(value) if is_uniform or callable(value) else value
+
+    parts = [None] * len(op._spaces) if initial is None else op._keys.split(initial, "initial")
+    return op._pack(op._unpack(list(map(field, op._spaces, parts))), "initial")
+
+
+def precision(op: AbstractOperator, fields: Fields | None) -> np.dtype:
+    """Return the type to solve in: that of the given fields, or else of the mesh."""
+    return jnp.result_type(*(fields or [op._geometry.dtype]), jnp.float32)
