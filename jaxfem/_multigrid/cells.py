@@ -16,7 +16,7 @@ from .._mesh.forest import Forest
 from .._mesh.numbering import number_nodes
 from .._operators.elements import cell_support
 from .._space.space import Space
-from .dissection import Dissection, delays
+from .dissection import Dissection
 
 
 def cached(spaces: Sequence[Space], key: Any, derive: Callable[[], Any]) -> Any:
@@ -66,10 +66,7 @@ def dissected(
     """The dissection of cells with these unknowns, which delays discontinuous constants."""
     pairs = zip(element_ranges(spaces), spaces, strict=True)
     constants = [row for rows, s in pairs if s.discontinuous for row in rows[: components(s)]]
-    earliest = np.zeros(size + 1, int)
-    if constants:
-        earliest[unknowns[:, constants]] = delays(unknowns, size, leaf)[:, None]
-    return Dissection.of(unknowns, size, leaf, earliest[:-1])
+    return Dissection.of(unknowns, size, leaf, constants)
 
 
 def constrained(

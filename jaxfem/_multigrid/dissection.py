@@ -7,6 +7,7 @@ is eliminated at the first level at which one subtree holds all its elements.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +55,7 @@ def _lowest_levels(unknowns: np.ndarray, size: int, leaf: np.ndarray) -> np.ndar
     return np.frexp(first ^ last)[1][:-1]
 
 
-def delays(unknowns: np.ndarray, size: int, leaf: np.ndarray) -> np.ndarray:
+def _delays(unknowns: np.ndarray, leaf: np.ndarray, lowest: np.ndarray) -> np.ndarray:
     """For each cell, the first level at which its constant modes may be eliminated.
 
     Eliminated unknowns join cells into pieces. With the unknowns around it held, a piece may
@@ -62,10 +63,10 @@ def delays(unknowns: np.ndarray, size: int, leaf: np.ndarray) -> np.ndarray:
     the piece joins another.
     """
     count, depth = len(leaf), int(leaf.max()).bit_length()
-    cells, owners = np.arange(count), np.zeros(size, int)
+    cells, owners = np.arange(count), np.zeros(len(lowest), int)
     owners[unknowns] = cells[:, None]
     pairs = cells[:, None] * count + owners[unknowns]
-    keys = distinct(pairs * (depth + 1) + _lowest_levels(unknowns, size, leaf)[unknowns])
+    keys = distinct(pairs * (depth + 1) + lowest[unknowns])
     pairs, joined_at = np.divmod(keys, depth + 1)
     earliest = np.diff(pairs, prepend=-1) > 0
     ends, joined_at = np.stack(np.divmod(pairs[earliest], count)), joined_at[earliest]
@@ -93,13 +94,15 @@ class Dissection(NamedTuple):
 
     @classmethod
     def of(
-        cls, unknowns: np.ndarray, size: int, leaf: np.ndarray, earliest: np.ndarray | int = 0
+        cls, unknowns: np.ndarray, size: int, leaf: np.ndarray, constants: Sequence[int] = ()
     ) -> "Dissection":
-        """No unknown is eliminated below its level in `earliest`."""
+        """Build the tree. The columns `constants` of `unknowns` hold modes that must be delayed."""
         depth = int(leaf.max()).bit_length()
         keys = distinct((leaf[:, None] * size + unknowns)[unknowns < size])
         subtree, unknown = np.divmod(keys, size)
-        level = np.maximum(_lowest_levels(unknowns, size, leaf), earliest)
+        level = _lowest_levels(unknowns, size, leaf)
+        if constants:  # each lies in one cell, so its lowest level is 0
+            level[unknowns[:, constants]] = _delays(unknowns, leaf, level)[:, None]
         eliminated, shared, total = [], [], np.zeros(2 << depth, int)
         for at in range(depth + 1):
             now, count = level[unknown] <= at, 1 << depth - at
