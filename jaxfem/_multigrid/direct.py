@@ -104,7 +104,7 @@ class Direct(Preconditioner):
     def __init__(self, spaces: Sequence[Space], schedule: Schedule):
         self.devices = spaces[0]._devices
         self.is_costly = schedule.seconds() > _COSTLY * schedule.solve_seconds()
-        self.frontal = self.devices.split(schedule.tables(Frontal.of), None)
+        self.frontal = self.devices.split(Frontal.of(schedule), None)
 
     def factorise(
         self, spaces: Sequence[Space], elements: Array, free: list[Array], shifts: Any = 0

@@ -131,7 +131,11 @@ class Frontal(eqx.Module):
 
     @classmethod
     def of(cls, schedule: Schedule) -> "Frontal":
-        """Build the tables, on the host."""
+        """Return the tables of a schedule, which are built once, on the host."""
+        return schedule.cached("tables", lambda: cls._build(schedule))
+
+    @classmethod
+    def _build(cls, schedule: Schedule) -> "Frontal":
         tree, tables, destinations = schedule.tree, [], []
         sources, below = [(tree.unknowns, tree.leaf)], 0
         for level, batches in schedule.levels.items():

@@ -150,7 +150,7 @@ class Patches(Smoother):
     def __init__(self, spaces: tuple[Space, ...], grouping: Grouping):
         tables = cached(spaces, grouping.schedule, lambda: _Tables.of(spaces, grouping))
         self.tables = spaces[0]._devices.split(tables)
-        self.frontal = spaces[0]._devices.split(grouping.schedule.tables(Frontal.of), None)
+        self.frontal = spaces[0]._devices.split(Frontal.of(grouping.schedule), None)
         self.polynomial = SWEEPS
         self.below = Smoothing.of_saddle(2) if any(multipliers(spaces)) else Smoothing()
 

@@ -6,7 +6,7 @@ schedule is the one with the least estimated time on the device.
 
 import dataclasses
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,11 +91,13 @@ class Schedule:
 
     def shortened(self, share: float, memory: float, itemsize: int) -> "Schedule":
         """Keep only batches that save this share of the time, or less where memory demands it."""
-        if (key := (share, memory, itemsize)) not in self._derived:
+
+        def derive() -> Schedule:
             stage_times = share * self.seconds() / 4.0 ** np.arange(3)
             others = (Schedule.of(self.tree, t) for t in stage_times if t > hardware().stage_time)
-            self._derived[key] = next((s for s in others if s.fits(memory, itemsize)), self)
-        return self._derived[key]
+            return next((s for s in others if s.fits(memory, itemsize)), self)
+
+        return self.cached((share, memory, itemsize), derive)
 
     @property
     def batches(self) -> list[Batch]:
@@ -127,8 +129,8 @@ class Schedule:
         """The estimated time of one solve with the factors."""
         return 8 * self.factor_entries / hardware().bandwidth + hardware().cycle_time / 2
 
-    def tables(self, build: Callable[["Schedule"], Any]) -> Any:
-        """Return `build(self)`, which is computed only once."""
-        if build not in self._derived:
-            self._derived[build] = build(self)
-        return self._derived[build]
+    def cached(self, key: Hashable, derive: Callable[[], Any]) -> Any:
+        """Return `derive()`, which is computed only once for this schedule and key."""
+        if key not in self._derived:
+            self._derived[key] = derive()
+        return self._derived[key]
