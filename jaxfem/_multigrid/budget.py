@@ -42,17 +42,17 @@ class Budget(NamedTuple):
         quick = schedule.seconds() <= self.seconds
         return (fits and quick) or schedule.tree.size <= _ALWAYS
 
-    def schedule(
+    def try_schedule(
         self, graph: Any, separator: Callable[[np.ndarray], int], tree: Callable[[], Dissection]
     ) -> Schedule | None:
-        """The schedule for `tree()`, or None if it is beyond this budget.
+        """Schedule `tree()`, or return None if the first cut of the graph is too costly already.
 
         `separator` counts the unknowns between two halves of the graph, given each vertex's half.
+        The schedule may still exceed the budget, which `allows` tells.
         """
         if graph.shape[0] > _QUICK_LOOK and self.excludes(separator(bisect(graph, 1))):
             return None
-        schedule = Schedule.within(tree(), self.memory, self.itemsize)
-        return schedule if self.allows(schedule) else None
+        return Schedule.within(tree(), self.memory, self.itemsize)
 
 
 UNLIMITED = Budget(math.inf, math.inf, 8)

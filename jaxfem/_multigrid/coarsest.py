@@ -52,8 +52,10 @@ class NodalSolver(eqx.Module):
                 unknowns.reshape(len(unknowns), -1), size, np.arange(len(unknowns))
             )
 
-        schedule = budget.schedule(graph, separator, tree)
-        return None if schedule is None else cls(Frontal.of(schedule), places)  # pyright: ignore
+        schedule = budget.try_schedule(graph, separator, tree)
+        if schedule is None or not budget.allows(schedule):
+            return None
+        return cls(Frontal.of(schedule), places)  # pyright: ignore
 
     def factorise(self, matrix: NodalMatrix) -> Factors:
         whole = lambda tree: matrix.columns.devices.split(tree, None)

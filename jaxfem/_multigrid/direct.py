@@ -37,22 +37,26 @@ def _separator(spaces: Sequence[Space], half: np.ndarray) -> int:
     return int(touched.all(0).sum())
 
 
-def direct_schedule(spaces: Sequence[Space], budget: Budget) -> Schedule | None:
-    """The schedule of a factorisation on these spaces, or None if it is beyond the budget."""
+def _try_schedule(spaces: Sequence[Space], budget: Budget) -> Schedule | None:
     graph, size = face_graph(spaces[0].mesh._topology.forest), sum(s.size for s in spaces)
     tree = lambda: dissected(spaces, _unknowns(spaces), size, leaves(graph))
-    derive = lambda: budget.schedule(graph, lambda half: _separator(spaces, half), tree)
+    derive = lambda: budget.try_schedule(graph, lambda half: _separator(spaces, half), tree)
     return cached(spaces, ("schedule", budget), derive)
+
+
+def direct_schedule(spaces: Sequence[Space], budget: Budget) -> Schedule | None:
+    """The schedule of a factorisation on these spaces, or None if it is beyond the budget."""
+    schedule = _try_schedule(spaces, budget)
+    return schedule if schedule and budget.allows(schedule) else None
 
 
 def too_large(spaces: Sequence[Space]) -> ValueError:
     """The error for spaces whose factorisation does not fit on the device."""
     graph, budget = face_graph(spaces[0].mesh._topology.forest), Budget.of(spaces)
-    # The whole schedule of a mesh that is far too large would take minutes to find.
-    least = budget.itemsize * Budget.least_entries(_separator(spaces, bisect(graph, 1)))
-    unlimited = budget._replace(memory=math.inf)
-    if least <= budget.memory and (schedule := direct_schedule(spaces, unlimited)):
+    if schedule := _try_schedule(spaces, budget):
         least = budget.itemsize * schedule.peak_entries
+    else:
+        least = budget.itemsize * Budget.least_entries(_separator(spaces, bisect(graph, 1)))
     need = (
         f"at least {least / 1e9:.3g} GB, and may take {budget.memory / 1e9:.3g} GB on this device"
     )
