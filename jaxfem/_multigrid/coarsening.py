@@ -5,7 +5,7 @@ They depend on the topology alone, so that every level's arrays have static shap
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import numpy as np
@@ -49,24 +49,14 @@ def _aggregates(graph: Any) -> scipy.sparse.csr_array:
     return scipy.sparse.csr_array((np.ones(len(group)), (np.arange(len(group)), group)))
 
 
-class _Rows(NamedTuple):
-    """A sparse matrix with each row padded to one width by a column that is out of range."""
-
-    columns: np.ndarray
-    values: np.ndarray
-
-    @classmethod
-    def of(cls, by_node: Any, rows: Layout, columns: Layout) -> "_Rows":
-        matrix = rows.matrix(by_node, columns).sorted_indices()
-        lengths = np.diff(matrix.indptr)
-        filled = np.arange(lengths.max()) < lengths[:, None]
-        padded = cls(np.full(filled.shape, columns.size, np.int32), np.zeros(filled.shape))
-        padded.columns[filled], padded.values[filled] = matrix.indices, matrix.data
-        return padded
-
-
-def _columns(graph: Any, layout: Layout) -> Lookup:
-    return Lookup.of(_Rows.of(graph, layout, layout).columns, layout.size, layout.devices)
+def _to_ellpack(by_node: Any, rows: Layout, columns: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """Return a sparse matrix's column indices and values, with all rows padded to one width."""
+    matrix = rows.matrix(by_node, columns).sorted_indices()
+    lengths = np.diff(matrix.indptr)
+    filled = np.arange(lengths.max()) < lengths[:, None]
+    indices, values = np.full(filled.shape, columns.size, np.int32), np.zeros(filled.shape)
+    indices[filled], values[filled] = matrix.indices, matrix.data
+    return indices, values
 
 
 def _coarse_layout(prolongation: Any, fine: Layout) -> Layout:
@@ -100,7 +90,8 @@ def patterns(space: Space, allowance: Allowance) -> Patterns:
     nodes = numbering_support(number_nodes(forest, 1)).nodes
     ones = np.broadcast_to(1.0, (*nodes.shape, nodes.shape[1]))
     graph: Any = assemble_on_host(ones, nodes, len(layout.parts))
-    first, coarsenings, last = _columns(graph, layout), [], None
+    first = Lookup.of(_to_ellpack(graph, layout, layout)[0], layout.size, devices)
+    coarsenings, last = [], None
     while last is None:
         if len(forest.levels) == 1:
             tentative = _aggregates(graph)
@@ -110,14 +101,15 @@ def patterns(space: Space, allowance: Allowance) -> Patterns:
             reach = tentative
         coarse, halfway = _coarse_layout(tentative, layout), graph @ reach
         groups = None if reach is tentative else layout.arranged(coarse.rows[tentative.indices])
-        parents, weights = _Rows.of(tentative + _SMOOTHING * (reach - tentative), layout, coarse)
+        parents, weights = _to_ellpack(tentative + _SMOOTHING * (reach - tentative), layout, coarse)
         graph = scipy.sparse.csr_array(reach.T) @ halfway
-        arrays: Any = weights, groups, _Rows.of(halfway, layout, coarse).columns
-        parents = Lookup.of(parents, coarse.size, devices)
-        coarsenings.append(Coarsening(parents, *arrays, coarse=_columns(graph, coarse)))
+        columns = _to_ellpack(graph, coarse, coarse)[0]
+        arrays: Any = weights, groups, _to_ellpack(halfway, layout, coarse)[0]
+        parents, coarse_columns = (Lookup.of(t, coarse.size, devices) for t in (parents, columns))
+        coarsenings.append(Coarsening(parents, *arrays, coarse=coarse_columns))
         # A graph whose nodes share no edge cannot be coarsened further.
         allowed = allowance.on(forest) if graph.nnz > graph.shape[0] else UNLIMITED
-        columns, layout = _Rows.of(graph, coarse, coarse).columns, coarse
         last = NodalSolver.within(allowed, graph, coarse, columns, space.components or 1)
+        layout = coarse
     cell_nodes = Lookup.of(cell_support(space).nodes, space.num_nodes, devices)
     return Patterns(cell_nodes, first, coarsenings, last)
