@@ -72,9 +72,8 @@ def run_opaque(
     """
     hide = lambda leaf: jax.lax.optimization_barrier(leaf) if jnp.ndim(leaf) else leaf
     operands = jax.tree.map(hide, jax.lax.stop_gradient((Hoisted(function, *arguments), arguments)))
-    return _in_batches(lambda hoisted, values: hoisted(*values), workspace or Workspace())(
-        *operands
-    )
+    call = _in_batches(lambda hoisted, values: hoisted(*values), workspace or Workspace())
+    return call(*operands)
 
 
 def can_keep(tree: PyTree, copies: int) -> bool:

@@ -38,9 +38,8 @@ class _Slabs(NamedTuple):
     def meet(self, cells: np.ndarray, boxes: _Boxes) -> np.ndarray:
         normals = self.normals[cells]
         gaps = abs(np.einsum("hsd,hd->hs", normals, boxes.centres) - self.middles[cells])
-        return (gaps <= self.radii[cells] + np.einsum("hsd,hd->hs", abs(normals), boxes.radii)).all(
-            1
-        )
+        reach = self.radii[cells] + np.einsum("hsd,hd->hs", abs(normals), boxes.radii)
+        return (gaps <= reach).all(1)
 
 
 def batch_size(cell_nodes: np.ndarray) -> int:

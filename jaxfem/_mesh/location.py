@@ -15,7 +15,7 @@ from .probes import Probes
 
 _REACH = 1e-3  # a point may lie beyond a face by this share of the cell's extent across it
 
-_HOPS = 8
+_HOPS = 8  # from cell to cell, before a point is left to the full search
 
 # By degree, how far a curved face may be off the true wall, as a share of its bulge.
 _WALL_ERROR = {1: 1e-1, 2: 1e-1, 3: 1e-2, 4: 1e-3}
@@ -79,10 +79,8 @@ def _hop(
             offsets = cell_nodes[cells] - x[points, None]
             xi = _invert(offsets, degree)
             gap, inverse = _at(offsets, degree, xi), np.linalg.inv(_jacobian(offsets, degree, xi))
-            miss, depth = (
-                np.linalg.norm(gap, axis=1),
-                (1 - abs(xi)) / np.linalg.norm(inverse, axis=2),
-            )
+            miss = np.linalg.norm(gap, axis=1)
+            depth = (1 - abs(xi)) / np.linalg.norm(inverse, axis=2)
             inside = (depth > margin).all(1) & (miss < margin / 4)
             yield cells[inside], points[inside], xi[inside], miss[inside]
             beyond = xi - np.einsum("had,hd->ha", inverse, gap)

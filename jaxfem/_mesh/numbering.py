@@ -67,9 +67,8 @@ def inherit(
 
 
 def number_nodes(forest: Forest, degree: int, periodic: bool = True) -> Numbering:
-    return forest.cached(
-        ("numbering", degree, periodic), lambda: _number_nodes(forest, degree, periodic)
-    )
+    key = "numbering", degree, periodic
+    return forest.cached(key, lambda: _number_nodes(forest, degree, periodic))
 
 
 def _number_nodes(forest: Forest, degree: int, periodic: bool) -> Numbering:

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 
 from .coarsening import Patterns
 from .cycle import Level, reciprocal, v_cycle
+from .dense import products
 from .frontal import Factors
 from .nodal import Coarsening, NodalMatrix, assemble, multiply
 from .smoother import Smoothing
@@ -134,7 +135,7 @@ class Assembled(NamedTuple):
     def solve(self, found: Patterns, groups: Groups, smoothing: Smoothing, b: Array) -> Array:
         """Apply one cycle for a saddle point, and otherwise two, since those are cheap."""
         columns, levels, is_multiplier = found.columns, [], _multipliers(groups)
-        project = lambda x: (self.free * x[:, None]).sum(2)
+        project = functools.partial(products, self.free)
         factors = np.where(is_multiplier, smoothing.multiplier_weight, 1).astype(b.dtype)[None]
         for (entries, weights, prolongation), step in zip(
             self.levels, found.coarsenings, strict=True

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from .._devices import Devices
 from .._mesh.layout import Layout
 from .budget import Budget
-from .dissection import Dissection, parts
+from .dissection import Dissection, parts, ranks
 from .frontal import Factors, Frontal
 from .nodal import NodalMatrix
 
@@ -35,15 +35,14 @@ class NodalSolver(eqx.Module):
         places = np.full((*columns.shape, 3), layout.size, np.int32)
 
         def separator(half: np.ndarray) -> int:
-            return components * int(
-                ((scipy.sparse.csr_array(graph) != 0) @ (1 - half) * half > 0).sum()
-            )
+            neighbours_across = half * ((scipy.sparse.csr_array(graph) != 0) @ (1 - half))
+            return components * int((neighbours_across > 0).sum())
 
         def tree() -> Dissection:
             element = parts(graph, 2 * graph.nnz / graph.shape[0])[layout.items][ends].min(0)
             keys, found = np.unique(element * layout.size + ends, return_inverse=True)
             group, node = np.divmod(keys, layout.size)
-            rank = np.arange(len(keys)) - np.searchsorted(group, group)
+            rank = ranks(group)
             places[row, slot] = np.c_[element, rank[found].T]
             size = layout.size * components
             unknowns = np.full((group.max() + 1, rank.max() + 1, components), size)

@@ -22,6 +22,11 @@ def distinct(keys: np.ndarray) -> np.ndarray:
     return keys[np.diff(keys, prepend=-1) > 0]
 
 
+def ranks(keys: np.ndarray) -> np.ndarray:
+    """Number the entries of a sorted array from 0 within each run of equal keys."""
+    return np.arange(len(keys)) - np.searchsorted(keys, keys)
+
+
 def bisect(graph: Any, depth: int) -> np.ndarray:
     """Halve a graph `depth` times across few edges. A vertex's number has a bit for each cut."""
     import pymetis
@@ -42,7 +47,7 @@ def leaves(graph: Any) -> np.ndarray:
     """Give each vertex a leaf of its own, in a tree whose subtrees have small boundaries."""
     part = parts(graph, _SMALLEST_PART)
     order, rank = np.argsort(part, kind="stable"), np.zeros_like(part)
-    rank[order] = np.arange(len(part)) - np.searchsorted(part[order], part[order])
+    rank[order] = ranks(part[order])
     return part << int(rank.max()).bit_length() | rank
 
 

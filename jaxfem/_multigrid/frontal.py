@@ -16,6 +16,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from .dense import inverses, products
+from .dissection import ranks
 from .schedule import MOST_ENTRIES, Batch, Schedule
 
 # Of a row and a column. Each makes any sum negative, and theirs does not overflow.
@@ -68,7 +69,7 @@ def _level_tables(
         table, slot = np.full((len(batch.subtrees), width), size, np.int32), slots[subtree]
         for first, kind in (0, done[unknown]), (batch.pivots, ~done[unknown]):
             own = np.flatnonzero(kind & (slot >= 0))
-            column[own] = first + np.arange(len(own)) - np.searchsorted(subtree[own], subtree[own])
+            column[own] = first + ranks(subtree[own])
             start[own] = offset + (slot[own] * width + column[own]) * width
             table[slot[own], column[own]] = unknown[own]
         tables.append(table)

@@ -145,13 +145,12 @@ class Patches(Smoother):
     tables: _Tables
     frontal: Frontal
     below: Smoothing = eqx.field(static=True)
-    polynomial: Polynomial = eqx.field(static=True)
+    polynomial = SWEEPS
 
     def __init__(self, spaces: tuple[Space, ...], grouping: Grouping):
         tables = cached(spaces, grouping.schedule, lambda: _Tables.of(spaces, grouping))
         self.tables = spaces[0]._devices.split(tables)
         self.frontal = spaces[0]._devices.split(Frontal.of(grouping.schedule), None)
-        self.polynomial = SWEEPS
         self.below = Smoothing.of_saddle(2) if any(multipliers(spaces)) else Smoothing()
 
     def prepare(self, operator: WeakForm, constraints: Constraints) -> _Prepared:

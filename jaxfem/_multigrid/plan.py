@@ -101,9 +101,8 @@ class Plan(NamedTuple):
             seconds = min(_COARSEST_CYCLES * self.cycle_seconds, hardware().coarsest_time)
             seconds = _COARSEST_CYCLES_IF_NEEDED * self.cycle_seconds if is_needed else seconds
             # Rounded, so that meshes of one topology share their tables.
-            return Budget.of(self.spaces, _COARSEST_MEMORY)._replace(
-                seconds=float(f"{seconds:.1g}")
-            )
+            rounded = float(f"{seconds:.1g}")
+            return Budget.of(self.spaces, _COARSEST_MEMORY)._replace(seconds=rounded)
 
         is_delicate = self.is_distorted and any(multipliers(self.spaces))
         return Allowance(budget(self.is_stretched), budget(self.is_stretched or is_delicate))

@@ -19,6 +19,7 @@ from .assembled import Assembled, Group, Groups
 from .budget import Allowance
 from .cells import cached, components
 from .coarsening import Patterns, patterns
+from .dense import products
 from .direct import Direct, direct_schedule
 from .preconditioner import zeros
 from .saddle import multipliers, stabilised
@@ -92,5 +93,5 @@ class VertexLevel(eqx.Module):
         if isinstance(self.solver, Patterns):
             return prepared.solve(self.solver, self.groups, smoothing, b)
         free, factors = prepared
-        project = lambda x: (free * x.reshape(b.shape)[:, None]).sum(2)
+        project = lambda x: products(free, x.reshape(b.shape))
         return project(self.solver.solve(factors, project(b).ravel()))
