@@ -78,7 +78,7 @@ def aligned_links(lower: np.ndarray, upper: np.ndarray, dim: int, axis: int, wra
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Level:
+class RefinementLevel:
     """All cells of one depth, whether split further or not. They conform to each other."""
 
     dim: int
@@ -113,7 +113,7 @@ class Level:
         _, numbers = scipy.sparse.csgraph.connected_components(graph, directed=False)
         return numbers.reshape(self.size, per_cell)
 
-    def children(self, split: np.ndarray) -> "Level":
+    def children(self, split: np.ndarray) -> "RefinementLevel":
         """The next level: the children of the cells that `split` marks, in their order."""
         dim, brood = self.dim, 2**self.dim
         first = (np.cumsum(split) - 1) * brood
@@ -130,7 +130,7 @@ class Level:
             (mask[split, None] & side_nodes(dim, 1).T).reshape(-1, 2 * dim)
             for mask in (self.inner | unmatched, self.seams)
         )
-        return Level(dim, len(inner), join_links(parts), inner, seams)
+        return RefinementLevel(dim, len(inner), join_links(parts), inner, seams)
 
 
 def link_sides(links: Links, dim: int) -> np.ndarray:
@@ -140,9 +140,9 @@ def link_sides(links: Links, dim: int) -> np.ndarray:
     return 2 * axis + (first >> axis & 1)
 
 
-def root_level(dim: int, size: int, links: Links) -> Level:
+def root_level(dim: int, size: int, links: Links) -> RefinementLevel:
     none = np.zeros((size, 2 * dim), bool)
-    level = Level(dim, size, links, none, none)
+    level = RefinementLevel(dim, size, links, none, none)
     return dataclasses.replace(level, seams=level.linked_sides(links.select(links.wraps)))
 
 
@@ -160,7 +160,7 @@ class Forest:
     Forests are equal if their root meshes were built alike, and then split alike.
     """
 
-    levels: tuple[Level, ...] = dataclasses.field(repr=False)
+    levels: tuple[RefinementLevel, ...] = dataclasses.field(repr=False)
     split: tuple[np.ndarray, ...] = dataclasses.field(repr=False)  # a mask for each level
     outline: np.ndarray = dataclasses.field(repr=False)  # the root cells' corners, to partition by
     origin: bytes = dataclasses.field(repr=False)  # a digest of the root mesh as it was built
@@ -182,14 +182,14 @@ class Forest:
         return hash(self._key)
 
     @classmethod
-    def from_root(cls, root: Level, corners: np.ndarray, *place: ArrayLike) -> "Forest":
+    def from_root(cls, root: RefinementLevel, corners: np.ndarray, *place: ArrayLike) -> "Forest":
         """`place` is what else tells this mesh from others, whose probes it must refuse."""
         outline = np.empty(corners.shape, np.float32)
         np.subtract(corners, corners[0, 0], out=outline, casting="unsafe")
         origin = digest([*root.links, corners, *place])
         return cls((root,), (np.zeros(root.size, bool),), outline, origin)
 
-    def _with(self, levels: tuple[Level, ...], split: tuple[np.ndarray, ...]) -> "Forest":
+    def _with(self, levels: tuple[RefinementLevel, ...], split: tuple[np.ndarray, ...]) -> "Forest":
         return Forest(levels, split, self.outline, self.origin, self.x64)
 
     def cached(self, key: Hashable, derive: Callable[[], T]) -> T:

@@ -14,9 +14,9 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from .coarsening import Patterns
-from .cycle import Level, reciprocal, v_cycle
+from .cycle import MultigridLevel, reciprocal, v_cycle
 from .dense import products
-from .frontal import Factors
+from .frontal import FrontalFactors
 from .nodal import Coarsening, NodalMatrix, assemble, multiply
 from .smoother import Smoothing
 
@@ -106,7 +106,7 @@ def _stabilise(matrix: NodalMatrix, groups: Groups) -> tuple[NodalMatrix, NodalM
     return matrix._replace(blocks=blocks), matrix._replace(blocks=blocks + upwinding), weights
 
 
-class _Prepared(NamedTuple):
+class _LevelArrays(NamedTuple):
     entries: Array
     weights: Array
     prolongation: Array  # its weights
@@ -115,8 +115,8 @@ class _Prepared(NamedTuple):
 class Assembled(NamedTuple):
     free: Float[Array, "nodes components components"]  # projects onto what is not prescribed
     row_scales: Array
-    levels: list[_Prepared]
-    bottom: Factors
+    levels: list[_LevelArrays]
+    bottom: FrontalFactors
 
     @classmethod
     def of(cls, found: Patterns, groups: Groups, elements: Array, free: Array) -> "Assembled":
@@ -128,7 +128,7 @@ class Assembled(NamedTuple):
         for step in found.coarsenings:
             matrix, smoothed, weights = _stabilise(matrix, groups)
             step = _adapted(step, matrix, *groups) if len(groups) == 1 else step
-            levels.append(_Prepared(smoothed.for_products(), weights, step.weights))
+            levels.append(_LevelArrays(smoothed.for_products(), weights, step.weights))
             matrix = step.galerkin(matrix)
         return cls(free, scales, levels, found.last.factorise(_stabilise(matrix, groups)[1]))
 
@@ -143,7 +143,7 @@ class Assembled(NamedTuple):
             keep = (lambda x: x) if levels else project
             prolong = dataclasses.replace(step, weights=prolongation).prolong
             levels.append(
-                Level(
+                MultigridLevel(
                     functools.partial(multiply, columns, entries),
                     lambda r, weights=weights, keep=keep: keep(factors * weights * r),
                     smoothing.others if levels else smoothing.first,

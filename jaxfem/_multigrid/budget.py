@@ -11,7 +11,7 @@ from .._hardware import hardware
 from .._mesh.forest import Forest
 from .._space.space import Space
 from .dissection import Dissection, bisect
-from .schedule import Batch, Schedule
+from .schedule import FrontBatch, FrontSchedule
 
 _ALWAYS = 200  # so few unknowns are within any budget
 _QUICK_LOOK = 5000  # vertices from which one cut of a graph is tried before all are made
@@ -35,16 +35,16 @@ class Budget(NamedTuple):
 
     def excludes(self, separator: int) -> bool:
         too_large = self.itemsize * self.least_entries(separator) > self.memory
-        return too_large or Batch(np.zeros(1), separator, 0).seconds() > self.seconds
+        return too_large or FrontBatch(np.zeros(1), separator, 0).seconds() > self.seconds
 
-    def allows(self, schedule: Schedule) -> bool:
+    def allows(self, schedule: FrontSchedule) -> bool:
         fits = schedule.fits(self.memory, self.itemsize)
         quick = schedule.seconds() <= self.seconds
         return (fits and quick) or schedule.tree.size <= _ALWAYS
 
     def try_schedule(
         self, graph: Any, separator: Callable[[np.ndarray], int], tree: Callable[[], Dissection]
-    ) -> Schedule | None:
+    ) -> FrontSchedule | None:
         """Schedule `tree()`, or return None if the first cut of the graph is too costly already.
 
         `separator` counts the unknowns between two halves of the graph, given each vertex's half.
@@ -52,7 +52,7 @@ class Budget(NamedTuple):
         """
         if graph.shape[0] > _QUICK_LOOK and self.excludes(separator(bisect(graph, 1))):
             return None
-        return Schedule.within(tree(), self.memory, self.itemsize)
+        return FrontSchedule.within(tree(), self.memory, self.itemsize)
 
 
 UNLIMITED = Budget(math.inf, math.inf, 8)

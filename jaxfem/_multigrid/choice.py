@@ -5,7 +5,7 @@ from .._space.space import Space
 from .budget import Budget
 from .direct import Direct, direct_schedule, too_large
 from .multigrid import Approximation, Multigrid
-from .plan import Plan
+from .plan import MultigridPlan
 from .preconditioner import Preconditioner
 from .saddle import multipliers
 
@@ -52,7 +52,7 @@ def choose_preconditioner(
     schedule = direct_schedule(spaces, budget) if name == "auto" else None
     if schedule and not _are_comparable(spaces):
         return Direct(spaces, schedule)
-    plan = Plan.of(name, spaces, symmetric)
+    plan = MultigridPlan.of(name, spaces, symmetric)
     if schedule:
         cycles = _SADDLE_CYCLES if any(multipliers(spaces)) else _CYCLES
         by_multigrid = _PREPARATIONS * plan.preparation_seconds + cycles * plan.cycle_seconds

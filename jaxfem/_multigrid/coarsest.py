@@ -12,7 +12,7 @@ from .._devices import Devices
 from .._mesh.layout import Layout
 from .budget import Budget
 from .dissection import Dissection, parts, ranks
-from .frontal import Factors, Frontal
+from .frontal import Frontal, FrontalFactors
 from .nodal import NodalMatrix
 
 
@@ -56,7 +56,7 @@ class NodalSolver(eqx.Module):
             return None
         return cls(Frontal.of(schedule), places)  # pyright: ignore
 
-    def factorise(self, matrix: NodalMatrix) -> Factors:
+    def factorise(self, matrix: NodalMatrix) -> FrontalFactors:
         whole = lambda tree: matrix.columns.devices.split(tree, None)
         (count, width), components = self.frontal.unknowns.shape, matrix.blocks.shape[2]
         shape = count, width // components, width // components, components, components
@@ -66,7 +66,7 @@ class NodalSolver(eqx.Module):
         return whole(self.frontal.factorise(elements.reshape(count, width, width), fields))
 
     def solve(
-        self, factors: Factors, devices: Devices, b: Float[Array, "nodes components"]
+        self, factors: FrontalFactors, devices: Devices, b: Float[Array, "nodes components"]
     ) -> Array:
         x = self.frontal.solve(factors, devices.split(b, None).ravel())
         return devices.split(devices.split(x, None).reshape(b.shape))

@@ -36,7 +36,7 @@ class Polynomial(NamedTuple):
 CHEBYSHEV = Polynomial.with_roots(np.sin(np.pi * np.arange(1, 4) / 7) ** 2)  # of the fourth kind
 
 
-class Level(NamedTuple):
+class MultigridLevel(NamedTuple):
     matvec: Map
     relax: Map  # from a residual to a correction, scaled so that the eigenvalues end near 1
     polynomial: Polynomial
@@ -44,13 +44,13 @@ class Level(NamedTuple):
     coarse_shape: tuple[int, ...]
 
 
-def _stages(level: Level, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+def _stages(level: MultigridLevel, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """For each stage its factor, and whether it begins a repeat."""
     stages, repeats = level.polynomial
     return np.array(stages * repeats, dtype), np.arange(len(stages) * repeats) % len(stages) == 0
 
 
-def v_cycle(levels: Sequence[Level], bottom: Map, b: Array) -> Array:
+def v_cycle(levels: Sequence[MultigridLevel], bottom: Map, b: Array) -> Array:
     if not levels:
         return bottom(b)
     level, zero = levels[0], jnp.zeros_like(b)

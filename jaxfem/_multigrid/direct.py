@@ -18,9 +18,9 @@ from .._space.space import Space
 from .budget import Budget
 from .cells import cached, constrained, dissected, element_fields, face_graph, projector_rows
 from .dissection import bisect, leaves
-from .frontal import Factors, Frontal
+from .frontal import Frontal, FrontalFactors
 from .preconditioner import Preconditioner
-from .schedule import MOST_ENTRIES, Schedule
+from .schedule import MOST_ENTRIES, FrontSchedule
 
 _COSTLY = 50  # solves that take as long as a factorisation
 
@@ -37,14 +37,14 @@ def _separator(spaces: Sequence[Space], half: np.ndarray) -> int:
     return int(touched.all(0).sum())
 
 
-def _try_schedule(spaces: Sequence[Space], budget: Budget) -> Schedule | None:
+def _try_schedule(spaces: Sequence[Space], budget: Budget) -> FrontSchedule | None:
     graph, size = face_graph(spaces[0].mesh._topology.forest), sum(s.size for s in spaces)
     tree = lambda: dissected(spaces, _unknowns(spaces), size, leaves(graph))
     derive = lambda: budget.try_schedule(graph, lambda half: _separator(spaces, half), tree)
     return cached(spaces, ("schedule", budget), derive)
 
 
-def direct_schedule(spaces: Sequence[Space], budget: Budget) -> Schedule | None:
+def direct_schedule(spaces: Sequence[Space], budget: Budget) -> FrontSchedule | None:
     """The schedule of a factorisation on these spaces, or None if it is beyond the budget."""
     schedule = _try_schedule(spaces, budget)
     return schedule if schedule and budget.allows(schedule) else None
@@ -105,29 +105,31 @@ class Direct(Preconditioner):
     is_costly: bool = eqx.field(static=True)
     fallback: Preconditioner | None = None
 
-    def __init__(self, spaces: Sequence[Space], schedule: Schedule):
+    def __init__(self, spaces: Sequence[Space], schedule: FrontSchedule):
         self.devices = spaces[0]._devices
         self.is_costly = schedule.seconds() > _COSTLY * schedule.solve_seconds()
         self.frontal = self.devices.split(Frontal.of(schedule), None)
 
     def factorise(
         self, spaces: Sequence[Space], elements: Array, free: list[Array], shifts: Any = 0
-    ) -> Factors:
+    ) -> FrontalFactors:
         """Factorise element matrices, where `free` has each space's projectors at its nodes."""
         rows = self.devices.split(projector_rows(spaces, free), None)[self.frontal.unknowns]
         elements = constrained(spaces, spaces[0].mesh._topology.cells.collect(elements), rows)
         factors = self.frontal.factorise(elements, element_fields(spaces), shifts)
         return self.devices.split(factors, None)
 
-    def solve(self, factors: Factors, b: Array) -> Array:
+    def solve(self, factors: FrontalFactors, b: Array) -> Array:
         whole = lambda x: self.devices.split(x, None)
         return self.devices.split(whole(self.frontal.solve(factors, whole(b))))
 
-    def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> Factors:
+    def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> FrontalFactors:
         free, elements = constraints.free_directions(form.spaces), element_matrices(form, fields)
         shifts = _pins(constraints) + _penalties(form.spaces, elements.dtype)
         shifts = self.devices.split(jnp.asarray(shifts, elements.dtype), None)
         return self.factorise(form.spaces, elements, free, shifts)
 
-    def apply(self, prepared: Factors, form: WeakForm, constraints: Constraints, b: Array) -> Array:
+    def apply(
+        self, prepared: FrontalFactors, form: WeakForm, constraints: Constraints, b: Array
+    ) -> Array:
         return self.solve(prepared, b)

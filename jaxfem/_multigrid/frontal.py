@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Int
 
 from .dense import inverses, products
 from .dissection import ranks
-from .schedule import MOST_ENTRIES, Batch, Schedule
+from .schedule import MOST_ENTRIES, FrontBatch, FrontSchedule
 
 # Of a row and a column. Each makes any sum negative, and theirs does not overflow.
 _PADDING = MOST_ENTRIES - 2**31, -MOST_ENTRIES
@@ -45,13 +45,13 @@ class _Factor(NamedTuple):
     backward: Float[Array, "fronts pivots rest"] | None  # −A⁻¹ B
 
 
-class Factors(NamedTuple):
+class FrontalFactors(NamedTuple):
     scales: Array
     stages: list[_Factor]
 
 
 def _level_tables(
-    batches: list[Batch], sources: list[tuple[np.ndarray, np.ndarray]], done: np.ndarray
+    batches: list[FrontBatch], sources: list[tuple[np.ndarray, np.ndarray]], done: np.ndarray
 ) -> tuple[list[np.ndarray], list[_Destination]]:
     """The unknowns of a level's fronts, and the destination of each source.
 
@@ -131,12 +131,12 @@ class Frontal(eqx.Module):
     size: int = eqx.field(static=True)
 
     @classmethod
-    def of(cls, schedule: Schedule) -> "Frontal":
+    def of(cls, schedule: FrontSchedule) -> "Frontal":
         """Return the tables of a schedule, which are built once, on the host."""
         return schedule.cached("tables", lambda: cls._build(schedule))
 
     @classmethod
-    def _build(cls, schedule: Schedule) -> "Frontal":
+    def _build(cls, schedule: FrontSchedule) -> "Frontal":
         tree, tables, destinations = schedule.tree, [], []
         sources, below = [(tree.unknowns, tree.leaf)], 0
         for level, batches in schedule.levels.items():
@@ -170,7 +170,7 @@ class Frontal(eqx.Module):
 
     def factorise(
         self, elements: Float[Array, "elements width width"], fields: np.ndarray, shifts: Any = 0
-    ) -> Factors:
+    ) -> FrontalFactors:
         """Factorise the sum. `fields` numbers the scalar field of each row of an element.
 
         Each pivot moves away from zero by its share in `shifts`, and by a tiny one, so that a
@@ -186,9 +186,9 @@ class Frontal(eqx.Module):
                 factor, update = _eliminate(stage, fronts, shifts)
                 factors.append(factor)
                 parts += [] if update is None else [(update, stage.destination)]
-        return Factors(scales, factors)
+        return FrontalFactors(scales, factors)
 
-    def solve(self, factors: Factors, b: Array) -> Array:
+    def solve(self, factors: FrontalFactors, b: Array) -> Array:
         """Apply the inverse. An unknown that no element has gets zero."""
         pairs = list(zip(itertools.chain(*self.levels), factors.stages, strict=True))
         x = factors.scales * b

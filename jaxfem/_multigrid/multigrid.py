@@ -14,7 +14,7 @@ from .._operators.weak_form import Fields, Integrand, Term, WeakForm, flatten, u
 from .._space.space import Space
 from .._tracing import Function
 from .budget import Allowance
-from .cycle import CHEBYSHEV, Level, v_cycle
+from .cycle import CHEBYSHEV, MultigridLevel, v_cycle
 from .jacobi import Jacobi, jacobi_weights
 from .preconditioner import Preconditioner, act
 from .saddle import multipliers
@@ -128,7 +128,7 @@ class Multigrid(Preconditioner):
         ]
         shapes = [*(each.free.shape for each in prepared.degrees), vertices.space.shape]
         levels = [
-            Level(
+            MultigridLevel(
                 functools.partial(act, operator),
                 relaxations[i],
                 CHEBYSHEV if i else smoother.polynomial,

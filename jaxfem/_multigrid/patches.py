@@ -29,10 +29,10 @@ from .cells import (
 )
 from .cycle import Polynomial
 from .dissection import Dissection, leaves
-from .frontal import Factors, Frontal
+from .frontal import Frontal, FrontalFactors
 from .preconditioner import zeros
 from .saddle import multipliers
-from .schedule import Schedule
+from .schedule import FrontSchedule
 from .smoother import Smoother, Smoothing
 
 SWEEPS = Polynomial(stages=(0.8,), repeats=2)
@@ -54,9 +54,9 @@ def _patch_leaves(graph: Any, patch: np.ndarray) -> np.ndarray:
     return starts[patch] + leaf
 
 
-def _schedule(spaces: tuple[Space, ...], tree: Dissection) -> Schedule:
+def _schedule(spaces: tuple[Space, ...], tree: Dissection) -> FrontSchedule:
     budget = Budget.of(spaces, MEMORY_SHARE)
-    return Schedule.within(tree, budget.memory, budget.itemsize)
+    return FrontSchedule.within(tree, budget.memory, budget.itemsize)
 
 
 class Grouping(NamedTuple):
@@ -64,7 +64,7 @@ class Grouping(NamedTuple):
 
     patch: np.ndarray  # for each row of the mesh
     originals: np.ndarray  # the unknown of each copy
-    schedule: Schedule  # for the copies in one device's part
+    schedule: FrontSchedule  # for the copies in one device's part
 
     @classmethod
     def of_cells(cls, spaces: tuple[Space, ...]) -> "Grouping":
@@ -134,8 +134,8 @@ class _Tables(NamedTuple):
         return cls(Lookup.of(grouping.originals, size, devices), is_used, completions)  # pyright: ignore
 
 
-class _Prepared(NamedTuple):
-    factors: Factors
+class _PatchFactors(NamedTuple):
+    factors: FrontalFactors
     shares: Array  # for each copy, applied before and after its solve
 
 
@@ -153,7 +153,7 @@ class Patches(Smoother):
         self.frontal = spaces[0]._devices.split(Frontal.of(grouping.schedule), None)
         self.below = Smoothing.of_saddle(2) if any(multipliers(spaces)) else Smoothing()
 
-    def prepare(self, operator: WeakForm, constraints: Constraints) -> _Prepared:
+    def prepare(self, operator: WeakForm, constraints: Constraints) -> _PatchFactors:
         spaces, (originals, is_used, completions) = operator.spaces, self.tables
         elements = element_matrices(operator, zeros(operator, constraints.lift.dtype))
         elements = spaces[0].mesh._topology.cells.masked(elements)
@@ -162,7 +162,7 @@ class Patches(Smoother):
             elements = elements.at[own].set(complete(elements[own])) if complete else elements
         free = originals.take(projector_rows(spaces, constraints.free_directions(spaces)))
 
-        def factorise(frontal: Frontal, elements: Array, free: Array) -> Factors:
+        def factorise(frontal: Frontal, elements: Array, free: Array) -> FrontalFactors:
             elements = constrained(spaces, elements, free[frontal.unknowns])
             return frontal.factorise(elements, element_fields(spaces))
 
@@ -171,9 +171,9 @@ class Patches(Smoother):
         pairs = zip(spaces, multipliers(spaces), strict=True)
         powers = flatten(spaces, [jnp.full(s.size, 1 if m else 0.5, free.dtype) for s, m in pairs])
         overlap = jnp.maximum(originals.add(is_used.astype(free.dtype)), 1)
-        return _Prepared(factors, is_used * originals.take(overlap**-powers))
+        return _PatchFactors(factors, is_used * originals.take(overlap**-powers))
 
-    def relax(self, prepared: _Prepared, constraints: Constraints, residual: Array) -> Array:
+    def relax(self, prepared: _PatchFactors, constraints: Constraints, residual: Array) -> Array:
         originals, (factors, shares) = self.tables.originals, prepared
         copies = shares * originals.take(constraints.release(residual))
         copies = originals.devices.map(

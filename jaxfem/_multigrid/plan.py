@@ -47,7 +47,7 @@ def _patches(spaces: tuple[Space, ...], shape: Stretching | None) -> Grouping | 
     return next((each for each in _groupings(spaces, shape) if budget.allows(each.schedule)), None)
 
 
-class Plan(NamedTuple):
+class MultigridPlan(NamedTuple):
     spaces: tuple[Space, ...]
     jacobi: Jacobi
     patches: Grouping | None  # if any, they take the place of Jacobi's smoother
@@ -55,7 +55,7 @@ class Plan(NamedTuple):
     is_stretched: bool
 
     @classmethod
-    def of(cls, name: str, spaces: tuple[Space, ...], symmetric: bool) -> "Plan":
+    def of(cls, name: str, spaces: tuple[Space, ...], symmetric: bool) -> "MultigridPlan":
         """The names "jacobi" and "vanka" fix the smoother."""
         mesh, is_saddle = spaces[0].mesh, any(multipliers(spaces))
         shape = Stretching.of(mesh) if is_concrete(mesh) else None

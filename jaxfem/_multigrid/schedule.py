@@ -21,7 +21,7 @@ _STAGE_SHARE = 0.02  # of the whole time, which one more batch must save at leas
 _SOLVES = 5  # with one factorisation
 
 
-class Batch(NamedTuple):
+class FrontBatch(NamedTuple):
     subtrees: np.ndarray
     pivots: int  # the unknowns that a front eliminates
     rest: int  # those that it hands on
@@ -47,7 +47,9 @@ class Batch(NamedTuple):
         return len(self.subtrees) * (each + device.front_time) + moving + p * device.pivot_time
 
 
-def _batches(pivots: np.ndarray, rest: np.ndarray, stage_time: float) -> tuple[float, list[Batch]]:
+def _batches(
+    pivots: np.ndarray, rest: np.ndarray, stage_time: float
+) -> tuple[float, list[FrontBatch]]:
     """The cheapest division of one level's fronts, in the order of their work."""
     order = np.argsort((pivots + 1.0) * (pivots + rest) ** 2, kind="stable")
     order = order[(pivots + rest)[order] > 0]
@@ -57,9 +59,9 @@ def _batches(pivots: np.ndarray, rest: np.ndarray, stage_time: float) -> tuple[f
     most = [np.maximum.reduceat(each[order], ends[:-1]).tolist() for each in (pivots, rest)]
     solving = _SOLVES * 8 / hardware().bandwidth
     cost = lambda batch: batch.seconds() + solving * batch.factor_entries + stage_time
-    best: list[tuple[float, list[Batch]]] = [(0.0, [])]
+    best: list[tuple[float, list[FrontBatch]]] = [(0.0, [])]
     for j, end in enumerate(ends[1:], 1):
-        last = (Batch(order[ends[i] : end], *(max(m[i:j]) for m in most)) for i in range(j))
+        last = (FrontBatch(order[ends[i] : end], *(max(m[i:j]) for m in most)) for i in range(j))
         options = zip(best, last, strict=True)
         ways = [(total + cost(batch), [*before, batch]) for (total, before), batch in options]
         best.append(min(ways, key=lambda way: way[0]))
@@ -67,15 +69,15 @@ def _batches(pivots: np.ndarray, rest: np.ndarray, stage_time: float) -> tuple[f
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Schedule:
+class FrontSchedule:
     tree: Dissection
-    levels: dict[int, list[Batch]]
+    levels: dict[int, list[FrontBatch]]
     _derived: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, tree: Dissection, stage_time: float) -> "Schedule":
+    def of(cls, tree: Dissection, stage_time: float) -> "FrontSchedule":
         """Each batch must save `stage_time` seconds."""
-        best: dict[int, tuple[float, dict[int, list[Batch]]]] = {-1: (0.0, {})}
+        best: dict[int, tuple[float, dict[int, list[FrontBatch]]]] = {-1: (0.0, {})}
         for level, (total, rest) in enumerate(zip(tree.eliminated, tree.shared, strict=True)):
             ways = []
             for below in {-1, *range(max(level - _MOST_SKIPPED, 0), level)}:
@@ -86,21 +88,23 @@ class Schedule:
         return cls(tree, {level: each for level, each in best[max(best)][1].items() if each})
 
     @classmethod
-    def within(cls, tree: Dissection, memory: float, itemsize: int) -> "Schedule":
+    def within(cls, tree: Dissection, memory: float, itemsize: int) -> "FrontSchedule":
         return cls.of(tree, hardware().stage_time).shortened(_STAGE_SHARE, memory, itemsize)
 
-    def shortened(self, share: float, memory: float, itemsize: int) -> "Schedule":
+    def shortened(self, share: float, memory: float, itemsize: int) -> "FrontSchedule":
         """Keep only batches that save this share of the time, or less where memory demands it."""
 
-        def derive() -> Schedule:
+        def derive() -> FrontSchedule:
             stage_times = share * self.seconds() / 4.0 ** np.arange(3)
-            others = (Schedule.of(self.tree, t) for t in stage_times if t > hardware().stage_time)
+            others = (
+                FrontSchedule.of(self.tree, t) for t in stage_times if t > hardware().stage_time
+            )
             return next((s for s in others if s.fits(memory, itemsize)), self)
 
         return self.cached((share, memory, itemsize), derive)
 
     @property
-    def batches(self) -> list[Batch]:
+    def batches(self) -> list[FrontBatch]:
         return list(itertools.chain(*self.levels.values()))
 
     @property

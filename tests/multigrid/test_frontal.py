@@ -15,7 +15,7 @@ from jaxfem._multigrid.budget import Budget
 from jaxfem._multigrid.direct import direct_schedule
 from jaxfem._multigrid.dissection import Dissection, leaves
 from jaxfem._multigrid.frontal import Frontal
-from jaxfem._multigrid.schedule import Schedule
+from jaxfem._multigrid.schedule import FrontSchedule
 from jaxfem._operators.elements import assemble_on_host
 
 
@@ -30,7 +30,9 @@ def strips(count, seed=0):
 def schedule_of(unknowns, size, stage_time):
     rows = np.arange(len(unknowns)).repeat(unknowns.shape[1])
     incidence = sparse.csr_array((np.ones(unknowns.size), (rows, unknowns.ravel())))
-    return Schedule.of(Dissection.of(unknowns, size, leaves(incidence @ incidence.T)), stage_time)
+    return FrontSchedule.of(
+        Dissection.of(unknowns, size, leaves(incidence @ incidence.T)), stage_time
+    )
 
 
 @jax.jit
