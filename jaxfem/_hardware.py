@@ -20,7 +20,7 @@ class Hardware(NamedTuple):
     scatter_rate: float  # entries a second
     front_time: float  # seconds for each front of a factorisation, however small
     pivot_time: float  # seconds for each column of a batch of dense inverses, however small
-    stage_time: float  # seconds that one more batch of fronts must save, to be worth compiling
+    front_batch_time: float  # seconds that another batch of fronts must save to be worth compiling
     coarsest_time: float  # seconds of factorising that cost more than the small levels they save
     cycle_time: float  # seconds for a multigrid cycle, however small
     cycle_rate: float  # unknowns a second in a multigrid cycle on a flow
@@ -36,7 +36,7 @@ def _two_cores(memory: float) -> Hardware:
         scatter_rate=2e8,
         front_time=1e-5,
         pivot_time=0,
-        stage_time=2e-2,
+        front_batch_time=2e-2,
         coarsest_time=1,
         cycle_time=1e-3,
         cycle_rate=8e5,
@@ -53,7 +53,7 @@ def _h100(memory: float) -> Hardware:
         scatter_rate=6e10,
         front_time=0,
         pivot_time=4e-6,
-        stage_time=5e-4,
+        front_batch_time=5e-4,
         coarsest_time=5e-3,
         cycle_time=1e-3,
         cycle_rate=3e8,

@@ -36,7 +36,7 @@ class Summarised(eqx.Module):
 
 
 def summarise(value: Any) -> str:
-    return _block(value, _WIDTH, "")
+    return _format_block(value, _WIDTH, "")
 
 
 def readable(array: Any) -> np.ndarray | None:
@@ -56,7 +56,7 @@ def _public_fields(module: eqx.Module) -> Facts:
     return {field.name: getattr(module, field.name, None) for field in fields}
 
 
-def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
+def _container_parts(value: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
     """The opening, the labelled items and the closing of a container."""
     if isinstance(value, eqx.Module):
         facts = value._facts() if isinstance(value, Summarised) else _public_fields(value)
@@ -74,15 +74,15 @@ def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
     return opening, first + [("", ...)] * (next(items, None) is not None), closing
 
 
-def _leaf(value: Any) -> str:
+def _format_leaf(value: Any) -> str:
     if eqx.is_array(value) or isinstance(value, jax.ShapeDtypeStruct):
         numbers = readable(value) if value.size <= _MOST_NUMBERS else None
         if numbers is not None:
-            return _line(numbers.tolist(), math.inf)
+            return _format_line(numbers.tolist(), math.inf)
         traced = "traced " if isinstance(value, jax.core.Tracer) else ""
         return f"{traced}{value.dtype}[{','.join(map(str, value.shape))}]"
     if isinstance(value, functools.partial):
-        return _leaf(value.func)
+        return _format_leaf(value.func)
     if callable(value):
         return getattr(value, "__name__", type(value).__name__)
     if isinstance(value, float):
@@ -90,17 +90,17 @@ def _leaf(value: Any) -> str:
     return "..." if value is ... else repr(value)
 
 
-def _line(value: Any, room: float) -> str:
+def _format_line(value: Any, room: float) -> str:
     """With as many items as there is room for."""
     value = value.unwrap() if isinstance(value, Function) else value
-    if (parts := _parts(value)) is None:
-        return _leaf(value)
+    if (parts := _container_parts(value)) is None:
+        return _format_leaf(value)
     opening, items, closing = parts
     room -= len(opening + closing)
     texts = []
     for count, (label, item) in enumerate(items, 1):
         left = room - len(", ...") * (count < len(items))
-        text = label + _line(item, left - len(label))
+        text = label + _format_line(item, left - len(label))
         if len(text) > left:
             texts.append("...")
             break
@@ -109,9 +109,9 @@ def _line(value: Any, room: float) -> str:
     return opening + ", ".join(texts) + closing
 
 
-def _block(value: Any, room: int, indent: str) -> str:
+def _format_block(value: Any, room: int, indent: str) -> str:
     """Whole on one line if that fits, and otherwise with a line for each item."""
-    whole, parts = _line(value, math.inf), _parts(value)
+    whole, parts = _format_line(value, math.inf), _container_parts(value)
     if len(whole) <= room or parts is None:
         return whole
     opening, items, closing = parts
@@ -119,6 +119,6 @@ def _block(value: Any, room: int, indent: str) -> str:
     for label, item in items:
         room = _WIDTH - len(f"{inner}{label},")
         is_collection = isinstance(item, Mapping | list | tuple)
-        text = _block(item, room, inner) if is_collection else _line(item, room)
+        text = _format_block(item, room, inner) if is_collection else _format_line(item, room)
         lines.append(f"{inner}{label}{text},")
     return "\n".join([*lines, indent + closing])

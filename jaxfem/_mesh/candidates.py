@@ -54,7 +54,7 @@ def middle_tangents(cell_nodes: np.ndarray, degree: int) -> np.ndarray:
     return np.concatenate(slopes) @ cell_nodes
 
 
-def _hulls(cell_nodes: np.ndarray, degree: int) -> np.ndarray:
+def _control_points(cell_nodes: np.ndarray, degree: int) -> np.ndarray:
     """Each cell's Bézier control points. A curved cell passes its nodes, but not their hull."""
     t, k = (np.array(nodes(degree))[:, None] + 1) / 2, np.arange(degree + 1)
     from_nodes = np.linalg.inv(scipy.special.comb(degree, k) * t**k * (1 - t) ** (degree - k))
@@ -78,7 +78,7 @@ def _slabs(hulls: np.ndarray, tangents: np.ndarray, slack: Slack) -> _Slabs:
     return _Slabs(normals, (low + high) / 2, radii)
 
 
-def _tree(x: np.ndarray) -> list[_Boxes]:
+def _box_tree(x: np.ndarray) -> list[_Boxes]:
     """Boxes around ever longer runs of points, from each point alone to all of them."""
     low, high, levels = x, x, [_Boxes(x, np.zeros_like(x))]
     while len(low) > 1:
@@ -119,10 +119,10 @@ def candidates(
     squares, axes = np.linalg.eigh(shapes.T @ shapes)
     x = x @ axes
     order = scipy.spatial.KDTree(x / np.sqrt(np.maximum(squares, 1e-14)), _BRANCHES).indices
-    tree, most = _tree(x[order]), batch_size(cell_nodes)
+    tree, most = _box_tree(x[order]), batch_size(cell_nodes)
     for start in range(0, count, most):
         some = slice(start, start + most)
         own = Slack(*(each[some] for each in slack))
-        slabs = _slabs(_hulls(cell_nodes[some], degree) @ axes, tangents[some] @ axes, own)
+        slabs = _slabs(_control_points(cell_nodes[some], degree) @ axes, tangents[some] @ axes, own)
         for cells, points in _descend(slabs, tree, most):
             yield start + cells, order[points]

@@ -84,12 +84,12 @@ class RefinementLevel:
     dim: int
     size: int
     links: Links
-    inner: np.ndarray  # (cells, sides) faces towards a coarser cell, which carry hanging nodes
+    hanging: np.ndarray  # (cells, sides) faces towards a coarser cell, which carry hanging nodes
     seams: np.ndarray  # (cells, sides) faces on a periodic boundary
 
     def linked_sides(self, links: Links) -> np.ndarray:
         mask = np.zeros((self.size, 2 * self.dim), bool)
-        mask[links.cells, link_sides(links, self.dim)] = True
+        mask[links.cells, _link_sides(links, self.dim)] = True
         return mask
 
     def number(self, degree: int, periodic: bool = True) -> np.ndarray:
@@ -115,25 +115,25 @@ class RefinementLevel:
 
     def children(self, split: np.ndarray) -> "RefinementLevel":
         """The next level: the children of the cells that `split` marks, in their order."""
-        dim, brood = self.dim, 2**self.dim
-        first = (np.cumsum(split) - 1) * brood
+        dim, num_children = self.dim, 2**self.dim
+        first = (np.cumsum(split) - 1) * num_children
         shared = self.links.select(split[self.links.cells].all(1))
         parts = [
             shared._replace(cells=first[shared.cells] + shared.corners[..., corner])
-            for corner in range(brood // 2)
+            for corner in range(num_children // 2)
         ]
         for axis in range(dim):
             lower, upper = (first[split, None] + side_corners(dim)[2 * axis + b] for b in (0, 1))
             parts.append(aligned_links(lower, upper, dim, axis, wraps=False))
         unmatched = self.linked_sides(self.links) & ~self.linked_sides(shared)
-        inner, seams = (
+        hanging, seams = (
             (mask[split, None] & side_nodes(dim, 1).T).reshape(-1, 2 * dim)
-            for mask in (self.inner | unmatched, self.seams)
+            for mask in (self.hanging | unmatched, self.seams)
         )
-        return RefinementLevel(dim, len(inner), join_links(parts), inner, seams)
+        return RefinementLevel(dim, len(hanging), join_links(parts), hanging, seams)
 
 
-def link_sides(links: Links, dim: int) -> np.ndarray:
+def _link_sides(links: Links, dim: int) -> np.ndarray:
     """The side of each cell of each link: the one bit that a face's corners have in common."""
     first, last = links.corners[..., 0], links.corners[..., -1]
     axis = ((2**dim - 1) ^ first ^ last) // 2
@@ -182,11 +182,13 @@ class Forest:
         return hash(self._key)
 
     @classmethod
-    def from_root(cls, root: RefinementLevel, corners: np.ndarray, *place: ArrayLike) -> "Forest":
-        """`place` is what else tells this mesh from others, whose probes it must refuse."""
+    def from_root(
+        cls, root: RefinementLevel, corners: np.ndarray, *identity: ArrayLike
+    ) -> "Forest":
+        """`identity` is what else tells this mesh from others, whose probes it must refuse."""
         outline = np.empty(corners.shape, np.float32)
         np.subtract(corners, corners[0, 0], out=outline, casting="unsafe")
-        origin = digest([*root.links, corners, *place])
+        origin = digest([*root.links, corners, *identity])
         return cls((root,), (np.zeros(root.size, bool),), outline, origin)
 
     def _with(self, levels: tuple[RefinementLevel, ...], split: tuple[np.ndarray, ...]) -> "Forest":
@@ -214,7 +216,7 @@ class Forest:
     @functools.cached_property
     def outer(self) -> np.ndarray:
         """Which sides of the mesh's cells are on its boundary, shaped (cells, sides)."""
-        masks = [~(level.linked_sides(level.links) | level.inner) for level in self.levels]
+        masks = [~(level.linked_sides(level.links) | level.hanging) for level in self.levels]
         return np.concatenate([m[~split] for m, split in zip(masks, self.split, strict=True)])
 
     def _cell_numbers(self) -> list[np.ndarray]:
@@ -224,18 +226,18 @@ class Forest:
 
     def _balanced(self, marked: np.ndarray) -> list[np.ndarray]:
         """Split masks with enough more cells that those which touch differ by one level at most."""
-        brood, numbers = 2**self.dim, self._cell_numbers()
+        num_children, numbers = 2**self.dim, self._cell_numbers()
         split = [old | marked[number] for old, number in zip(self.split, numbers, strict=True)]
         for depth in range(len(split) - 1, 0, -1):
             if not split[depth - 1].all():
                 vertices = self.levels[depth - 1].number(1)
                 # A child touches only the cells around the corner that it shares with its parent.
-                touched = vertices[self.split[depth - 1]][split[depth].reshape(-1, brood)]
+                touched = vertices[self.split[depth - 1]][split[depth].reshape(-1, num_children)]
                 split[depth - 1] |= np.isin(vertices, touched).any(1)
         return split
 
     def refine(self, marked: np.ndarray) -> tuple["Forest", Descent]:
-        brood, wanted, numbers = 2**self.dim, self._balanced(marked), self._cell_numbers()
+        num_children, wanted, numbers = 2**self.dim, self._balanced(marked), self._cell_numbers()
         level, levels, splits, sources, children = self.levels[0], [], [], [], []
         old = np.arange(level.size)  # each cell's index in the old level, or -1 if it is new
         parent = old
@@ -247,23 +249,25 @@ class Forest:
             levels.append(level)
             splits.append(split)
             sources.append(source[~split])
-            children.append(np.where(kept, -1, np.arange(level.size) % brood)[~split])
+            children.append(np.where(kept, -1, np.arange(level.size) % num_children)[~split])
             if not split.any():
                 break
             before = self.split[depth]
-            first = np.where(before, (np.cumsum(before) - 1) * brood, -brood)[old[split]]
-            old = (first[:, None] + np.arange(brood)).ravel()
-            level, parent = level.children(split), np.repeat(source[split], brood)
+            first = np.where(before, (np.cumsum(before) - 1) * num_children, -num_children)[
+                old[split]
+            ]
+            old = (first[:, None] + np.arange(num_children)).ravel()
+            level, parent = level.children(split), np.repeat(source[split], num_children)
         descent = Descent(np.concatenate(sources), np.concatenate(children))
         return self._with(tuple(levels), tuple(splits)), descent
 
     def coarsen(self) -> tuple["Forest", Descent]:
         """The forest without its deepest level."""
-        brood, parents = 2**self.dim, self.split[-2]
+        num_children, parents = 2**self.dim, self.split[-2]
         split = *self.split[:-2], np.zeros_like(parents)
         coarse = self._with(self.levels[:-1], split)
         numbers = coarse._cell_numbers()
         kept = np.concatenate([n[~s] for n, s in zip(numbers, self.split, strict=False)])
-        merged = np.repeat(numbers[-1][parents], brood)
-        child = np.r_[np.full(len(kept), -1), np.arange(len(merged)) % brood]
+        merged = np.repeat(numbers[-1][parents], num_children)
+        child = np.r_[np.full(len(kept), -1), np.arange(len(merged)) % num_children]
         return coarse, Descent(np.r_[kept, merged], child)

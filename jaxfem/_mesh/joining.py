@@ -22,7 +22,7 @@ def join(mesh: Mesh, periodic: Periodic, weld: bool | None) -> Mesh:
     if isinstance(periodic, bool | str | int):
         raise _bad_periodic(mesh, periodic)
     if weld is not False:
-        links = _coincident(mesh)
+        links = _coincident_links(mesh)
         joined = _with_links(mesh, links) if len(links.cells) else mesh
         if len(places := _covered_centres(joined)):
             raise ValueError(
@@ -40,7 +40,7 @@ def join(mesh: Mesh, periodic: Periodic, weld: bool | None) -> Mesh:
             )
         mesh = joined
     for pair in periodic:
-        mesh = _with_links(mesh, _shifted(mesh, pair))
+        mesh = _with_links(mesh, _periodic_links(mesh, pair))
     return mesh
 
 
@@ -75,7 +75,7 @@ def _match(mesh: Mesh, pairs: np.ndarray, shift: np.ndarray) -> tuple[Links, np.
     return Links(cells, corners, np.full(len(pairs), shift.any())), meet
 
 
-def _coincident(mesh: Mesh) -> Links:
+def _coincident_links(mesh: Mesh) -> Links:
     faces = mesh._topology.outer_faces
     x, slack = _face_corners(mesh, faces)
     own, centres = np.arange(len(faces)), x.mean(1)
@@ -132,7 +132,7 @@ def _opposite_faces(mesh: Mesh, pair: Any) -> list[np.ndarray]:
     raise _bad_periodic(mesh, pair)
 
 
-def _shifted(mesh: Mesh, pair: int | tuple[str, str]) -> Links:
+def _periodic_links(mesh: Mesh, pair: int | tuple[str, str]) -> Links:
     first, second = _opposite_faces(mesh, pair)
     fault = f"they have {len(first)} and {len(second)} faces"
     if len(first) == len(second) > 0:

@@ -15,30 +15,32 @@ from .probes import Probes
 
 _REACH = 1e-3  # a point may lie beyond a face by this share of the cell's extent across it
 
-_HOPS = 8  # from cell to cell, before a point is left to the full search
+_WALK_STEPS = 8  # from cell to cell, before a point is left to the full search
 
 # By degree, how far a curved face may be off the true wall, as a share of its bulge.
 _WALL_ERROR = {1: 1e-1, 2: 1e-1, 3: 1e-2, 4: 1e-3}
 
 
-def _at(offsets: np.ndarray, degree: int, xi: np.ndarray, slope: int | None = None) -> np.ndarray:
+def _mapped(
+    offsets: np.ndarray, degree: int, xi: np.ndarray, slope: int | None = None
+) -> np.ndarray:
     return (tensor_values(degree, xi, slope)[:, None] @ offsets)[:, 0]
 
 
 def _jacobian(offsets: np.ndarray, degree: int, xi: np.ndarray) -> np.ndarray:
-    jacobian = np.stack([_at(offsets, degree, xi, slope) for slope in range(xi.shape[1])], -1)
+    jacobian = np.stack([_mapped(offsets, degree, xi, slope) for slope in range(xi.shape[1])], -1)
     jacobian[np.linalg.det(jacobian) == 0] = np.eye(xi.shape[1])
     return jacobian
 
 
-def _invert(offsets: np.ndarray, degree: int) -> np.ndarray:
+def _invert_map(offsets: np.ndarray, degree: int) -> np.ndarray:
     """Newton's method, kept inside each cell, from its nodes' offsets from the point."""
     count, _, dim = offsets.shape
     xi, active = np.zeros((count, dim)), np.arange(count)
     for _ in range(40):
         own, before = offsets[active], xi[active]
         jacobian = _jacobian(own, degree, before)
-        step = np.linalg.solve(jacobian, _at(own, degree, before)[..., None])[..., 0]
+        step = np.linalg.solve(jacobian, _mapped(own, degree, before)[..., None])[..., 0]
         xi[active] = np.clip(before - step, -1, 1)
         active = active[abs(xi[active] - before).max(1) > 1e-10]
         if not len(active):
@@ -51,7 +53,7 @@ def _within_reach(
 ) -> np.ndarray:
     """Whether each point is near enough to its cell, along the normal of every nearer face."""
     count, dim = xi.shape
-    gap, near = _at(offsets, degree, xi), np.ones(count, bool)
+    gap, near = _mapped(offsets, degree, xi), np.ones(count, bool)
     normals, _ = adjugate(list(_jacobian(offsets, degree, xi).transpose(1, 2, 0)))
     for axis in range(dim):
         normal = np.stack(normals[axis], 1)  # its length cancels
@@ -63,7 +65,7 @@ def _within_reach(
     return near
 
 
-def _hop(
+def _walk(
     cell_nodes: np.ndarray, degree: int, x: np.ndarray, margin: float
 ) -> Iterator[tuple[np.ndarray, ...]]:
     """Cells, points, coordinates and misses of most points that lie `margin` inside a cell.
@@ -75,10 +77,13 @@ def _hop(
     for start in range(0, len(x), most):
         points = np.arange(start, min(start + most, len(x)))
         cells = np.asarray(tree.query(x[points])[1])
-        for _ in range(_HOPS):
+        for _ in range(_WALK_STEPS):
             offsets = cell_nodes[cells] - x[points, None]
-            xi = _invert(offsets, degree)
-            gap, inverse = _at(offsets, degree, xi), np.linalg.inv(_jacobian(offsets, degree, xi))
+            xi = _invert_map(offsets, degree)
+            gap, inverse = (
+                _mapped(offsets, degree, xi),
+                np.linalg.inv(_jacobian(offsets, degree, xi)),
+            )
             miss = np.linalg.norm(gap, axis=1)
             depth = (1 - abs(xi)) / np.linalg.norm(inverse, axis=2)
             inside = (depth > margin).all(1) & (miss < margin / 4)
@@ -110,8 +115,8 @@ def locate(
 
     def near_enough(cells: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, ...]:
         offsets = cell_nodes[cells] - x[points, None]
-        xi = _invert(offsets, degree)
-        miss = np.linalg.norm(_at(offsets, degree, xi), axis=1)
+        xi = _invert_map(offsets, degree)
+        miss = np.linalg.norm(_mapped(offsets, degree, xi), axis=1)
         near = miss <= _REACH * sizes[cells] + noise[cells]
         own = cells[near]
         near[near.nonzero()] = _within_reach(
@@ -119,7 +124,7 @@ def locate(
         )
         return cells[near], points[near], xi[near], miss[near]
 
-    batches = [near_enough(*np.zeros((2, 0), int)), *_hop(cell_nodes, degree, x, 4 * noise.max())]
+    batches = [near_enough(*np.zeros((2, 0), int)), *_walk(cell_nodes, degree, x, 4 * noise.max())]
     rest = np.delete(np.arange(len(x)), np.concatenate([batch[1] for batch in batches]))
     # Along the normal at its end, a face bulges four times as far as along that in its middle.
     slack = Slack(4 * (_REACH + wall_error), _REACH * sizes, 2 * noise)

@@ -31,7 +31,7 @@ class Numbering:
     @functools.cached_property
     def owners(self) -> np.ndarray:
         """For each node, a place in the flattened `cell_nodes`: by default its first."""
-        return first_places(self.cell_nodes) if self.given_owners is None else self.given_owners
+        return _first_places(self.cell_nodes) if self.given_owners is None else self.given_owners
 
     def nodes_on(self, faces: np.ndarray, dim: int, degree: int) -> np.ndarray:
         """The unknowns that determine a field on `faces`, given as cell * sides + side."""
@@ -40,7 +40,7 @@ class Numbering:
         return np.union1d(touched[touched < self.count], parents)
 
 
-def first_places(numbers: np.ndarray) -> np.ndarray:
+def _first_places(numbers: np.ndarray) -> np.ndarray:
     places = np.full(numbers.max() + 1, numbers.size)
     np.minimum.at(places, numbers.ravel(), np.arange(numbers.size))
     return places
@@ -86,8 +86,8 @@ def _number_nodes(forest: Forest, degree: int, periodic: bool) -> Numbering:
     values = scipy.sparse.eye_array(total, format="csr")
     for depth in range(1, len(levels)):
         level = levels[depth]
-        inner = level.inner if periodic else level.inner & ~level.seams
-        cell, node = np.nonzero(inner @ side_nodes(dim, degree))
+        sides = level.hanging if periodic else level.hanging & ~level.seams
+        cell, node = np.nonzero(sides @ side_nodes(dim, degree))
         rows, first = np.unique(numbers[depth][cell, node], return_index=True)
         family, child = np.divmod(cell[first], 2**dim)
         parents = numbers[depth - 1][splits[depth - 1]][family]

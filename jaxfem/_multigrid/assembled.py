@@ -13,18 +13,18 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from .coarsening import Patterns
+from .coarsening import HierarchyPatterns
 from .cycle import MultigridLevel, reciprocal, v_cycle
 from .dense import products
 from .frontal import FrontalFactors
 from .nodal import Coarsening, NodalMatrix, assemble, multiply
 from .smoother import Smoothing
 
-_SMOOTHING = 1.6  # of aggregates
+_DAMPING = 1.6  # of aggregates
 _UPWINDING = 0.4
 
 
-class Group(NamedTuple):
+class FieldSlice(NamedTuple):
     """The components of a node that stand for one space."""
 
     start: int
@@ -36,60 +36,68 @@ class Group(NamedTuple):
         return slice(self.start, self.stop)
 
 
-Groups = tuple[Group, ...]
+FieldSlices = tuple[FieldSlice, ...]
 
 
-def _multipliers(groups: Groups) -> np.ndarray:
-    return np.concatenate([[g.is_multiplier] * (g.stop - g.start) for g in groups])
+def _multiplier_mask(slices: FieldSlices) -> np.ndarray:
+    return np.concatenate([[g.is_multiplier] * (g.stop - g.start) for g in slices])
 
 
 def _diagonal(matrix: NodalMatrix) -> Float[Array, "nodes components"]:
     return (jnp.diagonal(matrix.blocks, 0, 2, 3) * matrix.on_diagonal[..., None]).sum(1)
 
 
-def _row_scales(matrix: NodalMatrix, groups: Groups) -> Float[Array, " components"]:
+def _row_scales(matrix: NodalMatrix, slices: FieldSlices) -> Float[Array, " components"]:
     """Factors for the equations that give a saddle point its usual signs, and symmetry."""
-    is_multiplier, sizes = _multipliers(groups), abs(matrix.blocks).sum((0, 1))
+    is_multiplier, sizes = _multiplier_mask(slices), abs(matrix.blocks).sum((0, 1))
     rows, columns = sizes[:, ~is_multiplier].sum(1), sizes[~is_multiplier].sum(0)
     ratios = jnp.where(is_multiplier & (rows > 0) & (columns > 0), columns * reciprocal(rows), 1)
     return jnp.where((_diagonal(matrix).sum(0) < 0) == is_multiplier, ratios, -ratios)
 
 
-def _weights(matrix: NodalMatrix, group: Group) -> Float[Array, "nodes components"]:
+def _l1_jacobi_weights(matrix: NodalMatrix, field: FieldSlice) -> Float[Array, "nodes components"]:
     """Jacobi's weights, from the rows' absolute sums, so that the eigenvalues end below 1."""
-    own = matrix._replace(blocks=matrix.blocks[..., group.span, group.span])
+    own = matrix._replace(blocks=matrix.blocks[..., field.span, field.span])
     return jnp.sign(_diagonal(own)) * reciprocal(abs(own.blocks).sum((1, 3)))
 
 
-def _adapted(step: Coarsening, matrix: NodalMatrix, group: Group) -> Coarsening:
+def _smooth_prolongation(step: Coarsening, matrix: NodalMatrix, field: FieldSlice) -> Coarsening:
     """Smooth aggregates with the matrix itself, so that they follow jumps in its coefficients."""
-    if step.groups is None:
+    if step.aggregates is None:
         return step
-    scalar = jnp.trace(matrix.blocks[..., group.span, group.span], axis1=2, axis2=3)
-    relaxed = scalar * _weights(matrix._replace(blocks=scalar[..., None, None]), Group(0, 1, False))
+    scalar = jnp.trace(matrix.blocks[..., field.span, field.span], axis1=2, axis2=3)
+    relaxed = scalar * _l1_jacobi_weights(
+        matrix._replace(blocks=scalar[..., None, None]), FieldSlice(0, 1, False)
+    )
     parents = step.parents.indices()
-    in_parent = matrix.at_columns(step.groups)[:, None] == parents[..., None]
+    in_parent = matrix.at_columns(step.aggregates)[:, None] == parents[..., None]
     image = (relaxed[:, None] * in_parent).sum(2)
-    return dataclasses.replace(step, weights=(step.groups[:, None] == parents) - _SMOOTHING * image)
+    return dataclasses.replace(
+        step, weights=(step.aggregates[:, None] == parents) - _DAMPING * image
+    )
 
 
-def _upwinding(matrix: NodalMatrix, group: Group) -> Array:
+def _upwinding(matrix: NodalMatrix, field: FieldSlice) -> Array:
     """What to add to the blocks where a field's skew part outweighs its symmetric one."""
-    scalar = jnp.diagonal(matrix.blocks, 0, 2, 3)[..., group.span].mean(2)
-    mirrored, own = matrix.mirrored(scalar), np.zeros(matrix.blocks.shape[2], scalar.dtype)
-    skew, symmetric = abs(scalar - mirrored) / 2, abs(scalar + mirrored) / 2
+    scalar = jnp.diagonal(matrix.blocks, 0, 2, 3)[..., field.span].mean(2)
+    transposed, own = matrix.transposed(scalar), np.zeros(matrix.blocks.shape[2], scalar.dtype)
+    skew, symmetric = abs(scalar - transposed) / 2, abs(scalar + transposed) / 2
     share = jnp.maximum(_UPWINDING - symmetric.sum(1) / 2 * reciprocal(skew.sum(1)), 0)
     added = matrix.laplacian(skew * jnp.maximum(share[:, None], matrix.at_columns(share)))
-    own[group.span] = 1
+    own[field.span] = 1
     return added[..., None, None] * np.diag(own)[None, None]
 
 
-def _stabilise(matrix: NodalMatrix, groups: Groups) -> tuple[NodalMatrix, NodalMatrix, Array]:
+def _stabilise(matrix: NodalMatrix, slices: FieldSlices) -> tuple[NodalMatrix, NodalMatrix, Array]:
     """The matrix to coarsen, the one to smooth with, and its weights (nodes, components)."""
-    is_multiplier = _multipliers(groups)
+    is_multiplier = _multiplier_mask(slices)
     if not is_multiplier.any():
-        return matrix, matrix, jnp.concatenate([_weights(matrix, each) for each in groups], 1)
-    primal, blocks = [each for each in groups if not each.is_multiplier], matrix.blocks
+        return (
+            matrix,
+            matrix,
+            jnp.concatenate([_l1_jacobi_weights(matrix, each) for each in slices], 1),
+        )
+    primal, blocks = [each for each in slices if not each.is_multiplier], matrix.blocks
     upwinding = sum(_upwinding(matrix, each) for each in primal)
     weights = jnp.zeros((len(blocks), len(is_multiplier)), blocks.dtype)
     for span in (each.span for each in primal):
@@ -112,33 +120,37 @@ class _LevelArrays(NamedTuple):
     prolongation: Array  # its weights
 
 
-class Assembled(NamedTuple):
+class AssembledHierarchy(NamedTuple):
     free: Float[Array, "nodes components components"]  # projects onto what is not prescribed
     row_scales: Array
     levels: list[_LevelArrays]
-    bottom: FrontalFactors
+    coarsest: FrontalFactors
 
     @classmethod
-    def of(cls, found: Patterns, groups: Groups, elements: Array, free: Array) -> "Assembled":
-        matrix = assemble(found.columns, found.cell_nodes, elements).projected(free)
+    def of(
+        cls, patterns: HierarchyPatterns, slices: FieldSlices, elements: Array, free: Array
+    ) -> "AssembledHierarchy":
+        matrix = assemble(patterns.columns, patterns.cell_nodes, elements).projected(free)
         levels, scales = [], jnp.ones(free.shape[1], free.dtype)
-        if _multipliers(groups).any():
-            scales = _row_scales(matrix, groups)
+        if _multiplier_mask(slices).any():
+            scales = _row_scales(matrix, slices)
             matrix = matrix._replace(blocks=scales[None, None, :, None] * matrix.blocks)
-        for step in found.coarsenings:
-            matrix, smoothed, weights = _stabilise(matrix, groups)
-            step = _adapted(step, matrix, *groups) if len(groups) == 1 else step
-            levels.append(_LevelArrays(smoothed.for_products(), weights, step.weights))
+        for step in patterns.coarsenings:
+            matrix, upwinded, weights = _stabilise(matrix, slices)
+            step = _smooth_prolongation(step, matrix, *slices) if len(slices) == 1 else step
+            levels.append(_LevelArrays(upwinded.for_products(), weights, step.weights))
             matrix = step.galerkin(matrix)
-        return cls(free, scales, levels, found.last.factorise(_stabilise(matrix, groups)[1]))
+        return cls(free, scales, levels, patterns.coarsest.factorise(_stabilise(matrix, slices)[1]))
 
-    def solve(self, found: Patterns, groups: Groups, smoothing: Smoothing, b: Array) -> Array:
+    def solve(
+        self, patterns: HierarchyPatterns, slices: FieldSlices, smoothing: Smoothing, b: Array
+    ) -> Array:
         """Apply one cycle for a saddle point, and otherwise two, since those are cheap."""
-        columns, levels, is_multiplier = found.columns, [], _multipliers(groups)
+        columns, levels, is_multiplier = patterns.columns, [], _multiplier_mask(slices)
         project = functools.partial(products, self.free)
         factors = np.where(is_multiplier, smoothing.multiplier_weight, 1).astype(b.dtype)[None]
         for (entries, weights, prolongation), step in zip(
-            self.levels, found.coarsenings, strict=True
+            self.levels, patterns.coarsenings, strict=True
         ):
             keep = (lambda x: x) if levels else project
             prolong = dataclasses.replace(step, weights=prolongation).prolong
@@ -152,9 +164,9 @@ class Assembled(NamedTuple):
                 )
             )
             columns = step.coarse
-        bottom = functools.partial(found.last.solve, self.bottom, columns.devices)
+        coarse_solve = functools.partial(patterns.coarsest.solve, self.coarsest, columns.devices)
         b = project(self.row_scales[None] * b)
         if is_multiplier.any():
-            return v_cycle(levels, bottom, b)
-        improve = lambda _, x: x + v_cycle(levels, bottom, b - levels[0].matvec(x))
+            return v_cycle(levels, coarse_solve, b)
+        improve = lambda _, x: x + v_cycle(levels, coarse_solve, b - levels[0].matvec(x))
         return lax.fori_loop(0, 2, improve, jnp.zeros_like(b))

@@ -13,8 +13,8 @@ from .._space.space import Space
 from .dissection import Dissection, bisect
 from .schedule import FrontBatch, FrontSchedule
 
-_ALWAYS = 200  # so few unknowns are within any budget
-_QUICK_LOOK = 5000  # vertices from which one cut of a graph is tried before all are made
+_ALWAYS_ALLOWED = 200  # so few unknowns are within any budget
+_LARGE_GRAPH = 5000  # vertices from which one cut of a graph is tried before all are made
 
 
 class Budget(NamedTuple):
@@ -40,7 +40,7 @@ class Budget(NamedTuple):
     def allows(self, schedule: FrontSchedule) -> bool:
         fits = schedule.fits(self.memory, self.itemsize)
         quick = schedule.seconds() <= self.seconds
-        return (fits and quick) or schedule.tree.size <= _ALWAYS
+        return (fits and quick) or schedule.tree.size <= _ALWAYS_ALLOWED
 
     def try_schedule(
         self, graph: Any, separator: Callable[[np.ndarray], int], tree: Callable[[], Dissection]
@@ -50,7 +50,7 @@ class Budget(NamedTuple):
         `separator` counts the unknowns between two halves of the graph, given each vertex's half.
         The schedule may still exceed the budget, which `allows` tells.
         """
-        if graph.shape[0] > _QUICK_LOOK and self.excludes(separator(bisect(graph, 1))):
+        if graph.shape[0] > _LARGE_GRAPH and self.excludes(separator(bisect(graph, 1))):
             return None
         return FrontSchedule.within(tree(), self.memory, self.itemsize)
 

@@ -60,7 +60,7 @@ def element_fields(spaces: Sequence[Space]) -> np.ndarray:
     return np.concatenate([rows.start + np.arange(len(rows)) % count for rows, count in pairs])
 
 
-def dissected(
+def dissect_cells(
     spaces: Sequence[Space], unknowns: np.ndarray, size: int, leaf: np.ndarray
 ) -> Dissection:
     """The dissection of cells with these unknowns, which delays discontinuous constants."""
@@ -69,7 +69,7 @@ def dissected(
     return Dissection.of(unknowns, size, leaf, constants)
 
 
-def constrained(
+def apply_constraints(
     spaces: Sequence[Space], elements: Float[Array, "cells n n"], free: Float[Array, "cells n most"]
 ) -> Float[Array, "cells n n"]:
     """P A P + |diag A| (I − P), where `free` has each row of the projector P within its node."""

@@ -19,11 +19,11 @@ from .._operators.elements import assemble_on_host, cell_support, numbering_supp
 from .._space.lookup import Lookup
 from .._space.space import Space
 from .budget import UNLIMITED, Allowance
-from .coarsest import NodalSolver
+from .coarsest import CoarsestSolver
 from .nodal import Coarsening
 
 # On a uniform grid this turns aggregates of three nodes into linear interpolation.
-_SMOOTHING = 4 / 3
+_DAMPING = 4 / 3
 
 
 def _from_coarser_mesh(forest: Forest) -> tuple[Forest, scipy.sparse.csr_array]:
@@ -35,7 +35,7 @@ def _from_coarser_mesh(forest: Forest) -> tuple[Forest, scipy.sparse.csr_array]:
     return coarse_forest, inherited @ coarse.extension
 
 
-def _aggregates(graph: Any) -> scipy.sparse.csr_array:
+def _aggregate(graph: Any) -> scipy.sparse.csr_array:
     """Greedily group nodes with all their neighbours; those left over join a neighbour's group."""
     starts, neighbours = graph.indptr.tolist(), graph.indices
     group, count = np.full(graph.shape[0], -1), 0
@@ -67,21 +67,21 @@ def _coarse_layout(prolongation: Any, fine: Layout) -> Layout:
     return Layout(fine.devices, parts)
 
 
-class Patterns(eqx.Module):
+class HierarchyPatterns(eqx.Module):
     """The sparsity of the assembled levels, and the direct solver's tables for the last."""
 
     cell_nodes: Lookup
     columns: Lookup
     coarsenings: list[Coarsening]
-    last: NodalSolver
+    coarsest: CoarsestSolver
 
-    def on(self, devices: Devices) -> "Patterns":
+    def on(self, devices: Devices) -> "HierarchyPatterns":
         """Move the tables from the host to the devices."""
         levels = devices.split((self.cell_nodes, self.columns, self.coarsenings))
-        return Patterns(*levels, last=devices.split(self.last, None))
+        return HierarchyPatterns(*levels, coarsest=devices.split(self.coarsest, None))
 
 
-def patterns(space: Space, allowance: Allowance) -> Patterns:
+def coarsen_patterns(space: Space, allowance: Allowance) -> HierarchyPatterns:
     """Coarsen a space of degree 1 at least once, until a factorisation is cheap enough.
 
     The levels are those of the whole mesh, so the number of devices changes no iteration count.
@@ -91,25 +91,29 @@ def patterns(space: Space, allowance: Allowance) -> Patterns:
     ones = np.broadcast_to(1.0, (*nodes.shape, nodes.shape[1]))
     graph: Any = assemble_on_host(ones, nodes, len(layout.parts))
     first = Lookup.of(_to_ellpack(graph, layout, layout)[0], layout.size, devices)
-    coarsenings, last = [], None
-    while last is None:
+    coarsenings, coarsest = [], None
+    while coarsest is None:
         if len(forest.levels) == 1:
-            tentative = _aggregates(graph)
-            reach = scipy.sparse.diags_array(1 / graph.sum(1)) @ (graph @ tentative)
+            tentative = _aggregate(graph)
+            smoothed = scipy.sparse.diags_array(1 / graph.sum(1)) @ (graph @ tentative)
         else:
             forest, tentative = _from_coarser_mesh(forest)
-            reach = tentative
-        coarse, halfway = _coarse_layout(tentative, layout), graph @ reach
-        groups = None if reach is tentative else layout.arranged(coarse.rows[tentative.indices])
-        parents, weights = _to_ellpack(tentative + _SMOOTHING * (reach - tentative), layout, coarse)
-        graph = scipy.sparse.csr_array(reach.T) @ halfway
+            smoothed = tentative
+        coarse, ap_columns = _coarse_layout(tentative, layout), graph @ smoothed
+        aggregates = (
+            None if smoothed is tentative else layout.arranged(coarse.rows[tentative.indices])
+        )
+        parents, weights = _to_ellpack(
+            tentative + _DAMPING * (smoothed - tentative), layout, coarse
+        )
+        graph = scipy.sparse.csr_array(smoothed.T) @ ap_columns
         columns = _to_ellpack(graph, coarse, coarse)[0]
-        arrays: Any = weights, groups, _to_ellpack(halfway, layout, coarse)[0]
+        arrays: Any = weights, aggregates, _to_ellpack(ap_columns, layout, coarse)[0]
         parents, coarse_columns = (Lookup.of(t, coarse.size, devices) for t in (parents, columns))
         coarsenings.append(Coarsening(parents, *arrays, coarse=coarse_columns))
         # A graph whose nodes share no edge cannot be coarsened further.
         allowed = allowance.on(forest) if graph.nnz > graph.shape[0] else UNLIMITED
-        last = NodalSolver.within(allowed, graph, coarse, columns, space.components or 1)
+        coarsest = CoarsestSolver.within(allowed, graph, coarse, columns, space.components or 1)
         layout = coarse
     cell_nodes = Lookup.of(cell_support(space).nodes, space.num_nodes, devices)
-    return Patterns(cell_nodes, first, coarsenings, last)
+    return HierarchyPatterns(cell_nodes, first, coarsenings, coarsest)

@@ -16,7 +16,7 @@ from .frontal import Frontal, FrontalFactors
 from .nodal import NodalMatrix
 
 
-class NodalSolver(eqx.Module):
+class CoarsestSolver(eqx.Module):
     """It groups the nodes, and gives each group's entries to the solver as one element matrix.
 
     An entry between two groups goes to the first of them, so a separator is one node wide.
@@ -28,7 +28,7 @@ class NodalSolver(eqx.Module):
     @classmethod
     def within(
         cls, budget: Budget, graph: Any, layout: Layout, columns: np.ndarray, components: int
-    ) -> "NodalSolver | None":
+    ) -> "CoarsestSolver | None":
         """The solver for matrices with these `columns`, or None if it is beyond the budget."""
         row, slot = np.nonzero(columns < layout.size)
         ends = np.stack([row, columns[row, slot]])

@@ -10,7 +10,7 @@ from jax import lax
 from jax.numpy.linalg import norm
 from jaxtyping import Array
 
-Map = Callable[[Array], Array]
+LinearMap = Callable[[Array], Array]
 
 _POWER_STEPS = 12
 _POWER_MARGIN = 1.15  # the estimate comes from below
@@ -37,10 +37,10 @@ CHEBYSHEV = Polynomial.with_roots(np.sin(np.pi * np.arange(1, 4) / 7) ** 2)  # o
 
 
 class MultigridLevel(NamedTuple):
-    matvec: Map
-    relax: Map  # from a residual to a correction, scaled so that the eigenvalues end near 1
+    matvec: LinearMap
+    relax: LinearMap  # from a residual to a correction, scaled so that the eigenvalues end near 1
     polynomial: Polynomial
-    prolong: Map
+    prolong: LinearMap
     coarse_shape: tuple[int, ...]
 
 
@@ -50,9 +50,9 @@ def _stages(level: MultigridLevel, dtype: np.dtype) -> tuple[np.ndarray, np.ndar
     return np.array(stages * repeats, dtype), np.arange(len(stages) * repeats) % len(stages) == 0
 
 
-def v_cycle(levels: Sequence[MultigridLevel], bottom: Map, b: Array) -> Array:
+def v_cycle(levels: Sequence[MultigridLevel], coarse_solve: LinearMap, b: Array) -> Array:
     if not levels:
-        return bottom(b)
+        return coarse_solve(b)
     level, zero = levels[0], jnp.zeros_like(b)
 
     def advance(start: Array, x: Array, r: Array, stage: Any) -> tuple[Array, Array]:
@@ -60,22 +60,22 @@ def v_cycle(levels: Sequence[MultigridLevel], bottom: Map, b: Array) -> Array:
         start = jnp.where(begins, x, start) if level.polynomial.repeats > 1 else start
         return start, start + factor * level.relax(r)
 
-    def before(state: Any, stage: Any) -> Any:
+    def presmooth(state: Any, stage: Any) -> Any:
         start, x, r = state
         start, x = advance(start, x, r, stage)
         return (start, x, b - level.matvec(x)), None
 
-    def after(state: Any, stage: Any) -> Any:
+    def postsmooth(state: Any, stage: Any) -> Any:
         start, x = state
         return advance(start, x, b - level.matvec(x), stage), None
 
-    _, x, r = lax.scan(before, (zero, zero, b), _stages(level, b.dtype))[0]
+    _, x, r = lax.scan(presmooth, (zero, zero, b), _stages(level, b.dtype))[0]
     (restricted,) = jax.vjp(level.prolong, jnp.zeros(level.coarse_shape, b.dtype))[1](r)
-    x += level.prolong(v_cycle(levels[1:], bottom, restricted))
-    return lax.scan(after, (x, x), _stages(level, b.dtype))[0][1]
+    x += level.prolong(v_cycle(levels[1:], coarse_solve, restricted))
+    return lax.scan(postsmooth, (x, x), _stages(level, b.dtype))[0][1]
 
 
-def eigenvalue_bound(matvec: Map, like: Array) -> Array:
+def eigenvalue_bound(matvec: LinearMap, like: Array) -> Array:
     """By power iteration, for a relaxed operator."""
 
     def step(_: Any, v: Array) -> Array:

@@ -16,7 +16,14 @@ from .._operators.elements import element_matrices, flat_unknowns
 from .._operators.weak_form import Fields, WeakForm, flatten
 from .._space.space import Space
 from .budget import Budget
-from .cells import cached, constrained, dissected, element_fields, face_graph, projector_rows
+from .cells import (
+    apply_constraints,
+    cached,
+    dissect_cells,
+    element_fields,
+    face_graph,
+    projector_rows,
+)
 from .dissection import bisect, leaves
 from .frontal import Frontal, FrontalFactors
 from .preconditioner import Preconditioner
@@ -30,7 +37,7 @@ def _unknowns(spaces: Sequence[Space]) -> np.ndarray:
     return flat_unknowns(tuple(spaces))[spaces[0].mesh._topology.cells.rows]
 
 
-def _separator(spaces: Sequence[Space], half: np.ndarray) -> int:
+def _separator_size(spaces: Sequence[Space], half: np.ndarray) -> int:
     """The number of unknowns that both halves of the cells have."""
     touched = np.zeros((2, sum(space.size for space in spaces)), bool)
     touched[half[:, None], _unknowns(spaces)] = True
@@ -39,8 +46,8 @@ def _separator(spaces: Sequence[Space], half: np.ndarray) -> int:
 
 def _try_schedule(spaces: Sequence[Space], budget: Budget) -> FrontSchedule | None:
     graph, size = face_graph(spaces[0].mesh._topology.forest), sum(s.size for s in spaces)
-    tree = lambda: dissected(spaces, _unknowns(spaces), size, leaves(graph))
-    derive = lambda: budget.try_schedule(graph, lambda half: _separator(spaces, half), tree)
+    tree = lambda: dissect_cells(spaces, _unknowns(spaces), size, leaves(graph))
+    derive = lambda: budget.try_schedule(graph, lambda half: _separator_size(spaces, half), tree)
     return cached(spaces, ("schedule", budget), derive)
 
 
@@ -56,7 +63,7 @@ def too_large(spaces: Sequence[Space]) -> ValueError:
     if schedule := _try_schedule(spaces, budget):
         least = budget.itemsize * schedule.peak_entries
     else:
-        least = budget.itemsize * Budget.least_entries(_separator(spaces, bisect(graph, 1)))
+        least = budget.itemsize * Budget.least_entries(_separator_size(spaces, bisect(graph, 1)))
     need = (
         f"at least {least / 1e9:.3g} GB, and may take {budget.memory / 1e9:.3g} GB on this device"
     )
@@ -115,7 +122,7 @@ class Direct(Preconditioner):
     ) -> FrontalFactors:
         """Factorise element matrices, where `free` has each space's projectors at its nodes."""
         rows = self.devices.split(projector_rows(spaces, free), None)[self.frontal.unknowns]
-        elements = constrained(spaces, spaces[0].mesh._topology.cells.collect(elements), rows)
+        elements = apply_constraints(spaces, spaces[0].mesh._topology.cells.collect(elements), rows)
         factors = self.frontal.factorise(elements, element_fields(spaces), shifts)
         return self.devices.split(factors, None)
 

@@ -16,7 +16,7 @@ import scipy
 _SMALLEST_PART = 4  # vertices; METIS leaves parts empty when it is asked for smaller ones
 
 
-def distinct(keys: np.ndarray) -> np.ndarray:
+def _sorted_unique(keys: np.ndarray) -> np.ndarray:
     """Sort and drop repeats, which for millions of integers is far faster than `np.unique`."""
     keys = np.sort(keys, None)
     return keys[np.diff(keys, prepend=-1) > 0]
@@ -60,7 +60,7 @@ def _lowest_levels(unknowns: np.ndarray, size: int, leaf: np.ndarray) -> np.ndar
     return np.frexp(first ^ last)[1][:-1]
 
 
-def _delays(unknowns: np.ndarray, leaf: np.ndarray, lowest: np.ndarray) -> np.ndarray:
+def _constant_delays(unknowns: np.ndarray, leaf: np.ndarray, lowest: np.ndarray) -> np.ndarray:
     """For each cell, the first level at which its constant modes may be eliminated.
 
     Eliminated unknowns join cells into pieces. With the unknowns around it held, a piece may
@@ -71,7 +71,7 @@ def _delays(unknowns: np.ndarray, leaf: np.ndarray, lowest: np.ndarray) -> np.nd
     cells, owners = np.arange(count), np.zeros(len(lowest), int)
     owners[unknowns] = cells[:, None]
     pairs = cells[:, None] * count + owners[unknowns]
-    keys = distinct(pairs * (depth + 1) + lowest[unknowns])
+    keys = _sorted_unique(pairs * (depth + 1) + lowest[unknowns])
     pairs, joined_at = np.divmod(keys, depth + 1)
     earliest = np.diff(pairs, prepend=-1) > 0
     ends, joined_at = np.stack(np.divmod(pairs[earliest], count)), joined_at[earliest]
@@ -103,16 +103,18 @@ class Dissection(NamedTuple):
     ) -> "Dissection":
         """Build the tree. The columns `constants` of `unknowns` hold modes that must be delayed."""
         depth = int(leaf.max()).bit_length()
-        keys = distinct((leaf[:, None] * size + unknowns)[unknowns < size])
+        keys = _sorted_unique((leaf[:, None] * size + unknowns)[unknowns < size])
         subtree, unknown = np.divmod(keys, size)
         level = _lowest_levels(unknowns, size, leaf)
         if constants:  # each lies in one cell, so its lowest level is 0
-            level[unknowns[:, constants]] = _delays(unknowns, leaf, level)[:, None]
+            level[unknowns[:, constants]] = _constant_delays(unknowns, leaf, level)[:, None]
         eliminated, shared, total = [], [], np.zeros(2 << depth, int)
         for at in range(depth + 1):
             now, count = level[unknown] <= at, 1 << depth - at
             total = total.reshape(count, 2).sum(1) + np.bincount(subtree[now], minlength=count)
             eliminated.append(total)
             shared.append(np.bincount(subtree[~now], minlength=count))
-            subtree, unknown = np.divmod(distinct(subtree[~now] // 2 * size + unknown[~now]), size)
+            subtree, unknown = np.divmod(
+                _sorted_unique(subtree[~now] // 2 * size + unknown[~now]), size
+            )
         return cls(unknowns, size, leaf, level, eliminated, shared)

@@ -30,7 +30,7 @@ class _Destination(NamedTuple):
     columns: Int[Array, "count size"]
 
 
-class _Stage(eqx.Module):
+class _BatchTables(eqx.Module):
     """One batch of fronts."""
 
     unknowns: Int[Array, "fronts size"]  # the pivots first; padding is out of range
@@ -38,7 +38,7 @@ class _Stage(eqx.Module):
     pivots: int = eqx.field(static=True)
 
 
-class _Factor(NamedTuple):
+class _BatchFactors(NamedTuple):
     """What solving adds to a vector, for a front [[A, B], [C, D]]."""
 
     forward: Float[Array, "fronts size pivots"]  # A⁻¹ − I above −C A⁻¹
@@ -47,17 +47,17 @@ class _Factor(NamedTuple):
 
 class FrontalFactors(NamedTuple):
     scales: Array
-    stages: list[_Factor]
+    batches: list[_BatchFactors]
 
 
 def _level_tables(
-    batches: list[FrontBatch], sources: list[tuple[np.ndarray, np.ndarray]], done: np.ndarray
+    batches: list[FrontBatch], sources: list[tuple[np.ndarray, np.ndarray]], is_pivot: np.ndarray
 ) -> tuple[list[np.ndarray], list[_Destination]]:
     """The unknowns of a level's fronts, and the destination of each source.
 
     A source is a table of unknowns with the subtree of each row. `done` marks the level's pivots.
     """
-    size = len(done)
+    size = len(is_pivot)
     keyed = [(subtree[:, None] * size + table)[table < size] for table, subtree in sources]
     keys, inverse = np.unique(np.concatenate(keyed), return_inverse=True)
     subtree, unknown = np.divmod(keys, size)
@@ -67,7 +67,7 @@ def _level_tables(
         width, slots = batch.pivots + batch.rest, np.full(subtree.max() + 1, -1)
         slots[batch.subtrees] = np.arange(len(batch.subtrees))
         table, slot = np.full((len(batch.subtrees), width), size, np.int32), slots[subtree]
-        for first, kind in (0, done[unknown]), (batch.pivots, ~done[unknown]):
+        for first, kind in (0, is_pivot[unknown]), (batch.pivots, ~is_pivot[unknown]):
             own = np.flatnonzero(kind & (slot >= 0))
             column[own] = first + ranks(subtree[own])
             start[own] = offset + (slot[own] * width + column[own]) * width
@@ -82,7 +82,7 @@ def _level_tables(
     return tables, destinations
 
 
-def _added(total: Array, places: Array, values: Array) -> Array:
+def _scatter_add(total: Array, places: Array, values: Array) -> Array:
     """Add values at their places, and drop those with a negative one."""
     # On a CPU these are vectorised only if they are computed in their own shapes.
     if jax.default_backend() == "cpu":
@@ -91,35 +91,39 @@ def _added(total: Array, places: Array, values: Array) -> Array:
     return lax.scatter_add(total, places.reshape(-1, 1), values.reshape(-1, 1), single_entries)
 
 
-def _summed(parts: Sequence[tuple[Array, _Destination]], stages: list[_Stage]) -> list[Array]:
-    shapes = [(*stage.unknowns.shape, stage.unknowns.shape[1]) for stage in stages]
+def _extend_add(
+    parts: Sequence[tuple[Array, _Destination]], batches: list[_BatchTables]
+) -> list[Array]:
+    shapes = [(*batch.unknowns.shape, batch.unknowns.shape[1]) for batch in batches]
     ends = list(itertools.accumulate(count * size * size for count, size, _ in shapes))
     # Plain zeros depend on nothing, so XLA would allocate those of all levels at the start.
     total = jnp.full(ends[-1], 0 * parts[-1][0][:1, :1, :1].sum())
     for matrices, (rows, columns) in parts:
-        total = _added(total, rows[:, :, None] + columns[:, None], matrices)
+        total = _scatter_add(total, rows[:, :, None] + columns[:, None], matrices)
     return list(map(jnp.reshape, jnp.split(total, ends[:-1]), shapes))
 
 
-def _at(vector: Array, table: Array, padding: float = 0) -> Array:
+def _gather(vector: Array, table: Array, padding: float = 0) -> Array:
     return vector.at[table].get(mode="fill", fill_value=padding, wrap_negative_indices=False)
 
 
-def _plus(vector: Array, table: Array, values: Array) -> Array:
+def _add_at(vector: Array, table: Array, values: Array) -> Array:
     return vector.at[table].add(values, mode="drop", wrap_negative_indices=False)
 
 
-def _eliminate(stage: _Stage, fronts: Array, shifts: Array) -> tuple[_Factor, Array | None]:
-    count = stage.pivots
+def _eliminate(
+    batch: _BatchTables, fronts: Array, shifts: Array
+) -> tuple[_BatchFactors, Array | None]:
+    count = batch.pivots
     eye = jnp.eye(count, dtype=fronts.dtype)[None]
-    shift = _at(shifts, stage.unknowns[:, :count], 1)[..., None] * eye
+    shift = _gather(shifts, batch.unknowns[:, :count], 1)[..., None] * eye
     inverse, lower = inverses(fronts[:, :count, :count] + shift), fronts[:, count:, :count]
-    if stage.destination is None:
-        return _Factor(inverse - eye, None), None
+    if batch.destination is None:
+        return _BatchFactors(inverse - eye, None), None
     backward = -jnp.matmul(inverse, fronts[:, :count, count:], precision="highest")
     forward = jnp.concatenate([inverse - eye, -jnp.matmul(lower, inverse, precision="highest")], 1)
     update = fronts[:, count:, count:] + jnp.matmul(lower, backward, precision="highest")
-    return _Factor(forward, backward), update
+    return _BatchFactors(forward, backward), update
 
 
 class Frontal(eqx.Module):
@@ -127,7 +131,7 @@ class Frontal(eqx.Module):
 
     unknowns: Int[Array, "elements width"]
     destination: _Destination
-    levels: list[list[_Stage]]
+    levels: list[list[_BatchTables]]
     size: int = eqx.field(static=True)
 
     @classmethod
@@ -148,7 +152,10 @@ class Frontal(eqx.Module):
             sources, below = [(f[:, b.pivots :], b.subtrees) for f, b in pairs], level
         (first,), *onward = *destinations, [None] * len(tables[-1])
         levels = [
-            [_Stage(f, to if b.rest else None, b.pivots) for f, to, b in zip(*level, strict=True)]
+            [
+                _BatchTables(f, to if b.rest else None, b.pivots)
+                for f, to, b in zip(*level, strict=True)
+            ]
             for level in zip(tables, onward, schedule.levels.values(), strict=True)
         ]
         return cls(tree.unknowns.astype(np.int32), first, levels, tree.size)  # pyright: ignore
@@ -159,10 +166,10 @@ class Frontal(eqx.Module):
         Only entries within one field are compared, so units do not matter. A field without such
         entries, as a Lagrange multiplier is, is judged by the diagonal of its Schur complement.
         """
-        total = lambda rows: _plus(jnp.zeros(self.size, elements.dtype), self.unknowns, rows)
+        total = lambda rows: _add_at(jnp.zeros(self.size, elements.dtype), self.unknowns, rows)
         own = total((abs(elements) * jnp.equal(fields[:, None], fields[None])[None]).sum(2))
         signs = jnp.where(total(jnp.diagonal(elements, 0, 1, 2)) < 0, -1, jnp.ones_like(own))
-        weights = _at(jnp.where(own > 0, signs / own, 0), self.unknowns)
+        weights = _gather(jnp.where(own > 0, signs / own, 0), self.unknowns)
         schur = -total((elements * weights[:, None] * elements.mT).sum(2))
         sizes = jnp.where(own > 0, signs * own, jnp.where(schur != 0, schur, 1))
         present = total(jnp.ones(self.unknowns.shape, elements.dtype)) > 0
@@ -178,25 +185,25 @@ class Frontal(eqx.Module):
         """
         scales, signs = self._equilibration(elements, fields)
         shifts = (jnp.finfo(elements.dtype).eps ** 0.85 + shifts) * signs
-        local = _at(scales, self.unknowns)
+        local = _gather(scales, self.unknowns)
         parts, factors = [(local[..., None] * elements * local[:, None], self.destination)], []
-        for stages in self.levels:
-            pairs, parts = zip(stages, _summed(parts, stages), strict=True), []
-            for stage, fronts in pairs:
-                factor, update = _eliminate(stage, fronts, shifts)
+        for batches in self.levels:
+            pairs, parts = zip(batches, _extend_add(parts, batches), strict=True), []
+            for batch, fronts in pairs:
+                factor, update = _eliminate(batch, fronts, shifts)
                 factors.append(factor)
-                parts += [] if update is None else [(update, stage.destination)]
+                parts += [] if update is None else [(update, batch.destination)]
         return FrontalFactors(scales, factors)
 
     def solve(self, factors: FrontalFactors, b: Array) -> Array:
         """Apply the inverse. An unknown that no element has gets zero."""
-        pairs = list(zip(itertools.chain(*self.levels), factors.stages, strict=True))
+        pairs = list(zip(itertools.chain(*self.levels), factors.batches, strict=True))
         x = factors.scales * b
-        for stage, factor in pairs:
-            pivots = stage.unknowns[:, : stage.pivots]
-            x = _plus(x, stage.unknowns, products(factor.forward, _at(x, pivots)))
-        for stage, factor in reversed(pairs):
+        for batch, factor in pairs:
+            pivots = batch.unknowns[:, : batch.pivots]
+            x = _add_at(x, batch.unknowns, products(factor.forward, _gather(x, pivots)))
+        for batch, factor in reversed(pairs):
             if factor.backward is not None:
-                pivots, rest = jnp.split(stage.unknowns, [stage.pivots], 1)
-                x = _plus(x, pivots, products(factor.backward, _at(x, rest)))
+                pivots, rest = jnp.split(batch.unknowns, [batch.pivots], 1)
+                x = _add_at(x, pivots, products(factor.backward, _gather(x, rest)))
         return factors.scales * x

@@ -19,7 +19,7 @@ _CLIPPED: Any = {"mode": "clip", "wrap_negative_indices": False}
 _FILLED: Any = {"mode": "fill", "fill_value": 0, "wrap_negative_indices": False}
 
 
-def _places(columns: Columns, rows: Array, wanted: Array) -> Array:
+def _find_slots(columns: Columns, rows: Array, wanted: Array) -> Array:
     """Where in these rows the `wanted` (..., count) columns are."""
     return (columns[rows][..., None, :] < wanted[..., None]).sum(-1, dtype=jnp.int32)
 
@@ -39,12 +39,12 @@ class NodalMatrix(NamedTuple):
     def at_columns(self, by_node: Array) -> Array:
         return self.columns.take(by_node, **_CLIPPED)
 
-    def mirrored(self, entries: Float[Array, "nodes width"]) -> Array:
+    def transposed(self, entries: Float[Array, "nodes width"]) -> Array:
         """The transpose of a matrix of numbers with this pattern."""
 
         def in_part(table: Array, rows: Array, columns: Columns, entries: Array) -> Array:
             own = jnp.broadcast_to(rows[:, None, None], (*table.shape, 1))
-            places = _places(columns, table, own)[..., 0]
+            places = _find_slots(columns, table, own)[..., 0]
             return entries.at[table, places].get(mode="fill", fill_value=0)
 
         around = map(self.columns.halo.extend, (self.columns.indices(), entries))
@@ -77,14 +77,14 @@ def assemble(columns: Lookup, cell_nodes: Lookup, elements: Array) -> NodalMatri
         components = elements.shape[-1] // count
         pairs = elements.reshape(cells, count, components, count, components).swapaxes(2, 3)
         blocks = jnp.zeros((*columns.shape, components, components), elements.dtype)
-        return blocks.at[table[..., None], _places(columns, table, nodes[:, None])].add(pairs)
+        return blocks.at[table[..., None], _find_slots(columns, table, nodes[:, None])].add(pairs)
 
     arrays = cell_nodes.halo.extend(columns.indices()), cell_nodes.table, cell_nodes.indices()
     sums = columns.devices.map(in_part, *arrays, elements)
     return NodalMatrix(columns, cell_nodes.halo.condense(sums))
 
 
-def _add(target: Array, rows: Array, places: Array, weights: Array, blocks: Array) -> Any:
+def _add_blocks(target: Array, rows: Array, places: Array, weights: Array, blocks: Array) -> Any:
     places = jnp.where(weights != 0, places, target.shape[1])
     return target.at[rows, places].add(weights[..., None, None] * blocks, mode="drop"), None
 
@@ -93,27 +93,29 @@ def _zeros(columns: Columns, blocks: Array) -> Array:
     return jnp.zeros(columns.shape + blocks.shape[2:], blocks.dtype)
 
 
-def _right(product: Columns, table: Array, blocks: Array, parents: Array, weights: Array) -> Array:
+def _right_product(
+    product: Columns, table: Array, blocks: Array, parents: Array, weights: Array
+) -> Array:
     """A P, for one entry of each row of P at a time, which bounds the memory."""
     rows = jnp.arange(len(table), dtype=jnp.int32)
 
     def step(target: Array, entry: Any) -> Any:
         wanted, factors = (each.at[table].get(**_CLIPPED) for each in entry)
-        places = _places(product, rows, wanted)
-        return _add(target, rows[:, None], places, factors * (table < len(parents)), blocks)
+        places = _find_slots(product, rows, wanted)
+        return _add_blocks(target, rows[:, None], places, factors * (table < len(parents)), blocks)
 
     return lax.scan(step, _zeros(product, blocks), (parents.T, weights.T))[0]
 
 
-def _left(
+def _left_product(
     product: Columns, columns: Columns, used: Array, blocks: Array, parents: Array, weights: Array
 ) -> Array:
     """Pᵀ B, likewise."""
 
     def step(target: Array, entry: Any) -> Any:
         rows, factors = entry
-        places = _places(product, rows, columns)
-        return _add(target, rows[:, None], places, factors[:, None] * used, blocks)
+        places = _find_slots(product, rows, columns)
+        return _add_blocks(target, rows[:, None], places, factors[:, None] * used, blocks)
 
     return lax.scan(step, _zeros(product, blocks), (parents.T, weights.T))[0]
 
@@ -123,8 +125,10 @@ class Coarsening(eqx.Module):
 
     parents: Lookup
     weights: Float[Array, "nodes parents"]
-    groups: Int[Array, " nodes"] | None  # each node's aggregate, unless the mesh itself coarsens
-    halfway: Columns
+    aggregates: (
+        Int[Array, " nodes"] | None
+    )  # each node's aggregate, unless the mesh itself coarsens
+    ap_columns: Columns
     coarse: Lookup
 
     def prolong(self, x: Float[Array, "nodes components"]) -> Array:
@@ -135,7 +139,12 @@ class Coarsening(eqx.Module):
         columns, parents, each_part = matrix.columns, self.parents, self.parents.devices.map
         weights = self.weights.astype(matrix.blocks.dtype)
         around = map(columns.halo.extend, (parents.indices(), weights))
-        half = each_part(_right, self.halfway, columns.table, matrix.blocks, *around)
-        product, used = parents.halo.extend(self.coarse.indices()), self.halfway < parents.halo.size
-        sums = each_part(_left, product, self.halfway, used, half, parents.table, weights)
+        half = each_part(_right_product, self.ap_columns, columns.table, matrix.blocks, *around)
+        product, used = (
+            parents.halo.extend(self.coarse.indices()),
+            self.ap_columns < parents.halo.size,
+        )
+        sums = each_part(
+            _left_product, product, self.ap_columns, used, half, parents.table, weights
+        )
         return NodalMatrix(self.coarse, parents.halo.condense(sums))

@@ -19,9 +19,9 @@ from .._space.lookup import Lookup
 from .._space.space import Space
 from .budget import Budget
 from .cells import (
+    apply_constraints,
     cached,
-    constrained,
-    dissected,
+    dissect_cells,
     element_fields,
     element_ranges,
     face_graph,
@@ -59,7 +59,7 @@ def _schedule(spaces: tuple[Space, ...], tree: Dissection) -> FrontSchedule:
     return FrontSchedule.within(tree, budget.memory, budget.itemsize)
 
 
-class Grouping(NamedTuple):
+class PatchPartition(NamedTuple):
     """The patches on the host. Each has its own copy of its cells' unknowns."""
 
     patch: np.ndarray  # for each row of the mesh
@@ -67,7 +67,7 @@ class Grouping(NamedTuple):
     schedule: FrontSchedule  # for the copies in one device's part
 
     @classmethod
-    def of_cells(cls, spaces: tuple[Space, ...]) -> "Grouping":
+    def of_cells(cls, spaces: tuple[Space, ...]) -> "PatchPartition":
         """Each cell is a patch, so all devices have the same schedule."""
         unknowns, count = flat_unknowns(spaces), spaces[0].mesh._topology.cells.width
         copies = np.arange(count * unknowns.shape[1]).reshape(count, -1)
@@ -75,7 +75,7 @@ class Grouping(NamedTuple):
         return cls(np.arange(len(unknowns)), unknowns.ravel(), _schedule(spaces, tree))
 
     @classmethod
-    def of(cls, spaces: tuple[Space, ...], patch: np.ndarray) -> "Grouping":
+    def of(cls, spaces: tuple[Space, ...], patch: np.ndarray) -> "PatchPartition":
         """Group the cells of a mesh that is not split between devices."""
         size = sum(space.size for space in spaces)
         links = face_graph(spaces[0].mesh._topology.forest).tocoo()
@@ -83,18 +83,18 @@ class Grouping(NamedTuple):
         keys, copies = np.unique(keys, return_inverse=True)
         inside = patch[links.row] == patch[links.col]
         graph = scipy.sparse.csr_array((links.data[inside], (links.row[inside], links.col[inside])))
-        tree = dissected(spaces, copies, len(keys), _patch_leaves(graph, patch))
+        tree = dissect_cells(spaces, copies, len(keys), _patch_leaves(graph, patch))
         return cls(patch, keys % size, _schedule(spaces, tree))
 
 
-class _Completion(eqx.Module):
+class _PatchRestriction(eqx.Module):
     """It gives a space's block of each element matrix the share of the cells outside its patch."""
 
     slots: Lookup  # for each pair of a cell's nodes, the sum that it adds to
     counts: Array  # how many cells of the patch have that pair; 0 for a repeated node
 
     @classmethod
-    def of(cls, space: Space, patch: np.ndarray) -> "_Completion":
+    def of(cls, space: Space, patch: np.ndarray) -> "_PatchRestriction":
         (columns, starts, slots), devices = block_pattern(space), space._devices
         rows = np.arange(space.num_nodes).repeat(np.diff(starts))
         pairs, nodes = layout_by(devices, rows, space.num_nodes), cell_support(space).nodes
@@ -114,24 +114,24 @@ class _Completion(eqx.Module):
         return sums.swapaxes(2, 3).reshape(block.shape)
 
 
-class _Tables(NamedTuple):
+class _PatchTables(NamedTuple):
     originals: Lookup
     is_used: Array  # false for the copies of padding and of repeated nodes
-    completions: list[_Completion | None]
+    restrictions: list[_PatchRestriction | None]
 
     @classmethod
-    def of(cls, spaces: tuple[Space, ...], grouping: Grouping) -> "_Tables":
+    def of(cls, spaces: tuple[Space, ...], partition: PatchPartition) -> "_PatchTables":
         devices, size = spaces[0]._devices, sum(space.size for space in spaces)
-        unknowns, is_used = flat_unknowns(spaces), np.ones(len(grouping.originals), bool)
+        unknowns, is_used = flat_unknowns(spaces), np.ones(len(partition.originals), bool)
         if unknowns.size == len(is_used):
             order, used = np.argsort(unknowns, kind="stable"), is_used.reshape(unknowns.shape)
             fresh = np.diff(np.take_along_axis(unknowns, order, 1), prepend=-1) > 0
             np.put_along_axis(used, order, fresh, 1)
             used &= spaces[0].mesh._topology.cells.is_real()[:, None]
-        completions = [
-            None if s.discontinuous else _Completion.of(s, grouping.patch) for s in spaces
+        restrictions = [
+            None if s.discontinuous else _PatchRestriction.of(s, partition.patch) for s in spaces
         ]
-        return cls(Lookup.of(grouping.originals, size, devices), is_used, completions)  # pyright: ignore
+        return cls(Lookup.of(partition.originals, size, devices), is_used, restrictions)  # pyright: ignore
 
 
 class _PatchFactors(NamedTuple):
@@ -142,28 +142,28 @@ class _PatchFactors(NamedTuple):
 class Patches(Smoother):
     """It stores the factors of each patch, and copes with stretched cells."""
 
-    tables: _Tables
+    tables: _PatchTables
     frontal: Frontal
     below: Smoothing = eqx.field(static=True)
     polynomial = SWEEPS
 
-    def __init__(self, spaces: tuple[Space, ...], grouping: Grouping):
-        tables = cached(spaces, grouping.schedule, lambda: _Tables.of(spaces, grouping))
+    def __init__(self, spaces: tuple[Space, ...], partition: PatchPartition):
+        tables = cached(spaces, partition.schedule, lambda: _PatchTables.of(spaces, partition))
         self.tables = spaces[0]._devices.split(tables)
-        self.frontal = spaces[0]._devices.split(Frontal.of(grouping.schedule), None)
+        self.frontal = spaces[0]._devices.split(Frontal.of(partition.schedule), None)
         self.below = Smoothing.of_saddle(2) if any(multipliers(spaces)) else Smoothing()
 
     def prepare(self, operator: WeakForm, constraints: Constraints) -> _PatchFactors:
-        spaces, (originals, is_used, completions) = operator.spaces, self.tables
+        spaces, (originals, is_used, restrictions) = operator.spaces, self.tables
         elements = element_matrices(operator, zeros(operator, constraints.lift.dtype))
         elements = spaces[0].mesh._topology.cells.masked(elements)
-        for rows, complete in zip(element_ranges(spaces), completions, strict=True):
+        for rows, restrict in zip(element_ranges(spaces), restrictions, strict=True):
             own = slice(None), slice(rows.start, rows.stop), slice(rows.start, rows.stop)
-            elements = elements.at[own].set(complete(elements[own])) if complete else elements
+            elements = elements.at[own].set(restrict(elements[own])) if restrict else elements
         free = originals.take(projector_rows(spaces, constraints.free_directions(spaces)))
 
         def factorise(frontal: Frontal, elements: Array, free: Array) -> FrontalFactors:
-            elements = constrained(spaces, elements, free[frontal.unknowns])
+            elements = apply_constraints(spaces, elements, free[frontal.unknowns])
             return frontal.factorise(elements, element_fields(spaces))
 
         factors = originals.devices.map(factorise, self.frontal, elements, free, axes=(None, 0, 0))

@@ -11,7 +11,7 @@ from .._tracing import is_concrete
 from .budget import Allowance, Budget
 from .cells import cached, element_ranges
 from .jacobi import Jacobi
-from .patches import MEMORY_SHARE, SWEEPS, Grouping, Patches
+from .patches import MEMORY_SHARE, SWEEPS, Patches, PatchPartition
 from .saddle import multipliers
 from .smoother import Smoother
 from .stretching import Stretching
@@ -28,29 +28,35 @@ _COSTLY = 10  # cycles that take as long as a preparation
 _VECTORS = 150  # that a solve by multigrid holds, with the mesh's own arrays counted in
 
 
-def _groupings(spaces: tuple[Space, ...], shape: Stretching | None) -> Iterator[Grouping]:
+def _partitions(
+    spaces: tuple[Space, ...], stretching: Stretching | None
+) -> Iterator[PatchPartition]:
     """Ways to form patches, from the most robust to the smallest."""
-    if shape is not None and not spaces[0]._devices:
+    if stretching is not None and not spaces[0]._devices:
         for whole_layers in (True, False) if any(multipliers(spaces)) else (False,):
-            patch = shape.patches(whole_layers)
+            patch = stretching.patches(whole_layers)
             if np.bincount(patch).max() > 1:
-                derive = lambda patch=patch: Grouping.of(spaces, patch)
+                derive = lambda patch=patch: PatchPartition.of(spaces, patch)
                 yield cached(spaces, ("patches", patch.tobytes()), derive)
-    yield cached(spaces, "cells", lambda: Grouping.of_cells(spaces))
+    yield cached(spaces, "cells", lambda: PatchPartition.of_cells(spaces))
 
 
-def _patches(spaces: tuple[Space, ...], shape: Stretching | None) -> Grouping | None:
+def _affordable_patches(
+    spaces: tuple[Space, ...], stretching: Stretching | None
+) -> PatchPartition | None:
     """The most robust patches that fit in memory."""
     budget, width = Budget.of(spaces, MEMORY_SHARE), element_ranges(spaces)[-1].stop
     if 4 * budget.itemsize * spaces[0].mesh._topology.cells.width * width**2 > budget.memory:
         return None
-    return next((each for each in _groupings(spaces, shape) if budget.allows(each.schedule)), None)
+    return next(
+        (each for each in _partitions(spaces, stretching) if budget.allows(each.schedule)), None
+    )
 
 
 class MultigridPlan(NamedTuple):
     spaces: tuple[Space, ...]
     jacobi: Jacobi
-    patches: Grouping | None  # if any, they take the place of Jacobi's smoother
+    patches: PatchPartition | None  # if any, they take the place of Jacobi's smoother
     is_distorted: bool
     is_stretched: bool
 
@@ -58,15 +64,15 @@ class MultigridPlan(NamedTuple):
     def of(cls, name: str, spaces: tuple[Space, ...], symmetric: bool) -> "MultigridPlan":
         """The names "jacobi" and "vanka" fix the smoother."""
         mesh, is_saddle = spaces[0].mesh, any(multipliers(spaces))
-        shape = Stretching.of(mesh) if is_concrete(mesh) else None
-        if shape is None:  # a traced mesh may have any shape
+        stretching = Stretching.of(mesh) if is_concrete(mesh) else None
+        if stretching is None:  # a traced mesh may have any shape
             distorted, stretched = True, is_saddle
         else:
-            aspects = shape.smoothed() / (1 if is_saddle else _DEFINITE_TOLERANCE)
+            aspects = stretching.smoothed_aspects() / (1 if is_saddle else _DEFINITE_TOLERANCE)
             stretched = bool(aspects.mean() > _STRETCHED or aspects.max() > _LOCALLY_STRETCHED)
-            distorted = bool(shape.aspects.max() > _DISTORTED)
+            distorted = bool(stretching.aspects.max() > _DISTORTED)
         wanted = name == "vanka" or (stretched and name != "jacobi")
-        patches = _patches(spaces, shape) if wanted else None
+        patches = _affordable_patches(spaces, stretching) if wanted else None
         return cls(spaces, Jacobi(spaces, symmetric, distorted), patches, distorted, stretched)
 
     def smoother(self) -> Smoother:

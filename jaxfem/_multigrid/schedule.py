@@ -17,7 +17,7 @@ from .dissection import Dissection
 MOST_ENTRIES = 2**31 - 2**20  # in the fronts of one level, which are indexed by 32 bits
 _MOST_SKIPPED = 7  # levels between two that have fronts
 _QUANTILES = 16  # places at which a level's fronts may be divided
-_STAGE_SHARE = 0.02  # of the whole time, which one more batch must save at least
+_BATCH_SHARE = 0.02  # of the whole time, which one more batch must save at least
 _SOLVES = 5  # with one factorisation
 
 
@@ -47,8 +47,8 @@ class FrontBatch(NamedTuple):
         return len(self.subtrees) * (each + device.front_time) + moving + p * device.pivot_time
 
 
-def _batches(
-    pivots: np.ndarray, rest: np.ndarray, stage_time: float
+def _cheapest_batches(
+    pivots: np.ndarray, rest: np.ndarray, min_saving: float
 ) -> tuple[float, list[FrontBatch]]:
     """The cheapest division of one level's fronts, in the order of their work."""
     order = np.argsort((pivots + 1.0) * (pivots + rest) ** 2, kind="stable")
@@ -58,7 +58,7 @@ def _batches(
     ends = np.unique(np.maximum(len(order) - from_end.astype(int), 0))
     most = [np.maximum.reduceat(each[order], ends[:-1]).tolist() for each in (pivots, rest)]
     solving = _SOLVES * 8 / hardware().bandwidth
-    cost = lambda batch: batch.seconds() + solving * batch.factor_entries + stage_time
+    cost = lambda batch: batch.seconds() + solving * batch.factor_entries + min_saving
     best: list[tuple[float, list[FrontBatch]]] = [(0.0, [])]
     for j, end in enumerate(ends[1:], 1):
         last = (FrontBatch(order[ends[i] : end], *(max(m[i:j]) for m in most)) for i in range(j))
@@ -75,30 +75,29 @@ class FrontSchedule:
     _derived: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, tree: Dissection, stage_time: float) -> "FrontSchedule":
+    def of(cls, tree: Dissection, min_saving: float) -> "FrontSchedule":
         """Each batch must save `stage_time` seconds."""
         best: dict[int, tuple[float, dict[int, list[FrontBatch]]]] = {-1: (0.0, {})}
         for level, (total, rest) in enumerate(zip(tree.eliminated, tree.shared, strict=True)):
             ways = []
             for below in {-1, *range(max(level - _MOST_SKIPPED, 0), level)}:
                 before = 0 if below < 0 else tree.eliminated[below].reshape(len(total), -1).sum(1)
-                cost, batches = _batches(total - before, rest, stage_time)
+                cost, batches = _cheapest_batches(total - before, rest, min_saving)
                 ways.append((best[below][0] + cost, best[below][1] | {level: batches}))
             best[level] = min(ways, key=lambda way: way[0])
         return cls(tree, {level: each for level, each in best[max(best)][1].items() if each})
 
     @classmethod
     def within(cls, tree: Dissection, memory: float, itemsize: int) -> "FrontSchedule":
-        return cls.of(tree, hardware().stage_time).shortened(_STAGE_SHARE, memory, itemsize)
+        return cls.of(tree, hardware().front_batch_time).shortened(_BATCH_SHARE, memory, itemsize)
 
     def shortened(self, share: float, memory: float, itemsize: int) -> "FrontSchedule":
         """Keep only batches that save this share of the time, or less where memory demands it."""
 
         def derive() -> FrontSchedule:
-            stage_times = share * self.seconds() / 4.0 ** np.arange(3)
-            others = (
-                FrontSchedule.of(self.tree, t) for t in stage_times if t > hardware().stage_time
-            )
+            savings = share * self.seconds() / 4.0 ** np.arange(3)
+            least = hardware().front_batch_time
+            others = (FrontSchedule.of(self.tree, t) for t in savings if t > least)
             return next((s for s in others if s.fits(memory, itemsize)), self)
 
         return self.cached((share, memory, itemsize), derive)

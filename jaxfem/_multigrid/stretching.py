@@ -35,7 +35,7 @@ class Stretching(NamedTuple):
         thinness = np.sqrt((axes**2 * ratios[:, None]).sum(2))
         return cls(mesh._topology.forest, np.sqrt(ratios[:, 0]), thinness)
 
-    def smoothed(self) -> np.ndarray:
+    def smoothed_aspects(self) -> np.ndarray:
         """Aspect ratios, averaged over neighbours so that a lone flat cell counts for little."""
         graph, logarithms = face_graph(self.forest).astype(float), np.log(self.aspects)
         for _ in range(2):

@@ -15,10 +15,10 @@ from .._operators.weak_form import Integrand, Values, WeakForm, flatten
 from .._space.lookup import Lookup
 from .._space.space import Space
 from .._space.sparse import SparseMap
-from .assembled import Assembled, Group, Groups
+from .assembled import AssembledHierarchy, FieldSlice, FieldSlices
 from .budget import Allowance
 from .cells import cached, components
-from .coarsening import Patterns, patterns
+from .coarsening import HierarchyPatterns, coarsen_patterns
 from .dense import products
 from .direct import Direct, direct_schedule
 from .preconditioner import zeros
@@ -27,7 +27,7 @@ from .smoother import Smoothing
 from .transfer import at_vertices, from_vertices
 
 
-class _Joined(eqx.Module):
+class _StackedIntegrand(eqx.Module):
     """An integrand on several fields, as one on all their components together."""
 
     integrand: Integrand
@@ -46,21 +46,23 @@ class VertexLevel(eqx.Module):
     """It is factorised if that is cheap enough, and otherwise coarsened further."""
 
     space: Space
-    solver: Direct | Patterns
+    solver: Direct | HierarchyPatterns
     prolongations: tuple[SparseMap, ...]
     vertices: tuple[Lookup | None, ...]
-    groups: Groups = eqx.field(static=True)
+    slices: FieldSlices = eqx.field(static=True)
 
     def __init__(self, spaces: tuple[Space, ...], above: tuple[Space, ...], allowance: Allowance):
         """`spaces` are those of the finest level, and `above` those of the next finer one."""
         ends = np.cumsum(list(map(components, spaces))).tolist()
-        self.groups = tuple(map(Group, [0, *ends], ends, multipliers(spaces)))
+        self.slices = tuple(map(FieldSlice, [0, *ends], ends, multipliers(spaces)))
         self.space = space = Space(spaces[0].mesh, 1, ends[-1])
         if schedule := direct_schedule([space], allowance.on(space.mesh._topology.forest)):
             self.solver = Direct([space], schedule)
         else:
-            found = cached([space], ("patterns", allowance), lambda: patterns(space, allowance))
-            self.solver = found.on(space._devices)
+            patterns = cached(
+                [space], ("patterns", allowance), lambda: coarsen_patterns(space, allowance)
+            )
+            self.solver = patterns.on(space._devices)
         split = space._devices.split
         self.prolongations = split(tuple(each._cached(from_vertices) for each in above))
         self.vertices = split(
@@ -68,10 +70,10 @@ class VertexLevel(eqx.Module):
         )
 
     def prolong(self, x: Float[Array, "nodes components"]) -> Array:
-        pairs = zip(self.prolongations, self.groups, strict=True)
-        return flatten([self.space], [matrix @ x[:, group.span] for matrix, group in pairs])
+        pairs = zip(self.prolongations, self.slices, strict=True)
+        return flatten([self.space], [matrix @ x[:, field.span] for matrix, field in pairs])
 
-    def _free(self, fine: list[Array]) -> Float[Array, "nodes components components"]:
+    def _projectors(self, fine: list[Array]) -> Float[Array, "nodes components components"]:
         def at_vertices(vertices: Lookup | None, free: Array) -> Array:
             if vertices is not None:
                 return vertices.take(free, mode="clip")
@@ -81,17 +83,17 @@ class VertexLevel(eqx.Module):
 
     def prepare(self, operator: WeakForm, constraints: Constraints) -> Any:
         shapes = tuple(space._value_shape for space in operator.spaces)
-        terms = stabilised(operator).with_integrands(lambda f: _Joined(f, shapes)).terms
+        terms = stabilised(operator).with_integrands(lambda f: _StackedIntegrand(f, shapes)).terms
         form = WeakForm((self.space,), terms, operator.backend)
         elements = element_matrices(form, zeros(form, constraints.lift.dtype))
-        free = self._free(constraints.free_directions(operator.spaces))
+        free = self._projectors(constraints.free_directions(operator.spaces))
         if isinstance(self.solver, Direct):
             return free, self.solver.factorise(form.spaces, elements, [free])
-        return Assembled.of(self.solver, self.groups, elements, free)
+        return AssembledHierarchy.of(self.solver, self.slices, elements, free)
 
     def solve(self, prepared: Any, smoothing: Smoothing, b: Array) -> Array:
-        if isinstance(self.solver, Patterns):
-            return prepared.solve(self.solver, self.groups, smoothing, b)
+        if isinstance(self.solver, HierarchyPatterns):
+            return prepared.solve(self.solver, self.slices, smoothing, b)
         free, factors = prepared
         project = lambda x: products(free, x.reshape(b.shape))
         return project(self.solver.solve(factors, project(b).ravel()))

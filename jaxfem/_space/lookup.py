@@ -61,7 +61,7 @@ def _condense(halo: Halo, extended: Array) -> Array:
     return halo.devices.map(in_part, extended, halo.sent)
 
 
-def _schedule(messages: dict[tuple[int, int], int]) -> list[_Round]:
+def _exchange_rounds(messages: dict[tuple[int, int], int]) -> list[_Round]:
     """Longest first, so that those of a round have similar lengths."""
     rounds: list[_Round] = []
     for (source, target), length in sorted(messages.items(), key=lambda each: -each[1]):
@@ -96,7 +96,7 @@ class Lookup(eqx.Module):
         keys, which = np.unique(foreign.nonzero()[0] * size + by_part[foreign], return_inverse=True)
         routes, firsts, lengths = np.unique(keys // max(width, 1), True, return_counts=True)
         pairs = [(int(route % count), int(route // count)) for route in routes]
-        rounds = _schedule(dict(zip(pairs, lengths.tolist(), strict=True)))
+        rounds = _exchange_rounds(dict(zip(pairs, lengths.tolist(), strict=True)))
 
         offsets = np.cumsum([0] + [each.length for each in rounds])
         offset_of = {

@@ -243,7 +243,7 @@ def wound(x):
 @pytest.mark.slow
 @pytest.mark.parametrize(("move", "degree"), [(lambda x: x, 1), (turned, 1), (wound, 4)])
 def test_points_in_stretched_cells_are_found_with_little_work(move, degree, monkeypatch):
-    def counted(offsets, degree, real=location._invert):
+    def counted(offsets, degree, real=location._invert_map):
         tried.append(len(offsets))
         return real(offsets, degree)
 
@@ -251,7 +251,7 @@ def test_points_in_stretched_cells_are_found_with_little_work(move, degree, monk
     mesh, tried = flat.transform(move, degree), []
     x = np.random.default_rng(0).random((100_000, 2)) * [0.5, 0.002]
     points = np.asarray(jax.vmap(move)(x))
-    monkeypatch.setattr(location, "_invert", counted)
+    monkeypatch.setattr(location, "_invert_map", counted)
     tracemalloc.start()
     probes = mesh.locate(points)
     peak = tracemalloc.get_traced_memory()[1]

@@ -19,7 +19,7 @@ from jaxfem._multigrid.schedule import FrontSchedule
 from jaxfem._operators.elements import assemble_on_host
 
 
-def strips(count, seed=0):
+def random_elements(count, seed=0):
     """Elements of 6 unknowns in a random order, which share some with those nearby, or none."""
     random = np.random.default_rng(seed)
     starts = np.cumsum(random.choice([2, 3, 4, 6], count))
@@ -27,11 +27,11 @@ def strips(count, seed=0):
     return unknowns, int(unknowns.max()) + 1
 
 
-def schedule_of(unknowns, size, stage_time):
+def schedule_of(unknowns, size, min_saving):
     rows = np.arange(len(unknowns)).repeat(unknowns.shape[1])
     incidence = sparse.csr_array((np.ones(unknowns.size), (rows, unknowns.ravel())))
     return FrontSchedule.of(
-        Dissection.of(unknowns, size, leaves(incidence @ incidence.T)), stage_time
+        Dissection.of(unknowns, size, leaves(incidence @ incidence.T)), min_saving
     )
 
 
@@ -44,8 +44,8 @@ def solve_both_ways(frontal, elements, b):
 
 @pytest.fixture(scope="module")
 def tables():
-    unknowns, size = strips(150)
-    frontal = Frontal.of(schedule_of(unknowns, size, hardware().stage_time / 100))
+    unknowns, size = random_elements(150)
+    frontal = Frontal.of(schedule_of(unknowns, size, hardware().front_batch_time / 100))
     assert len(frontal.levels) > 1
     return unknowns, size, frontal
 
@@ -70,11 +70,11 @@ def test_float32_stays_float32(tables):
 
 @settings(max_examples=10)
 @given(st.integers(1, 300), st.integers(0, 99), st.sampled_from([0, 1e-4, 1]))
-def test_each_unknown_is_a_pivot_once(count, seed, stage_time):
-    unknowns, size = strips(count, seed)
-    frontal = Frontal.of(schedule_of(unknowns, size, stage_time))
-    stages = [stage for level in frontal.levels for stage in level]
-    pivots = np.concatenate([stage.unknowns[:, : stage.pivots].ravel() for stage in stages])
+def test_each_unknown_is_a_pivot_once(count, seed, min_saving):
+    unknowns, size = random_elements(count, seed)
+    frontal = Frontal.of(schedule_of(unknowns, size, min_saving))
+    batches = [batch for level in frontal.levels for batch in level]
+    pivots = np.concatenate([batch.unknowns[:, : batch.pivots].ravel() for batch in batches])
     np.testing.assert_array_equal(np.sort(pivots[pivots < size]), np.arange(size))
 
 
@@ -82,9 +82,9 @@ def test_fronts_in_3d_have_little_padding(on_a_laptop):
     spaces = (jf.Space(jf.pipe(0.5, 2, 2), 2, 3),)
     schedule = direct_schedule(spaces, Budget.of(spaces))
     frontal, needed = Frontal.of(schedule), 0
-    for stage in (stage for level in frontal.levels for stage in level):
+    for batch in (batch for level in frontal.levels for batch in level):
         pivots, rest = (
-            each.sum(1) for each in np.split(stage.unknowns < frontal.size, [stage.pivots], 1)
+            each.sum(1) for each in np.split(batch.unknowns < frontal.size, [batch.pivots], 1)
         )
         needed += (pivots * (pivots + 2 * rest)).sum()
     assert schedule.factor_entries < 1.6 * needed
