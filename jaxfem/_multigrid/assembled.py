@@ -1,7 +1,8 @@
-"""The assembled levels of multigrid, whose nodes each have one unknown of every field.
+"""The coarse levels of multigrid are assembled matrices, with all fields stored at each node.
 
-Their matrices are Galerkin products. Equal orders are not stable for a saddle point, nor is
-convection on a coarse grid, so each level of a saddle point gets the diffusion that it lacks.
+Each matrix is the Galerkin product of the one above, by the patterns from `coarsening.py`. Equal
+orders are not inf-sup stable, and convection is not stable on a coarse grid. So each level of a
+saddle point gets pressure stabilisation and artificial diffusion.
 """
 
 import dataclasses
@@ -20,12 +21,12 @@ from .frontal import FrontalFactors
 from .nodal import Coarsening, NodalMatrix, assemble, multiply
 from .smoother import Smoothing
 
-_DAMPING = 1.6  # of aggregates
-_UPWINDING = 0.4
+_DAMPING = 1.6  # of the Jacobi step that smooths the prolongation
+_UPWINDING = 0.4  # the most artificial diffusion, as a share of the skew part
 
 
 class FieldSlice(NamedTuple):
-    """The components of a node that stand for one space."""
+    """A slice selects the components of a node that belong to one field."""
 
     start: int
     stop: int
@@ -40,6 +41,7 @@ FieldSlices = tuple[FieldSlice, ...]
 
 
 def _multiplier_mask(slices: FieldSlices) -> np.ndarray:
+    """Return, for each component of a node, whether it is a Lagrange multiplier."""
     return np.concatenate([[g.is_multiplier] * (g.stop - g.start) for g in slices])
 
 
@@ -48,7 +50,7 @@ def _diagonal(matrix: NodalMatrix) -> Float[Array, "nodes components"]:
 
 
 def _row_scales(matrix: NodalMatrix, slices: FieldSlices) -> Float[Array, " components"]:
-    """Factors for the equations that give a saddle point its usual signs, and symmetry."""
+    """Return factors for the equations that give a saddle point its usual signs, and symmetry."""
     is_multiplier, sizes = _multiplier_mask(slices), abs(matrix.blocks).sum((0, 1))
     rows, columns = sizes[:, ~is_multiplier].sum(1), sizes[~is_multiplier].sum(0)
     ratios = jnp.where(is_multiplier & (rows > 0) & (columns > 0), columns * reciprocal(rows), 1)
@@ -56,13 +58,13 @@ def _row_scales(matrix: NodalMatrix, slices: FieldSlices) -> Float[Array, " comp
 
 
 def _l1_jacobi_weights(matrix: NodalMatrix, field: FieldSlice) -> Float[Array, "nodes components"]:
-    """Jacobi's weights, from the rows' absolute sums, so that the eigenvalues end below 1."""
+    """Return the rows' inverse absolute sums, which scale the eigenvalues to at most 1."""
     own = matrix._replace(blocks=matrix.blocks[..., field.span, field.span])
     return jnp.sign(_diagonal(own)) * reciprocal(abs(own.blocks).sum((1, 3)))
 
 
 def _smooth_prolongation(step: Coarsening, matrix: NodalMatrix, field: FieldSlice) -> Coarsening:
-    """Smooth aggregates with the matrix itself, so that they follow jumps in its coefficients."""
+    """Apply smoothed aggregation's Jacobi step, so that P follows jumps in the coefficients."""
     if step.aggregates is None:
         return step
     scalar = jnp.trace(matrix.blocks[..., field.span, field.span], axis1=2, axis2=3)
@@ -78,7 +80,7 @@ def _smooth_prolongation(step: Coarsening, matrix: NodalMatrix, field: FieldSlic
 
 
 def _upwinding(matrix: NodalMatrix, field: FieldSlice) -> Array:
-    """What to add to the blocks where a field's skew part outweighs its symmetric one."""
+    """Return artificial diffusion for the rows whose skew part outweighs their symmetric one."""
     scalar = jnp.diagonal(matrix.blocks, 0, 2, 3)[..., field.span].mean(2)
     transposed, own = matrix.transposed(scalar), np.zeros(matrix.blocks.shape[2], scalar.dtype)
     skew, symmetric = abs(scalar - transposed) / 2, abs(scalar + transposed) / 2
@@ -89,7 +91,10 @@ def _upwinding(matrix: NodalMatrix, field: FieldSlice) -> Array:
 
 
 def _stabilise(matrix: NodalMatrix, slices: FieldSlices) -> tuple[NodalMatrix, NodalMatrix, Array]:
-    """The matrix to coarsen, the one to smooth with, and its weights (nodes, components)."""
+    """Return the matrix to coarsen, the upwinded one to smooth with, and the Jacobi weights.
+
+    In both matrices, each multiplier's Laplacian is raised to the size of its Schur complement.
+    """
     is_multiplier = _multiplier_mask(slices)
     if not is_multiplier.any():
         return (
@@ -115,12 +120,16 @@ def _stabilise(matrix: NodalMatrix, slices: FieldSlices) -> tuple[NodalMatrix, N
 
 
 class _LevelArrays(NamedTuple):
-    entries: Array
-    weights: Array
-    prolongation: Array  # its weights
+    """These are the numbers of one level, whose sparsity is in `HierarchyPatterns`."""
+
+    entries: Array  # of the matrix
+    weights: Array  # of Jacobi's smoother
+    prolongation: Array  # the entries of P
 
 
 class AssembledHierarchy(NamedTuple):
+    """The hierarchy holds the matrices and smoothers of all assembled levels, for one Jacobian."""
+
     free: Float[Array, "nodes components components"]  # projects onto what is not prescribed
     row_scales: Array
     levels: list[_LevelArrays]
@@ -130,6 +139,7 @@ class AssembledHierarchy(NamedTuple):
     def of(
         cls, patterns: HierarchyPatterns, slices: FieldSlices, elements: Array, free: Array
     ) -> "AssembledHierarchy":
+        """Assemble the element matrices, coarsen by Galerkin products, and factorise the last."""
         matrix = assemble(patterns.columns, patterns.cell_nodes, elements).projected(free)
         levels, scales = [], jnp.ones(free.shape[1], free.dtype)
         if _multiplier_mask(slices).any():
@@ -145,7 +155,7 @@ class AssembledHierarchy(NamedTuple):
     def solve(
         self, patterns: HierarchyPatterns, slices: FieldSlices, smoothing: Smoothing, b: Array
     ) -> Array:
-        """Apply one cycle for a saddle point, and otherwise two, since those are cheap."""
+        """Apply one V-cycle for a saddle point, and otherwise two, since those are cheap."""
         columns, levels, is_multiplier = patterns.columns, [], _multiplier_mask(slices)
         project = functools.partial(products, self.free)
         factors = np.where(is_multiplier, smoothing.multiplier_weight, 1).astype(b.dtype)[None]

@@ -1,4 +1,4 @@
-"""Limits on a factorisation's time and memory, which are checked before any table is built."""
+"""Budgets limit a factorisation's time and memory, and are checked before any table is built."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,31 +13,35 @@ from .._space.space import Space
 from .dissection import Dissection, bisect
 from .schedule import FrontBatch, FrontSchedule
 
-_ALWAYS_ALLOWED = 200  # so few unknowns are within any budget
-_LARGE_GRAPH = 5000  # vertices from which one cut of a graph is tried before all are made
+_ALWAYS_ALLOWED = 200  # unknowns, up to which any budget suffices
+_LARGE_GRAPH = 5000  # vertices, above which the first cut is judged before the others are made
 
 
 class Budget(NamedTuple):
+    """A budget is the most time and memory that one factorisation may take."""
+
     seconds: float
     memory: float  # in bytes
     itemsize: int
 
     @classmethod
     def of(cls, spaces: Sequence[Space], share: float = 1) -> "Budget":
-        """Any time, and a share of the device's memory."""
+        """Return a budget of unlimited time, and a share of the device's memory."""
         itemsize = jnp.result_type(spaces[0].mesh.nodes, jnp.float32).itemsize
         return cls(math.inf, share * hardware().memory, itemsize)
 
     @staticmethod
     def least_entries(separator: int) -> int:
-        """What the root front and its two children hold, given the root's size."""
+        """Estimate the entries of the root front and its children, from the top separator's size."""
         return 6 * separator**2
 
     def excludes(self, separator: int) -> bool:
+        """Return whether a top separator of this many unknowns already exceeds the budget."""
         too_large = self.itemsize * self.least_entries(separator) > self.memory
         return too_large or FrontBatch(np.zeros(1), separator, 0).seconds() > self.seconds
 
     def allows(self, schedule: FrontSchedule) -> bool:
+        """Return whether a factorisation by this schedule is within the budget."""
         fits = schedule.fits(self.memory, self.itemsize)
         quick = schedule.seconds() <= self.seconds
         return (fits and quick) or schedule.tree.size <= _ALWAYS_ALLOWED
@@ -59,10 +63,14 @@ UNLIMITED = Budget(math.inf, math.inf, 8)
 
 
 class Allowance(NamedTuple):
-    """What multigrid's last level may cost, by how well the level could be coarsened instead."""
+    """An allowance holds the budgets for factorising a level, rather than coarsening it further.
+
+    The worse the next level would serve, the more a factorisation may cost.
+    """
 
     before_mesh: Budget  # if a coarser mesh would be next
-    before_aggregates: Budget
+    before_aggregates: Budget  # if aggregates would be next
 
     def on(self, forest: Forest) -> Budget:
+        """Return the budget for the level whose mesh is this forest."""
         return self.before_mesh if len(forest.levels) > 1 else self.before_aggregates

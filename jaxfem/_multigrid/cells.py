@@ -1,4 +1,7 @@
-"""What the preconditioners need to know of cells: their neighbours, and their matrices' rows."""
+"""These helpers describe cells to the preconditioners: their adjacency and element matrices.
+
+The rows of an element matrix run over spaces, then over a space's nodes, then over components.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ from .dissection import Dissection
 
 
 def cached(spaces: Sequence[Space], key: Any, derive: Callable[[], Any]) -> Any:
-    """Derive something once for these kinds of spaces on one topology."""
+    """Return `derive()`, computed once for these kinds of spaces on this topology and device."""
     kinds = [(space.degree, space.components, space.discontinuous) for space in spaces]
     mesh = spaces[0].mesh
     key = key, mesh._devices, mesh.nodes.dtype, hardware(), *kinds
@@ -28,7 +31,7 @@ def cached(spaces: Sequence[Space], key: Any, derive: Callable[[], Any]) -> Any:
 
 
 def face_graph(forest: Forest) -> Any:
-    """A sparse matrix that joins each cell to itself and to those that share a face with it."""
+    """Return the dual graph, which joins each cell to itself and to its face neighbours."""
 
     def derive() -> Any:
         vertices = number_nodes(forest, 1)
@@ -45,17 +48,18 @@ def face_graph(forest: Forest) -> Any:
 
 
 def components(space: Space) -> int:
+    """Return the number of scalar unknowns at each node of a space."""
     return math.prod(space._value_shape)
 
 
 def element_ranges(spaces: Sequence[Space]) -> list[range]:
-    """The rows of an element matrix that belong to each space."""
+    """Return the rows of an element matrix that belong to each space."""
     ends = np.cumsum([cell_support(s).nodes.shape[1] * components(s) for s in spaces]).tolist()
     return list(map(range, [0, *ends], ends))
 
 
 def element_fields(spaces: Sequence[Space]) -> np.ndarray:
-    """For each row of an element matrix, a number that only the rows of its component have."""
+    """Label the rows of an element matrix, with one label for each component of each space."""
     pairs = zip(element_ranges(spaces), map(components, spaces), strict=True)
     return np.concatenate([rows.start + np.arange(len(rows)) % count for rows, count in pairs])
 
@@ -63,7 +67,7 @@ def element_fields(spaces: Sequence[Space]) -> np.ndarray:
 def dissect_cells(
     spaces: Sequence[Space], unknowns: np.ndarray, size: int, leaf: np.ndarray
 ) -> Dissection:
-    """The dissection of cells with these unknowns, which delays discontinuous constants."""
+    """Build the elimination tree, with the constant modes of discontinuous spaces delayed."""
     pairs = zip(element_ranges(spaces), spaces, strict=True)
     constants = [row for rows, s in pairs if s.discontinuous for row in rows[: components(s)]]
     return Dissection.of(unknowns, size, leaf, constants)
@@ -72,7 +76,11 @@ def dissect_cells(
 def apply_constraints(
     spaces: Sequence[Space], elements: Float[Array, "cells n n"], free: Float[Array, "cells n most"]
 ) -> Float[Array, "cells n n"]:
-    """P A P + |diag A| (I − P), where `free` has each row of the projector P within its node."""
+    """Impose Dirichlet conditions on element matrices A, as P A P + |diag A| (I − P).
+
+    P projects each node's components onto its free directions. `free` has P's rows, as
+    `projector_rows` gives them.
+    """
     local, ranges = np.arange(elements.shape[1]), element_ranges(spaces)
     counts = np.repeat([components(space) for space in spaces], list(map(len, ranges)))
     starts = np.repeat([rows.start for rows in ranges], list(map(len, ranges)))
@@ -89,7 +97,7 @@ def apply_constraints(
 def projector_rows(
     spaces: Sequence[Space], projectors: Sequence[Array]
 ) -> Float[Array, "unknowns most"]:
-    """Each unknown's row of its node's projector, in the order of a flat vector."""
+    """Return each unknown's row of its node's projector, in the order of a flat vector."""
     most = max(map(components, spaces))
     rows = (each.reshape(-1, each.shape[2]) for each in projectors)
     return spaces[0]._devices.joined([jnp.pad(r, ((0, 0), (0, most - r.shape[1]))) for r in rows])

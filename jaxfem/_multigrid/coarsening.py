@@ -1,6 +1,7 @@
-"""Ever fewer nodes for multigrid: the mesh's own refinement as far as it goes, then aggregates.
+"""The host finds the prolongations and sparsity patterns of multigrid's assembled levels.
 
-They depend on the topology alone, so that every level's arrays have static shapes.
+Coarsening is geometric as far as the mesh was refined, and then by smoothed aggregation. The
+patterns depend on the topology alone, so every level's arrays have static shapes.
 """
 
 from __future__ import annotations
@@ -22,11 +23,12 @@ from .budget import UNLIMITED, Allowance
 from .coarsest import CoarsestSolver
 from .nodal import Coarsening
 
-# On a uniform grid this turns aggregates of three nodes into linear interpolation.
+# On a uniform grid, this damping turns aggregates of three nodes into linear interpolation.
 _DAMPING = 4 / 3
 
 
 def _from_coarser_mesh(forest: Forest) -> tuple[Forest, scipy.sparse.csr_array]:
+    """Return the forest without its deepest level, and the linear prolongation from it."""
     coarse_forest, descent = forest.coarsen()
     fine, coarse = number_nodes(forest, 1), number_nodes(coarse_forest, 1)
     cell, node = np.divmod(fine.owners[: fine.count], 2**forest.dim)
@@ -36,7 +38,10 @@ def _from_coarser_mesh(forest: Forest) -> tuple[Forest, scipy.sparse.csr_array]:
 
 
 def _aggregate(graph: Any) -> scipy.sparse.csr_array:
-    """Greedily group nodes with all their neighbours; those left over join a neighbour's group."""
+    """Return the tentative prolongation, which is constant on each aggregate.
+
+    Nodes are grouped greedily with all their neighbours. Those left over join a neighbour's group.
+    """
     starts, neighbours = graph.indptr.tolist(), graph.indices
     group, count = np.full(graph.shape[0], -1), 0
     for node in range(graph.shape[0]):
@@ -60,7 +65,7 @@ def _to_ellpack(by_node: Any, rows: Layout, columns: Layout) -> tuple[np.ndarray
 
 
 def _coarse_layout(prolongation: Any, fine: Layout) -> Layout:
-    """A coarse node goes with a fine one that copies it."""
+    """Put each coarse node on the device of a fine node that takes its value."""
     entries, parts = scipy.sparse.coo_array(prolongation), np.zeros(prolongation.shape[1], np.int32)
     copies = entries.data > 0.99
     np.maximum.at(parts, entries.col[copies], fine.parts[entries.row[copies]])
@@ -68,10 +73,10 @@ def _coarse_layout(prolongation: Any, fine: Layout) -> Layout:
 
 
 class HierarchyPatterns(eqx.Module):
-    """The sparsity of the assembled levels, and the direct solver's tables for the last."""
+    """These are the sparsity patterns of the assembled levels, with the coarsest one's solver."""
 
     cell_nodes: Lookup
-    columns: Lookup
+    columns: Lookup  # of the finest matrix
     coarsenings: list[Coarsening]
     coarsest: CoarsestSolver
 

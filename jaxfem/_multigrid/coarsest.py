@@ -1,4 +1,4 @@
-"""The sparse direct solver, for an assembled level of multigrid. Each device solves all of it."""
+"""The coarsest assembled level of multigrid is factorised, redundantly on every device."""
 
 from typing import Any
 
@@ -17,9 +17,10 @@ from .nodal import NodalMatrix
 
 
 class CoarsestSolver(eqx.Module):
-    """It groups the nodes, and gives each group's entries to the solver as one element matrix.
+    """This adapter hands an assembled matrix to `Frontal`, which takes only element matrices.
 
-    An entry between two groups goes to the first of them, so a separator is one node wide.
+    It partitions the nodes, and makes each part's entries one element matrix. An entry between two
+    parts goes to the first of them, so a separator is one node wide.
     """
 
     frontal: Frontal
@@ -29,7 +30,7 @@ class CoarsestSolver(eqx.Module):
     def within(
         cls, budget: Budget, graph: Any, layout: Layout, columns: np.ndarray, components: int
     ) -> "CoarsestSolver | None":
-        """The solver for matrices with these `columns`, or None if it is beyond the budget."""
+        """Return the solver for matrices with these `columns`, or None if it exceeds the budget."""
         row, slot = np.nonzero(columns < layout.size)
         ends = np.stack([row, columns[row, slot]])
         places = np.full((*columns.shape, 3), layout.size, np.int32)

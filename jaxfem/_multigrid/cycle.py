@@ -1,4 +1,4 @@
-"""The V-cycle, with a polynomial smoother on every level."""
+"""The V-cycle applies a polynomial smoother before and after each level's coarse correction."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,11 +13,15 @@ from jaxtyping import Array
 LinearMap = Callable[[Array], Array]
 
 _POWER_STEPS = 12
-_POWER_MARGIN = 1.15  # the estimate comes from below
+_POWER_MARGIN = 1.15  # since power iteration converges from below
 
 
 class Polynomial(NamedTuple):
-    """A polynomial in Horner's form: each stage adds its multiple of a correction to the start."""
+    """A smoother's polynomial in the relaxed operator is stored in Horner's form.
+
+    From a start x₀, the stage with factor c sets x to x₀ + c relax(b − A x). Each repeat starts
+    from the result of the one before.
+    """
 
     stages: tuple[float, ...]
     repeats: int = 1
@@ -28,7 +32,7 @@ class Polynomial(NamedTuple):
 
     @classmethod
     def with_roots(cls, roots: np.ndarray) -> "Polynomial":
-        """It leaves no error at these eigenvalues of the relaxed operator."""
+        """Return the smoother that leaves no error at these eigenvalues of the relaxed operator."""
         coefficients = np.real(np.poly(roots))
         return cls(tuple((-coefficients[:-1] / coefficients[1:]).tolist()))
 
@@ -37,6 +41,8 @@ CHEBYSHEV = Polynomial.with_roots(np.sin(np.pi * np.arange(1, 4) / 7) ** 2)  # o
 
 
 class MultigridLevel(NamedTuple):
+    """A level holds its operator, its smoother, and the prolongation from the next coarser one."""
+
     matvec: LinearMap
     relax: LinearMap  # from a residual to a correction, scaled so that the eigenvalues end near 1
     polynomial: Polynomial
@@ -45,12 +51,13 @@ class MultigridLevel(NamedTuple):
 
 
 def _stages(level: MultigridLevel, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """For each stage its factor, and whether it begins a repeat."""
+    """Return each stage's factor, and whether it begins a repeat."""
     stages, repeats = level.polynomial
     return np.array(stages * repeats, dtype), np.arange(len(stages) * repeats) % len(stages) == 0
 
 
 def v_cycle(levels: Sequence[MultigridLevel], coarse_solve: LinearMap, b: Array) -> Array:
+    """Apply one V-cycle from a zero guess. Restriction is the transpose of prolongation."""
     if not levels:
         return coarse_solve(b)
     level, zero = levels[0], jnp.zeros_like(b)
@@ -76,7 +83,7 @@ def v_cycle(levels: Sequence[MultigridLevel], coarse_solve: LinearMap, b: Array)
 
 
 def eigenvalue_bound(matvec: LinearMap, like: Array) -> Array:
-    """By power iteration, for a relaxed operator."""
+    """Estimate a bound, at least 1, on a relaxed operator's eigenvalues by power iteration."""
 
     def step(_: Any, v: Array) -> Array:
         return matvec(v / jnp.maximum(norm(v), jnp.finfo(v.dtype).tiny))
@@ -86,5 +93,5 @@ def eigenvalue_bound(matvec: LinearMap, like: Array) -> Array:
 
 
 def reciprocal(values: Array) -> Array:
-    """0 stays 0: an unknown with no equation is never corrected."""
+    """Return 1 / values, but 0 for 0, so that an unknown with no equation is never corrected."""
     return jnp.where(values != 0, 1 / values, 0)

@@ -1,4 +1,4 @@
-"""Inverses of a batch of dense matrices, and their products with vectors."""
+"""These routines invert and apply batches of dense matrices."""
 
 import functools
 
@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 
 def _by_lapack(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The LU factors of [A, I] hold L⁻¹P beside U, so no code to permute rows is compiled."""
+    """Invert A by the LU factors of [A, I], which hold L⁻¹P, so no row permutation is compiled."""
     # LAPACK takes columns, so the transposes need no copies.
     beside = jnp.concatenate([matrix, jnp.eye(len(matrix), dtype=matrix.dtype)]).T
     upper, rest = jnp.split(lax.linalg.lu(beside)[0], 2, 1)
@@ -16,11 +16,12 @@ def _by_lapack(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
 
 
 def inverses(matrices: Float[Array, "count n n"]) -> Float[Array, "count n n"]:
-    """Invert by LU with partial pivoting."""
+    """Invert each matrix by LU with partial pivoting."""
     # A batched LAPACK call can starve a small thread pool.
     one_by_one = functools.partial(lax.map, _by_lapack)
     return lax.platform_dependent(matrices, cpu=one_by_one, default=jnp.linalg.inv)
 
 
 def products(matrices: Float[Array, "count m n"], vectors: Float[Array, "count n"]) -> Array:
+    """Multiply each matrix by its own vector."""
     return (matrices * vectors[:, None]).sum(2)

@@ -1,4 +1,8 @@
-"""The sparse direct solver, for the matrix of a form on its spaces."""
+"""The sparse direct solver factorises the Jacobian of a weak form from its element matrices.
+
+`dissection.py` builds the elimination tree, `schedule.py` sorts its fronts into batches, and
+`frontal.py` factorises them. This module ties those to spaces and constraints.
+"""
 
 import math
 from collections.abc import Sequence
@@ -29,16 +33,16 @@ from .frontal import Frontal, FrontalFactors
 from .preconditioner import Preconditioner
 from .schedule import MOST_ENTRIES, FrontSchedule
 
-_COSTLY = 50  # solves that take as long as a factorisation
+_COSTLY = 50  # a factorisation is worth reusing if it takes longer than so many solves
 
 
 def _unknowns(spaces: Sequence[Space]) -> np.ndarray:
-    """Each cell's unknowns, with the cells in the order of the whole mesh."""
+    """Return each cell's unknowns, with the cells in the order of the whole mesh."""
     return flat_unknowns(tuple(spaces))[spaces[0].mesh._topology.cells.rows]
 
 
 def _separator_size(spaces: Sequence[Space], half: np.ndarray) -> int:
-    """The number of unknowns that both halves of the cells have."""
+    """Count the unknowns that the two halves of the cells share."""
     touched = np.zeros((2, sum(space.size for space in spaces)), bool)
     touched[half[:, None], _unknowns(spaces)] = True
     return int(touched.all(0).sum())
@@ -52,13 +56,13 @@ def _try_schedule(spaces: Sequence[Space], budget: Budget) -> FrontSchedule | No
 
 
 def direct_schedule(spaces: Sequence[Space], budget: Budget) -> FrontSchedule | None:
-    """The schedule of a factorisation on these spaces, or None if it is beyond the budget."""
+    """Return the schedule of a factorisation on these spaces, or None if it exceeds the budget."""
     schedule = _try_schedule(spaces, budget)
     return schedule if schedule and budget.allows(schedule) else None
 
 
 def too_large(spaces: Sequence[Space]) -> ValueError:
-    """The error for spaces whose factorisation does not fit on the device."""
+    """Return the error to raise for spaces whose factorisation does not fit on the device."""
     graph, budget = face_graph(spaces[0].mesh._topology.forest), Budget.of(spaces)
     if schedule := _try_schedule(spaces, budget):
         least = budget.itemsize * schedule.peak_entries
@@ -92,7 +96,7 @@ def _pins(constraints: Constraints) -> Array | float:
 
 
 def _penalties(spaces: Sequence[Space], dtype: np.dtype) -> Array | float:
-    """Shifts for unstable pairs such as Q1–P0, whose spurious modes make every front singular.
+    """Return diagonal shifts for unstable pairs such as Q1–P0, whose fronts are all singular.
 
     With explicit inverses a shift δ costs digits as 1/δ², so the best is the cube root of rounding.
     """
@@ -105,7 +109,7 @@ def _penalties(spaces: Sequence[Space], dtype: np.dtype) -> Array | float:
 
 
 class Direct(Preconditioner):
-    """A factorisation of the whole Jacobian. Of several devices, each holds all of it."""
+    """This preconditioner factorises the whole Jacobian, redundantly on every device."""
 
     frontal: Frontal
     devices: Devices = eqx.field(static=True)
@@ -127,6 +131,7 @@ class Direct(Preconditioner):
         return self.devices.split(factors, None)
 
     def solve(self, factors: FrontalFactors, b: Array) -> Array:
+        """Solve with the factors, for a flat vector that may be split between devices."""
         whole = lambda x: self.devices.split(x, None)
         return self.devices.split(whole(self.frontal.solve(factors, whole(b))))
 

@@ -1,7 +1,8 @@
-"""Nested dissection: a binary tree over the elements of a matrix, and each unknown's place in it.
+"""Nested dissection orders a sum of element matrices by a binary elimination tree.
 
-Levels are counted from the leaves. At level l, an element is in the subtree `leaf >> l`. An unknown
-is eliminated at the first level at which one subtree holds all its elements.
+Each element lies in a leaf. Levels are counted from the leaves, and at level l an element is in the
+subtree `leaf >> l`. An unknown is eliminated at the first level at which one subtree holds all its
+elements, so a subtree's root eliminates the separator between its two children.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ def ranks(keys: np.ndarray) -> np.ndarray:
 
 
 def bisect(graph: Any, depth: int) -> np.ndarray:
-    """Halve a graph `depth` times across few edges. A vertex's number has a bit for each cut."""
+    """Return each vertex's part after `depth` recursive bisections, with a bit for each cut."""
     import pymetis
 
     if not depth:
@@ -44,7 +45,7 @@ def parts(graph: Any, size: float) -> np.ndarray:
 
 
 def leaves(graph: Any) -> np.ndarray:
-    """Give each vertex a leaf of its own, in a tree whose subtrees have small boundaries."""
+    """Give each vertex a leaf of its own, in a tree whose separators are small."""
     part = parts(graph, _SMALLEST_PART)
     order, rank = np.argsort(part, kind="stable"), np.zeros_like(part)
     rank[order] = ranks(part[order])
@@ -52,7 +53,7 @@ def leaves(graph: Any) -> np.ndarray:
 
 
 def _lowest_levels(unknowns: np.ndarray, size: int, leaf: np.ndarray) -> np.ndarray:
-    """For each unknown, the first level at which one subtree holds all its elements."""
+    """Return, for each unknown, the first level at which one subtree holds all its elements."""
     leaves = np.broadcast_to(leaf[:, None], unknowns.shape).ravel()
     first, last = np.full(size + 1, 1 << int(leaf.max()).bit_length()), np.full(size + 1, -1)
     np.minimum.at(first, unknowns.ravel(), leaves)
@@ -61,11 +62,11 @@ def _lowest_levels(unknowns: np.ndarray, size: int, leaf: np.ndarray) -> np.ndar
 
 
 def _constant_delays(unknowns: np.ndarray, leaf: np.ndarray, lowest: np.ndarray) -> np.ndarray:
-    """For each cell, the first level at which its constant modes may be eliminated.
+    """Return, for each cell, the first level at which its constant modes may be eliminated.
 
-    Eliminated unknowns join cells into pieces. With the unknowns around it held, a piece may
-    determine a discontinuous field only up to a constant. So its first cell keeps that mode until
-    the piece joins another.
+    These are delayed pivots, chosen in advance. Eliminated unknowns join cells into connected
+    pieces. With the unknowns around it fixed, a piece may determine a discontinuous pressure only
+    up to a constant. So its first cell keeps that mode until the piece joins another.
     """
     count, depth = len(leaf), int(leaf.max()).bit_length()
     cells, owners = np.arange(count), np.zeros(len(lowest), int)
@@ -88,14 +89,14 @@ def _constant_delays(unknowns: np.ndarray, leaf: np.ndarray, lowest: np.ndarray)
 
 
 class Dissection(NamedTuple):
-    """The tree, and how many unknowns each subtree has eliminated or shares with others."""
+    """This elimination tree counts the unknowns that each subtree has eliminated or shares."""
 
     unknowns: np.ndarray  # (elements, width); `size` stands for a row that is left out
     size: int
     leaf: np.ndarray  # for each element
     level: np.ndarray  # for each unknown, where it is eliminated
     eliminated: list[np.ndarray]  # for each level, by subtree
-    shared: list[np.ndarray]
+    shared: list[np.ndarray]  # likewise; the size of the subtree's Schur complement
 
     @classmethod
     def of(

@@ -1,7 +1,8 @@
-"""A multifrontal factorisation of a sum of element matrices, in plain JAX.
+"""The multifrontal method factorises a sum of element matrices, here in plain JAX.
 
-A front is a dense matrix. It sums some elements, or the Schur complements of smaller fronts, and
-eliminates the unknowns that occur nowhere else. Rows are exchanged only within a front.
+A front is a dense matrix. It sums some elements, or the Schur complements of its children in the
+elimination tree, and eliminates its pivots: the unknowns that occur nowhere else. Its pivot block
+is inverted explicitly, so rows are exchanged only within a front.
 """
 
 import itertools
@@ -19,19 +20,19 @@ from .dense import inverses, products
 from .dissection import ranks
 from .schedule import MOST_ENTRIES, FrontBatch, FrontSchedule
 
-# Of a row and a column. Each makes any sum negative, and theirs does not overflow.
+# The indices of a padded row and column. Either makes an entry's place negative, without overflow.
 _PADDING = MOST_ENTRIES - 2**31, -MOST_ENTRIES
 
 
 class _Destination(NamedTuple):
-    """Where some square matrices are added to the fronts of the next level."""
+    """These indices say where the entries of element matrices or Schur complements are added."""
 
     rows: Int[Array, "count size"]  # where each row starts, in all the flattened fronts
     columns: Int[Array, "count size"]
 
 
 class _BatchTables(eqx.Module):
-    """One batch of fronts."""
+    """These are the index tables of one batch of fronts."""
 
     unknowns: Int[Array, "fronts size"]  # the pivots first; padding is out of range
     destination: _Destination | None  # of the Schur complements, if there are any
@@ -39,13 +40,15 @@ class _BatchTables(eqx.Module):
 
 
 class _BatchFactors(NamedTuple):
-    """What solving adds to a vector, for a front [[A, B], [C, D]]."""
+    """These blocks give the updates of forward and back substitution, for [[A, B], [C, D]]."""
 
     forward: Float[Array, "fronts size pivots"]  # A⁻¹ − I above −C A⁻¹
     backward: Float[Array, "fronts pivots rest"] | None  # −A⁻¹ B
 
 
 class FrontalFactors(NamedTuple):
+    """The factors consist of the equilibration's scales and the blocks of every batch."""
+
     scales: Array
     batches: list[_BatchFactors]
 
@@ -53,9 +56,10 @@ class FrontalFactors(NamedTuple):
 def _level_tables(
     batches: list[FrontBatch], sources: list[tuple[np.ndarray, np.ndarray]], is_pivot: np.ndarray
 ) -> tuple[list[np.ndarray], list[_Destination]]:
-    """The unknowns of a level's fronts, and the destination of each source.
+    """Return the unknowns of a level's fronts, and the destination of each source.
 
-    A source is a table of unknowns with the subtree of each row. `done` marks the level's pivots.
+    A source describes elements or Schur complements: their unknowns, and the subtree of each.
+    `is_pivot` marks the unknowns that are eliminated by this level.
     """
     size = len(is_pivot)
     keyed = [(subtree[:, None] * size + table)[table < size] for table, subtree in sources]
@@ -83,7 +87,7 @@ def _level_tables(
 
 
 def _scatter_add(total: Array, places: Array, values: Array) -> Array:
-    """Add values at their places, and drop those with a negative one."""
+    """Add values at their places, and drop those whose place is negative."""
     # On a CPU these are vectorised only if they are computed in their own shapes.
     if jax.default_backend() == "cpu":
         places, values = lax.optimization_barrier((places, values))
@@ -94,6 +98,7 @@ def _scatter_add(total: Array, places: Array, values: Array) -> Array:
 def _extend_add(
     parts: Sequence[tuple[Array, _Destination]], batches: list[_BatchTables]
 ) -> list[Array]:
+    """Assemble one level's fronts from element matrices or from their children's updates."""
     shapes = [(*batch.unknowns.shape, batch.unknowns.shape[1]) for batch in batches]
     ends = list(itertools.accumulate(count * size * size for count, size, _ in shapes))
     # Plain zeros depend on nothing, so XLA would allocate those of all levels at the start.
@@ -114,6 +119,7 @@ def _add_at(vector: Array, table: Array, values: Array) -> Array:
 def _eliminate(
     batch: _BatchTables, fronts: Array, shifts: Array
 ) -> tuple[_BatchFactors, Array | None]:
+    """Eliminate a batch's pivots, and return its factors and its Schur complements, if any."""
     count = batch.pivots
     eye = jnp.eye(count, dtype=fronts.dtype)[None]
     shift = _gather(shifts, batch.unknowns[:, :count], 1)[..., None] * eye
@@ -127,7 +133,7 @@ def _eliminate(
 
 
 class Frontal(eqx.Module):
-    """The tables of a factorisation. They depend only on which unknowns each element has."""
+    """This is the symbolic factorisation, which depends only on each element's unknowns."""
 
     unknowns: Int[Array, "elements width"]
     destination: _Destination
@@ -161,7 +167,7 @@ class Frontal(eqx.Module):
         return cls(tree.unknowns.astype(np.int32), first, levels, tree.size)  # pyright: ignore
 
     def _equilibration(self, elements: Array, fields: np.ndarray) -> tuple[Array, Array]:
-        """Scales that give each pivot a size near 1, and the sign that it is expected to have.
+        """Return scales that give each pivot a size near 1, and the sign that it should have.
 
         Only entries within one field are compared, so units do not matter. A field without such
         entries, as a Lagrange multiplier is, is judged by the diagonal of its Schur complement.
@@ -196,7 +202,7 @@ class Frontal(eqx.Module):
         return FrontalFactors(scales, factors)
 
     def solve(self, factors: FrontalFactors, b: Array) -> Array:
-        """Apply the inverse. An unknown that no element has gets zero."""
+        """Solve by forward and back substitution. An unknown that no element has gets zero."""
         pairs = list(zip(itertools.chain(*self.levels), factors.batches, strict=True))
         x = factors.scales * b
         for batch, factor in pairs:

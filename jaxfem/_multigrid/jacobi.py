@@ -1,4 +1,4 @@
-"""The smoother that stores only a weight for each unknown."""
+"""The polynomial Jacobi smoother stores only one weight for each unknown."""
 
 from collections.abc import Callable, Sequence
 
@@ -19,7 +19,11 @@ from .smoother import Smoother, Smoothing
 def jacobi_weights(
     operator: WeakForm, release: Callable[[Array], Array], dtype: jnp.dtype, factor: float = 1
 ) -> Array:
-    """The inverse diagonal over the largest eigenvalue, and `factor` times that of multipliers."""
+    """Return the inverse diagonal, divided by a bound on the relaxed operator's eigenvalues.
+
+    A multiplier has no diagonal, so it gets `factor` over that of a mass matrix which approximates
+    its Schur complement. `release` removes the constrained components of a vector.
+    """
     spaces, flags = operator.spaces, multipliers(operator.spaces)
     diagonals = with_schur_mass(operator).lumped_diagonal(zeros(operator, dtype))
     primal, dual = [], []
@@ -37,11 +41,12 @@ def jacobi_weights(
 
 
 class Jacobi(Smoother):
-    """It is the faster smoother on cells that are not much stretched.
+    """Point Jacobi in a polynomial is the faster smoother on cells that are little stretched.
 
-    Relaxed, a saddle point's eigenvalues fill an ellipse, on which the polynomial has its roots.
-    Distorted cells leave it small eigenvalues too. For those it takes more roots on a thinner
-    ellipse, which convection would leave.
+    A definite problem takes Chebyshev's polynomial. A relaxed saddle point has eigenvalues that
+    fill an ellipse, on which its polynomial has its roots. Distorted cells add small eigenvalues.
+    Those take more roots on a thinner ellipse, but only in a symmetric problem, since convection
+    moves eigenvalues outside it.
     """
 
     polynomial: Polynomial = eqx.field(static=True)

@@ -1,7 +1,8 @@
-"""Sparse matrices with a block for each pair of nodes, assembled and coarsened on the device.
+"""Block sparse matrices in ELLPACK format are assembled and coarsened on the device.
 
-The host finds their patterns once for a topology. A row's columns are sorted, and padded to one
-width by a column that is out of range. Each device has the rows of its own nodes.
+A matrix has a dense block for each pair of coupled nodes. The host finds its pattern once for a
+topology. A row's columns are sorted, and padded to one width by a column that is out of range. Each
+device has the rows of its own nodes.
 """
 
 from typing import Any, NamedTuple
@@ -20,11 +21,13 @@ _FILLED: Any = {"mode": "fill", "fill_value": 0, "wrap_negative_indices": False}
 
 
 def _find_slots(columns: Columns, rows: Array, wanted: Array) -> Array:
-    """Where in these rows the `wanted` (..., count) columns are."""
+    """Return the positions of the `wanted` (..., count) columns within these rows."""
     return (columns[rows][..., None, :] < wanted[..., None]).sum(-1, dtype=jnp.int32)
 
 
 class NodalMatrix(NamedTuple):
+    """This matrix stores, for each node, its block columns and their blocks."""
+
     columns: Lookup
     blocks: Float[Array, "nodes width components components"]
 
@@ -37,10 +40,11 @@ class NodalMatrix(NamedTuple):
         return self.columns.indices() == self.rows[:, None]
 
     def at_columns(self, by_node: Array) -> Array:
+        """Gather values by node at the column of each entry."""
         return self.columns.take(by_node, **_CLIPPED)
 
     def transposed(self, entries: Float[Array, "nodes width"]) -> Array:
-        """The transpose of a matrix of numbers with this pattern."""
+        """Return the entries of the transpose of a scalar matrix with this symmetric pattern."""
 
         def in_part(table: Array, rows: Array, columns: Columns, entries: Array) -> Array:
             own = jnp.broadcast_to(rows[:, None, None], (*table.shape, 1))
@@ -51,20 +55,22 @@ class NodalMatrix(NamedTuple):
         return self.columns.devices.map(in_part, self.columns.table, self.rows, *around)
 
     def laplacian(self, couplings: Float[Array, "nodes width"]) -> Array:
-        """The matrix of numbers with minus `couplings` off its diagonal, whose rows sum to zero."""
+        """Return the entries of the graph Laplacian whose edges have the weights `couplings`."""
         return self.on_diagonal * couplings.sum(1, keepdims=True) - couplings
 
     def projected(self, projectors: Float[Array, "nodes components components"]) -> "NodalMatrix":
+        """Return P A P, for a block diagonal P."""
         left = (projectors[:, None, :, :, None] * self.blocks[:, :, None]).sum(3)
         both = (left[..., None] * self.at_columns(projectors)[:, :, None]).sum(3)
         return NodalMatrix(self.columns, both)
 
     def for_products(self) -> Float[Array, "nodes components entries"]:
-        """The blocks in the order that `multiply` reads."""
+        """Return the blocks in the order that `multiply` reads."""
         return self.blocks.swapaxes(1, 2).reshape(len(self.blocks), self.blocks.shape[2], -1)
 
 
 def multiply(columns: Lookup, entries: Array, x: Float[Array, "nodes components"]) -> Array:
+    """Multiply a vector by a matrix, whose `entries` come from `NodalMatrix.for_products`."""
     # Clipped, all padding would meet at one node in the transpose, and atomic sums would queue.
     return (entries * columns.take(x, **_FILLED).reshape(len(x), 1, -1)).sum(2)
 
@@ -96,7 +102,7 @@ def _zeros(columns: Columns, blocks: Array) -> Array:
 def _right_product(
     product: Columns, table: Array, blocks: Array, parents: Array, weights: Array
 ) -> Array:
-    """A P, for one entry of each row of P at a time, which bounds the memory."""
+    """Return A P in the pattern `product`. One slot of P's rows at a time bounds the memory."""
     rows = jnp.arange(len(table), dtype=jnp.int32)
 
     def step(target: Array, entry: Any) -> Any:
@@ -110,7 +116,7 @@ def _right_product(
 def _left_product(
     product: Columns, columns: Columns, used: Array, blocks: Array, parents: Array, weights: Array
 ) -> Array:
-    """Pᵀ B, likewise."""
+    """Return Pᵀ B in the pattern `product`, also by one slot of P's rows at a time."""
 
     def step(target: Array, entry: Any) -> Any:
         rows, factors = entry
@@ -121,21 +127,23 @@ def _left_product(
 
 
 class Coarsening(eqx.Module):
-    """A prolongation P, the same for every component, and the patterns of A P and Pᵀ A P."""
+    """A coarsening holds a prolongation P and the patterns of A P and Pᵀ A P.
 
-    parents: Lookup
-    weights: Float[Array, "nodes parents"]
-    aggregates: (
-        Int[Array, " nodes"] | None
-    )  # each node's aggregate, unless the mesh itself coarsens
-    ap_columns: Columns
-    coarse: Lookup
+    P is the same for every component.
+    """
+
+    parents: Lookup  # the columns of P
+    weights: Float[Array, "nodes parents"]  # its entries
+    aggregates: Int[Array, " nodes"] | None  # each node's, or None if the coarsening is geometric
+    ap_columns: Columns  # the columns of A P
+    coarse: Lookup  # the columns of Pᵀ A P
 
     def prolong(self, x: Float[Array, "nodes components"]) -> Array:
         gathered = self.parents.take(x, **_FILLED)
         return (self.weights.astype(x.dtype)[..., None] * gathered).sum(1)
 
     def galerkin(self, matrix: NodalMatrix) -> NodalMatrix:
+        """Return the Galerkin product Pᵀ A P."""
         columns, parents, each_part = matrix.columns, self.parents, self.parents.devices.map
         weights = self.weights.astype(matrix.blocks.dtype)
         around = map(columns.halo.extend, (parents.indices(), weights))

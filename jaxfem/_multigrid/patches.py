@@ -1,4 +1,8 @@
-"""The smoother that solves exactly on patches of cells: additive Schwarz, or Vanka's method."""
+"""The patch smoother is additive Schwarz on groups of cells: Vanka's, for a saddle point.
+
+Each patch has its own copy of its cells' unknowns. The patches' matrices then form one block
+diagonal matrix, which the multifrontal solver factorises.
+"""
 
 from __future__ import annotations
 
@@ -35,12 +39,12 @@ from .saddle import multipliers
 from .schedule import FrontSchedule
 from .smoother import Smoother, Smoothing
 
-SWEEPS = Polynomial(stages=(0.8,), repeats=2)
+SWEEPS = Polynomial(stages=(0.8,), repeats=2)  # two damped sweeps
 MEMORY_SHARE = 0.8  # of the device's, that patches may take
 
 
 def _patch_leaves(graph: Any, patch: np.ndarray) -> np.ndarray:
-    """Dissect each patch within a subtree of its own."""
+    """Return each cell's leaf in an elimination tree that gives every patch its own subtree."""
     order, sizes = np.argsort(patch, kind="stable"), np.bincount(patch)
     graph, ends = graph[order][:, order], np.cumsum(sizes)
     leaf, widths = np.zeros(len(patch), int), np.ones(len(sizes), int)
@@ -60,15 +64,15 @@ def _schedule(spaces: tuple[Space, ...], tree: Dissection) -> FrontSchedule:
 
 
 class PatchPartition(NamedTuple):
-    """The patches on the host. Each has its own copy of its cells' unknowns."""
+    """This partition of the cells into patches lives on the host, with their schedule."""
 
-    patch: np.ndarray  # for each row of the mesh
+    patch: np.ndarray  # for each cell
     originals: np.ndarray  # the unknown of each copy
     schedule: FrontSchedule  # for the copies in one device's part
 
     @classmethod
     def of_cells(cls, spaces: tuple[Space, ...]) -> "PatchPartition":
-        """Each cell is a patch, so all devices have the same schedule."""
+        """Make each cell a patch, so that all devices have the same schedule."""
         unknowns, count = flat_unknowns(spaces), spaces[0].mesh._topology.cells.width
         copies = np.arange(count * unknowns.shape[1]).reshape(count, -1)
         tree = Dissection.of(copies, copies.size, np.arange(count))
@@ -76,7 +80,7 @@ class PatchPartition(NamedTuple):
 
     @classmethod
     def of(cls, spaces: tuple[Space, ...], patch: np.ndarray) -> "PatchPartition":
-        """Group the cells of a mesh that is not split between devices."""
+        """Group cells by their numbers in `patch`. The mesh must not be split between devices."""
         size = sum(space.size for space in spaces)
         links = face_graph(spaces[0].mesh._topology.forest).tocoo()
         keys = patch[:, None].astype(int) * size + flat_unknowns(spaces)
@@ -88,7 +92,11 @@ class PatchPartition(NamedTuple):
 
 
 class _PatchRestriction(eqx.Module):
-    """It gives a space's block of each element matrix the share of the cells outside its patch."""
+    """This turns one space's element matrices into terms of the global matrix on each patch.
+
+    Each entry becomes the assembled one, divided between the cells of the patch that have it. A
+    patch's sum thus includes the cells around it, as R A Rᵀ does.
+    """
 
     slots: Lookup  # for each pair of a cell's nodes, the sum that it adds to
     counts: Array  # how many cells of the patch have that pair; 0 for a repeated node
@@ -115,6 +123,8 @@ class _PatchRestriction(eqx.Module):
 
 
 class _PatchTables(NamedTuple):
+    """These tables take vectors and element matrices from the whole mesh to the patches."""
+
     originals: Lookup
     is_used: Array  # false for the copies of padding and of repeated nodes
     restrictions: list[_PatchRestriction | None]
@@ -135,12 +145,14 @@ class _PatchTables(NamedTuple):
 
 
 class _PatchFactors(NamedTuple):
+    """These are the factors of all patches, and the weights that make up for their overlap."""
+
     factors: FrontalFactors
     shares: Array  # for each copy, applied before and after its solve
 
 
 class Patches(Smoother):
-    """It stores the factors of each patch, and copes with stretched cells."""
+    """This smoother solves exactly on each patch, and so copes with stretched cells."""
 
     tables: _PatchTables
     frontal: Frontal

@@ -1,4 +1,4 @@
-"""Plan a multigrid for the shape of the cells, and estimate its costs before it is built."""
+"""A plan fits multigrid to the shape of the cells, and estimates its costs before it is built."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -24,14 +24,14 @@ _DEFINITE_TOLERANCE = 2  # a definite problem stands this much more stretching t
 # would serve badly: aggregates on distorted cells, and any coarser level on stretched ones.
 _COARSEST_CYCLES, _COARSEST_CYCLES_IF_NEEDED = 3, 60
 _COARSEST_MEMORY = 0.3  # as a share of the device's
-_COSTLY = 10  # cycles that take as long as a preparation
+_COSTLY = 10  # a set-up is worth reusing if it takes longer than so many cycles
 _VECTORS = 150  # that a solve by multigrid holds, with the mesh's own arrays counted in
 
 
 def _partitions(
     spaces: tuple[Space, ...], stretching: Stretching | None
 ) -> Iterator[PatchPartition]:
-    """Ways to form patches, from the most robust to the smallest."""
+    """Yield ways to form patches, from the most robust to the smallest."""
     if stretching is not None and not spaces[0]._devices:
         for whole_layers in (True, False) if any(multipliers(spaces)) else (False,):
             patch = stretching.patches(whole_layers)
@@ -44,7 +44,7 @@ def _partitions(
 def _affordable_patches(
     spaces: tuple[Space, ...], stretching: Stretching | None
 ) -> PatchPartition | None:
-    """The most robust patches that fit in memory."""
+    """Return the most robust patches that fit in memory, or None if none do."""
     budget, width = Budget.of(spaces, MEMORY_SHARE), element_ranges(spaces)[-1].stop
     if 4 * budget.itemsize * spaces[0].mesh._topology.cells.width * width**2 > budget.memory:
         return None
@@ -54,6 +54,8 @@ def _affordable_patches(
 
 
 class MultigridPlan(NamedTuple):
+    """The plan holds the choice of smoother, from which its times and memory follow."""
+
     spaces: tuple[Space, ...]
     jacobi: Jacobi
     patches: PatchPartition | None  # if any, they take the place of Jacobi's smoother
@@ -62,7 +64,7 @@ class MultigridPlan(NamedTuple):
 
     @classmethod
     def of(cls, name: str, spaces: tuple[Space, ...], symmetric: bool) -> "MultigridPlan":
-        """The names "jacobi" and "vanka" fix the smoother."""
+        """Choose the smoother by the cells' aspect ratios, unless `name` is "jacobi" or "vanka"."""
         mesh, is_saddle = spaces[0].mesh, any(multipliers(spaces))
         stretching = Stretching.of(mesh) if is_concrete(mesh) else None
         if stretching is None:  # a traced mesh may have any shape
@@ -96,13 +98,15 @@ class MultigridPlan(NamedTuple):
 
     @property
     def memory(self) -> float:
-        """The bytes on each device."""
+        """Estimate the bytes that a solve takes on each device."""
         vectors = _VECTORS * sum(s.size for s in self.spaces) / self.spaces[0]._devices.count
         factors = self.patches.schedule.factor_entries if self.patches else 0
         return Budget.of(self.spaces).itemsize * (vectors + factors)
 
     @property
     def allowance(self) -> Allowance:
+        """Return the budgets for factorising the coarsest level."""
+
         def budget(is_needed: bool) -> Budget:
             seconds = min(_COARSEST_CYCLES * self.cycle_seconds, hardware().coarsest_time)
             seconds = _COARSEST_CYCLES_IF_NEEDED * self.cycle_seconds if is_needed else seconds

@@ -1,4 +1,4 @@
-"""What Newton's method asks of a preconditioner."""
+"""This is the interface between Newton's method and its preconditioners."""
 
 import abc
 
@@ -16,11 +16,12 @@ def act(form: WeakForm, x: Array) -> Array:
 
 
 def zeros(form: WeakForm, dtype: jnp.dtype) -> Fields:
+    """Return a zero field for each of a form's spaces."""
     return tuple(jnp.zeros(space.shape, dtype) for space in form.spaces)
 
 
 class Preconditioner(eqx.Module):
-    """An approximate inverse of the Jacobian on the unknowns that are not prescribed."""
+    """A preconditioner approximates the Jacobian's inverse on the unconstrained unknowns."""
 
     # What takes over if Newton's method fails with this one.
     fallback: eqx.AbstractVar["Preconditioner | None"]
@@ -29,7 +30,7 @@ class Preconditioner(eqx.Module):
 
     @abc.abstractmethod
     def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> PyTree:
-        """Do the costly part, at some state. Its arrays may serve for nearby states too."""
+        """Do the costly set-up at some state. The result may serve for nearby states too."""
 
     @abc.abstractmethod
     def apply(self, prepared: PyTree, form: WeakForm, constraints: Constraints, b: Array) -> Array:

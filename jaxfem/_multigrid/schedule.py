@@ -1,7 +1,8 @@
-"""Choose the levels of a dissection that get fronts, and sort those into batches of one shape.
+"""A schedule amalgamates an elimination tree's levels, and sorts their fronts into batches.
 
-Every batch is padded to its largest front, and has its own code to compile and launch. The
-schedule is the one with the least estimated time on the device.
+A level that gets no fronts leaves its pivots to the next one that does. Every batch is padded to
+its largest front, and has its own code to compile and launch. The schedule is the one with the
+least estimated time on the device, found by dynamic programming.
 """
 
 import dataclasses
@@ -22,9 +23,11 @@ _SOLVES = 5  # with one factorisation
 
 
 class FrontBatch(NamedTuple):
+    """The fronts of a batch lie on one level, and are padded to one shape."""
+
     subtrees: np.ndarray
     pivots: int  # the unknowns that a front eliminates
-    rest: int  # those that it hands on
+    rest: int  # those of its Schur complement
 
     @property
     def front_entries(self) -> int:
@@ -39,7 +42,7 @@ class FrontBatch(NamedTuple):
         return self.front_entries - self.update_entries
 
     def seconds(self) -> float:
-        """The time to factorise the batch and to pass its Schur complements on."""
+        """Estimate the time to factorise the batch and to pass its Schur complements on."""
         device, p, r = hardware(), float(self.pivots), self.rest
         each = 3 * p**3 / device.inverse_flops + 2 * p * r * (2 * p + r) / device.flops
         moving = 48 * self.front_entries / device.bandwidth
@@ -50,7 +53,7 @@ class FrontBatch(NamedTuple):
 def _cheapest_batches(
     pivots: np.ndarray, rest: np.ndarray, min_saving: float
 ) -> tuple[float, list[FrontBatch]]:
-    """The cheapest division of one level's fronts, in the order of their work."""
+    """Sort one level's fronts by work, and return the cheapest cut into batches with its cost."""
     order = np.argsort((pivots + 1.0) * (pivots + rest) ** 2, kind="stable")
     order = order[(pivots + rest)[order] > 0]
     # The few largest fronts differ most, so the places are closer together there.
@@ -70,13 +73,15 @@ def _cheapest_batches(
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FrontSchedule:
+    """The schedule lists the batches of each level that gets fronts, from the leaves up."""
+
     tree: Dissection
     levels: dict[int, list[FrontBatch]]
     _derived: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, tree: Dissection, min_saving: float) -> "FrontSchedule":
-        """Each batch must save `stage_time` seconds."""
+        """Find the fastest schedule in which each batch saves at least `min_saving` seconds."""
         best: dict[int, tuple[float, dict[int, list[FrontBatch]]]] = {-1: (0.0, {})}
         for level, (total, rest) in enumerate(zip(tree.eliminated, tree.shared, strict=True)):
             ways = []
@@ -89,10 +94,11 @@ class FrontSchedule:
 
     @classmethod
     def within(cls, tree: Dissection, memory: float, itemsize: int) -> "FrontSchedule":
+        """Find the default schedule, with more batches if it must fit in `memory` bytes."""
         return cls.of(tree, hardware().front_batch_time).shortened(_BATCH_SHARE, memory, itemsize)
 
     def shortened(self, share: float, memory: float, itemsize: int) -> "FrontSchedule":
-        """Keep only batches that save this share of the time, or less where memory demands it."""
+        """Keep only batches that save this share of the time, or less if memory demands it."""
 
         def derive() -> FrontSchedule:
             savings = share * self.seconds() / 4.0 ** np.arange(3)
@@ -112,24 +118,25 @@ class FrontSchedule:
 
     @property
     def level_entries(self) -> int:
-        """The most entries that the fronts of one level have."""
+        """Count the entries of the fronts on the largest level."""
         return max(sum(each.front_entries for each in level) for level in self.levels.values())
 
     def fits(self, memory: float, itemsize: int) -> bool:
+        """Return whether the factorisation fits in `memory` bytes, and in 32-bit indices."""
         return itemsize * self.peak_entries <= memory and self.level_entries <= MOST_ENTRIES
 
     @property
     def peak_entries(self) -> int:
-        """The factors, the element matrices, and the fronts of two levels with their updates."""
+        """Estimate the most entries held at once: factors, elements, fronts and updates."""
         count, width = self.tree.unknowns.shape
         return self.factor_entries + 3 * max(self.level_entries, count * width**2)
 
     def seconds(self) -> float:
-        """The estimated time of one factorisation."""
+        """Estimate the time of one factorisation."""
         return sum(batch.seconds() for batch in self.batches)
 
     def solve_seconds(self) -> float:
-        """The estimated time of one solve with the factors."""
+        """Estimate the time of one solve with the factors."""
         return 8 * self.factor_entries / hardware().bandwidth + hardware().cycle_time / 2
 
     def cached(self, key: Hashable, derive: Callable[[], Any]) -> Any:

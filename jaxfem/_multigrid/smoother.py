@@ -1,4 +1,4 @@
-"""What multigrid asks of the smoother on its finest level."""
+"""This is the interface between multigrid and the smoother of its finest level."""
 
 import abc
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ RUNGE_KUTTA = tuple(2.3 / stage for stage in (4, 3, 2, 1))
 
 
 class Smoothing(NamedTuple):
-    """How the assembled levels are smoothed."""
+    """These settings smooth the assembled levels: the first of them, and all the others."""
 
     first: Polynomial = CHEBYSHEV
     others: Polynomial = CHEBYSHEV
@@ -25,13 +25,15 @@ class Smoothing(NamedTuple):
     def of_saddle(
         cls, repeats: int, stages: tuple[float, ...] = RUNGE_KUTTA, multiplier_weight: float = 1.0
     ) -> "Smoothing":
-        """The first level repeats its stages so often, and the cheaper ones twice."""
+        """Repeat the stages `repeats` times on the first level, and twice on the cheaper ones."""
         return cls(Polynomial(stages, repeats), Polynomial(stages, 2), multiplier_weight)
 
 
 class Smoother(eqx.Module):
+    """A smoother provides one relaxation, and the polynomial in which the cycle applies it."""
+
     polynomial: eqx.AbstractVar[Polynomial]
-    below: eqx.AbstractVar[Smoothing]
+    below: eqx.AbstractVar[Smoothing]  # what suits this smoother on the assembled levels
 
     @abc.abstractmethod
     def prepare(self, operator: WeakForm, constraints: Constraints) -> Any:

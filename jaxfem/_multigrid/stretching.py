@@ -1,4 +1,4 @@
-"""Measure how stretched the cells are, and group those that a smoother must relax together."""
+"""The cells' aspect ratios decide which of them a smoother must relax together."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _EXTREME = 25.0  # the aspect ratio from which all faces join
 
 
 class Stretching(NamedTuple):
+    """These arrays measure how anisotropic each cell is, and in which directions."""
+
     forest: Forest
     aspects: np.ndarray  # for each cell, its longest extent over its shortest
     thinness: np.ndarray  # (cells, axes): its longest extent over that between two opposite faces
@@ -36,14 +38,14 @@ class Stretching(NamedTuple):
         return cls(mesh._topology.forest, np.sqrt(ratios[:, 0]), thinness)
 
     def smoothed_aspects(self) -> np.ndarray:
-        """Aspect ratios, averaged over neighbours so that a lone flat cell counts for little."""
+        """Average the aspect ratios over neighbours, so that a lone flat cell counts for little."""
         graph, logarithms = face_graph(self.forest).astype(float), np.log(self.aspects)
         for _ in range(2):
             logarithms = graph @ logarithms / graph.sum(1)
         return np.exp(logarithms)
 
     def _strong_faces(self) -> Any:
-        """Join the cells that are both thin across the face between them."""
+        """Return the strongly coupled pairs of cells: both are thin across their common face."""
         dim, vertices = self.forest.dim, number_nodes(self.forest, 1)
         cell, side = np.nonzero(self.thinness.repeat(2, 1) > _STRONG)
         corners = vertices.cell_nodes[cell[:, None], side_corners(dim)[side]]

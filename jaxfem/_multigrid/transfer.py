@@ -1,4 +1,4 @@
-"""Prolongations between degrees on one mesh."""
+"""These prolongations change the polynomial degree on one mesh, as in p-multigrid."""
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -17,13 +17,14 @@ from .._space.sparse import SparseMap
 
 
 class DegreeTransfer(eqx.Module):
-    """It interpolates from a continuous space to one of higher degree, by sum factorisation."""
+    """This prolongation interpolates a continuous field to a higher degree, by sum factorisation."""
 
     coarse: Space
-    owners: Array
+    owners: Array  # for each fine node, its place among the nodes of all cells
     degree: int = eqx.field(static=True)
 
     def __call__(self, u: Array, magnitudes: bool = False) -> Array:
+        """Prolong `u`. With `magnitudes`, use the absolute values of the matrix's entries."""
         space = self.coarse
         chain = tables(nodes(space.degree), [nodes(self.degree)] * space.mesh.dim)
         chain = [abs(matrix) for matrix in chain] if magnitudes else chain
@@ -39,7 +40,7 @@ class DegreeTransfer(eqx.Module):
 
 
 def from_vertices(space: Space) -> SparseMap:
-    """The prolongation from the nodes of degree 1 to the space's own nodes, or modes."""
+    """Return the prolongation from the nodes of degree 1 to the space's own nodes, or modes."""
     dim, coarse = space.mesh.dim, Space(space.mesh, 1)._numbering
     if space.discontinuous:
         owners, index = np.arange(space.num_nodes), mode_orders(dim, space.degree)
@@ -57,7 +58,7 @@ def from_vertices(space: Space) -> SparseMap:
 
 
 def at_vertices(space: Space) -> Lookup:
-    """The space's number for each node of degree 1."""
+    """Return the injection, which picks a continuous space's values at the nodes of degree 1."""
     coarse, corners = Space(space.mesh, 1)._numbering, corner_nodes(space.mesh.dim, space.degree)
     numbers = space._numbering.cell_nodes[:, corners].ravel()[coarse.owners[: coarse.count]]
     # Padding may lie at a hanging node.

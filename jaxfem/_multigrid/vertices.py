@@ -1,4 +1,7 @@
-"""Multigrid's first coarse level, on which every field is continuous and of degree 1."""
+"""On multigrid's vertex level, every field is continuous and of degree 1.
+
+The fields are stacked as the components of one space, on which the operator is rediscretised.
+"""
 
 from typing import Any
 
@@ -28,7 +31,7 @@ from .transfer import at_vertices, from_vertices
 
 
 class _StackedIntegrand(eqx.Module):
-    """An integrand on several fields, as one on all their components together."""
+    """This wraps an integrand on several fields as one on a single field of all components."""
 
     integrand: Integrand
     shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
@@ -43,7 +46,7 @@ class _StackedIntegrand(eqx.Module):
 
 
 class VertexLevel(eqx.Module):
-    """It is factorised if that is cheap enough, and otherwise coarsened further."""
+    """The vertex level is factorised if that is cheap enough, and otherwise coarsened further."""
 
     space: Space
     solver: Direct | HierarchyPatterns
@@ -70,10 +73,13 @@ class VertexLevel(eqx.Module):
         )
 
     def prolong(self, x: Float[Array, "nodes components"]) -> Array:
+        """Prolong values at the vertices to a flat vector on the next finer level."""
         pairs = zip(self.prolongations, self.slices, strict=True)
         return flatten([self.space], [matrix @ x[:, field.span] for matrix, field in pairs])
 
     def _projectors(self, fine: list[Array]) -> Float[Array, "nodes components components"]:
+        """Return each vertex's projector onto its free directions, from those of the fine spaces."""
+
         def at_vertices(vertices: Lookup | None, free: Array) -> Array:
             if vertices is not None:
                 return vertices.take(free, mode="clip")
@@ -82,6 +88,7 @@ class VertexLevel(eqx.Module):
         return jax.vmap(jax.scipy.linalg.block_diag)(*map(at_vertices, self.vertices, fine))
 
     def prepare(self, operator: WeakForm, constraints: Constraints) -> Any:
+        """Compute the stabilised element matrices, and factorise or coarsen them."""
         shapes = tuple(space._value_shape for space in operator.spaces)
         terms = stabilised(operator).with_integrands(lambda f: _StackedIntegrand(f, shapes)).terms
         form = WeakForm((self.space,), terms, operator.backend)
@@ -92,6 +99,7 @@ class VertexLevel(eqx.Module):
         return AssembledHierarchy.of(self.solver, self.slices, elements, free)
 
     def solve(self, prepared: Any, smoothing: Smoothing, b: Array) -> Array:
+        """Solve on this level, exactly or by V-cycles, with what `prepare` returned."""
         if isinstance(self.solver, HierarchyPatterns):
             return prepared.solve(self.solver, self.slices, smoothing, b)
         free, factors = prepared
