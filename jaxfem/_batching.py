@@ -1,4 +1,4 @@
-"""Run iterations under `vmap`: as many members together as memory allows, each to its own end."""
+"""Under `vmap`, iterative solves run as many members of the batch together as memory allows."""
 
 import math
 from collections.abc import Callable
@@ -20,7 +20,7 @@ def size_in_bytes(tree: PyTree) -> int:
 
 @custom_vmap
 def in_any_member(condition: Array) -> Array:
-    """Whether a condition holds for any member of the batch, so that all take one branch."""
+    """Return whether a condition holds for any member of the batch, so that all take one branch."""
     return condition
 
 
@@ -30,14 +30,14 @@ def _(size: int, batched: Any, conditions: Array) -> tuple[Array, bool]:
 
 
 class Workspace(NamedTuple):
-    """The bytes that a call takes for each member of a batch."""
+    """A workspace counts the bytes that a call takes for each member of a batch."""
 
     always: float = math.inf
-    unless_shared: float = 0  # if members differ in more than the call's arguments
+    unless_shared: float = 0  # in addition, if members differ in the function's closure too
 
 
 def _in_batches(function: Callable[..., Any], workspace: Workspace) -> Callable[..., Any]:
-    """Give `function(closure, arguments)` its rule for `vmap`."""
+    """Give `function(closure, arguments)` a `vmap` rule that runs it in pieces which fit."""
     call = custom_vmap(function)
 
     @call.def_vmap
@@ -77,12 +77,12 @@ def run_opaque(
 
 
 def can_keep(tree: PyTree, copies: int) -> bool:
-    """Whether so many copies may stay in memory until a derivative needs them."""
+    """Return whether so many copies may stay in memory until a derivative needs them."""
     return copies * size_in_bytes(tree) <= hardware().memory / 4
 
 
 def unless_too_many(tree: PyTree, copies: int) -> PyTree:
-    """Pass `tree` through, but give zeros in a batch that could not keep `copies` for each."""
+    """Return `tree`, or zeros in a batch that has no room for `copies` of it for each member."""
     call = custom_vmap(lambda tree: tree)
 
     @call.def_vmap

@@ -1,4 +1,4 @@
-"""The devices that a program is spread over, with arrays split evenly along one axis."""
+"""Arrays are sharded evenly along one axis, and each device's shard is called a part."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -18,12 +18,12 @@ AXIS = "parts"
 
 
 def split_along(axis: int | None) -> PartitionSpec:
-    """With None, every device has all of the array."""
+    """Return the spec that shards this axis. With None, every device has all of the array."""
     return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, AXIS)
 
 
 def on_host(array: Any) -> np.ndarray:
-    """All of a concrete array. If it is split between processes, every one must call this."""
+    """Copy all of a concrete array to the host. Every process that holds a part must call this."""
     if isinstance(array, jax.Array) and not array.is_fully_addressable:
         everywhere = cast(NamedSharding, array.sharding).update(spec=split_along(None))
         with jax.ensure_compile_time_eval():
@@ -33,12 +33,16 @@ def on_host(array: Any) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
-    """Without a grid it is false, there is one part, and JAX chooses its device."""
+    """These are the devices that share a program, like the ranks of an MPI communicator.
+
+    Without a grid the object is false, there is one part, and JAX chooses its device.
+    """
 
     grid: jax.sharding.Mesh | None = None
 
     @classmethod
     def of(cls, devices: Sequence[Any] | None) -> "Devices":
+        """Check and wrap a user's list of devices, or None for no splitting."""
         if devices is None:
             return cls()
         listed = list(devices) if isinstance(devices, Sequence | np.ndarray) else []
@@ -58,7 +62,7 @@ class Devices:
         return 1 if self.grid is None else self.grid.size
 
     def split(self, tree: PyTree, axis: int | None = 0) -> Any:
-        """Give each device its share of arrays of which every process has a copy."""
+        """Shard arrays along `axis`, or with None replicate them. Every process passes the same."""
         if self.grid is None:
             return jax.tree.map(lambda x: on_device(x) if isinstance(x, np.ndarray) else x, tree)
         sharding = NamedSharding(self.grid, split_along(axis))
@@ -89,15 +93,15 @@ class Devices:
         )(*arguments)
 
     def part(self) -> Array:
-        """Inside `map`, this part's number."""
+        """Return this part's number, inside `map`."""
         return jax.lax.axis_index(AXIS)
 
     def total(self, value: Array) -> Array:
-        """Inside `map`, the sum over all parts."""
+        """Sum a value over all parts, inside `map`."""
         return value if self.grid is None else jax.lax.psum(value, AXIS)
 
     def pick(self, array: Array, rows: Any) -> Array:
-        """Some rows of a split array, on every device."""
+        """Return some rows of a split array, on every device."""
         rows = unfolded(rows, array)
         if self.grid is None:
             return array[rows]
@@ -110,7 +114,7 @@ class Devices:
         return self.split(found, None)
 
     def put(self, values: Array, rows: Any, size: int) -> Array:
-        """A split array that is zero but for some distinct rows, which every device is given."""
+        """Return a split array of zeros, with replicated `values` at these distinct rows."""
 
         def in_part(values: Array, rows: Array) -> Array:
             zeros = jnp.zeros((size // self.count, *values.shape[1:]), values.dtype)
@@ -120,15 +124,15 @@ class Devices:
         return self.map(in_part, values, unfolded(rows, values), axes=None)
 
     def joined(self, arrays: Sequence[Array]) -> Array:
-        """Concatenated within each part."""
+        """Concatenate split arrays within each part, which needs no communication."""
         return self.map(lambda *arrays: jnp.concatenate(arrays), *arrays)
 
     def parted(self, joined: Array, sizes: Sequence[int]) -> list[Array]:
-        """The inverse of `joined`."""
+        """Undo `joined`, for arrays of these sizes."""
         return self.map(lambda array: jnp.split(array, np.cumsum(sizes)[:-1] // self.count), joined)
 
     def joined_rows(self, rows: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
-        """Where `joined` puts these rows of the plain concatenation."""
+        """Return where `joined` puts these rows of the plain concatenation."""
         if self.count == 1 or len(sizes) == 1:
             return rows
         starts = np.cumsum([0, *sizes])
@@ -138,11 +142,11 @@ class Devices:
 
     @property
     def leads(self) -> bool:
-        """Whether this process does what only one should."""
+        """Return whether this process does what only one should, such as writing a file."""
         return self.grid is None or self.grid.devices[0].process_index == jax.process_index()
 
     def guard(self, check: Callable[..., T], value: T, *evidence: Array, axes: Any = 0) -> T:
-        """`check(value, *evidence)`, which passes `value` through or raises, on every device.
+        """Run `check(value, *evidence)`, which returns `value` or raises, on every device.
 
         If only one raised, the others would wait for it for ever. `axes` are those of `value`.
         """

@@ -1,4 +1,4 @@
-"""What the device in use can hold, and roughly how fast it is."""
+"""The solvers' cost models take the device's memory and rough speed from here."""
 
 import functools
 from typing import NamedTuple
@@ -10,7 +10,7 @@ _UNREPORTED_MEMORY = 16e9  # as with XLA_PYTHON_CLIENT_ALLOCATOR=platform
 
 
 class Hardware(NamedTuple):
-    """The rates are those that the solvers reach, not a data sheet's peaks."""
+    """These are a device's limits, and the rates that the solvers reach on it in practice."""
 
     memory: float  # bytes that one solve may take
     batch_memory: float  # bytes that the members of a batch may take together
@@ -27,6 +27,7 @@ class Hardware(NamedTuple):
 
 
 def _two_cores(memory: float) -> Hardware:
+    """Return the figures for any CPU, which are those of two cores."""
     return Hardware(
         memory=0.7 * memory,
         batch_memory=2**24,  # members gain from each other only while they all fit in the cache
@@ -44,6 +45,7 @@ def _two_cores(memory: float) -> Hardware:
 
 
 def _h100(memory: float) -> Hardware:
+    """Return the figures for any accelerator, which are those of an NVIDIA H100."""
     return Hardware(
         memory=0.9 * memory,
         batch_memory=0.4 * memory,
@@ -62,7 +64,7 @@ def _h100(memory: float) -> Hardware:
 
 @functools.cache
 def hardware() -> Hardware:
-    """The memory of JAX's default device, with the rates of a typical device of its kind."""
+    """Return the memory of JAX's default device, with the rates of a typical one of its kind."""
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         return _two_cores(psutil.virtual_memory().total)

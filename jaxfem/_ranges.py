@@ -1,4 +1,4 @@
-"""The physical ranges that a module's fields declare."""
+"""The fields of a module can declare the physical ranges of their values."""
 
 import dataclasses
 import math
@@ -15,6 +15,8 @@ from ._tracing import float_array, is_concrete
 
 
 class Range(NamedTuple):
+    """A range holds a parameter's bounds and how `fit` treats it, as `parameter` describes."""
+
     lower: float = -math.inf
     upper: float = math.inf
     strict: tuple[bool, bool] = (False, False)
@@ -22,7 +24,7 @@ class Range(NamedTuple):
     fixed: bool = False
 
     def contains(self, value: Any) -> Any:
-        """Elementwise, for NumPy and JAX arrays alike. NaN and infinity are never inside."""
+        """Test each entry of a NumPy or JAX array. NaN and infinity are never inside."""
         above = value > self.lower if self.strict[0] else value >= self.lower
         below = value < self.upper if self.strict[1] else value <= self.upper
         return above & below & (abs(value) < math.inf)
@@ -43,7 +45,7 @@ def parameter(
     fixed: bool = False,
     **options: Any,
 ) -> Any:
-    """A field of an Equinox module that holds a float array between `lower` and `upper`.
+    """Declare a field of an Equinox module that holds a float array from `lower` to `upper`.
 
     `strict` excludes the bounds themselves; a pair says so for each. `logarithmic` marks a scale
     that may be wrong by orders of magnitude, so `fit` varies the logarithm of its distance from
@@ -68,7 +70,7 @@ def _range_at(tree: PyTree, path: tuple[Any, ...]) -> Range | None:
 
 
 def leaf_ranges(tree: PyTree, limits: Range | None = None) -> Iterator[Range | None]:
-    """The declared range of each leaf, or None, in the order of `jax.tree.leaves`."""
+    """Yield the declared range of each leaf, or None, in the order of `jax.tree.leaves`."""
     children = jax.tree.leaves_with_path(tree, is_leaf=lambda node: node is not tree)
     for path, child in children:
         yield from leaf_ranges(child, _range_at(tree, path)) if path else [limits]
@@ -85,12 +87,12 @@ Ranged = list[tuple[Any, Range]]
 
 
 def ranged_leaves(tree: PyTree) -> Ranged:
-    """The fields that declare a range, without the modules and the code around them."""
+    """Return each leaf that has a declared range, paired with that range."""
     return [(leaf, limits) for _, leaf, limits in _declared(tree)]
 
 
 def all_within(ranged: Ranged) -> Bool[Array, ""]:
-    """Whether every field lies in its range. The values may be traced."""
+    """Return whether every leaf lies in its range. The values may be traced."""
     return jnp.array([jnp.all(limits.contains(leaf)) for leaf, limits in ranged], bool).all()
 
 

@@ -1,4 +1,4 @@
-"""Short descriptions of objects, for `repr`, `print` and notebooks."""
+"""Objects print as short summaries, in `repr`, `print` and notebooks."""
 
 import dataclasses
 import functools
@@ -22,10 +22,10 @@ Facts = dict[str, Any]
 
 
 class Summarised(eqx.Module):
-    """Prints as its name and facts, each cut to one line unless it is a collection."""
+    """A subclass prints as its name and facts, each cut to one line unless it is a collection."""
 
     def _facts(self) -> Facts:
-        """The most telling first, as later ones give way to save room. None is left out.
+        """Return what to print, the most telling first. Values of None are left out.
 
         Leaves may be traced, batched or replaced by anything, so pass them on without computing.
         """
@@ -36,11 +36,12 @@ class Summarised(eqx.Module):
 
 
 def summarise(value: Any) -> str:
+    """Return the text that a value prints as."""
     return _format_block(value, _WIDTH, "")
 
 
 def readable(array: Any) -> np.ndarray | None:
-    """The numbers in an array, if this process can have them without the others."""
+    """Return an array's numbers, or None if this process cannot read them by itself."""
     if isinstance(array, jax.core.Tracer) or not eqx.is_array(array):
         return None
     if isinstance(array, jax.Array):
@@ -57,7 +58,7 @@ def _public_fields(module: eqx.Module) -> Facts:
 
 
 def _container_parts(value: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
-    """The opening, the labelled items and the closing of a container."""
+    """Return a container's opening, labelled items and closing, or None for a leaf."""
     if isinstance(value, eqx.Module):
         facts = value._facts() if isinstance(value, Summarised) else _public_fields(value)
         opening, closing = f"{type(value).__name__}(", ")"
@@ -91,7 +92,7 @@ def _format_leaf(value: Any) -> str:
 
 
 def _format_line(value: Any, room: float) -> str:
-    """With as many items as there is room for."""
+    """Format a value on one line, with as many items as there is room for."""
     value = value.unwrap() if isinstance(value, Function) else value
     if (parts := _container_parts(value)) is None:
         return _format_leaf(value)
@@ -110,7 +111,7 @@ def _format_line(value: Any, room: float) -> str:
 
 
 def _format_block(value: Any, room: int, indent: str) -> str:
-    """Whole on one line if that fits, and otherwise with a line for each item."""
+    """Format a value on one line if that fits, and otherwise with a line for each item."""
     whole, parts = _format_line(value, math.inf), _container_parts(value)
     if len(whole) <= room or parts is None:
         return whole

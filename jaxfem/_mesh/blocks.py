@@ -1,4 +1,4 @@
-"""Build curved meshes from blocks of cells. Points of a plane are complex numbers."""
+"""Curved meshes are built from structured blocks. Points of a plane are complex numbers."""
 
 from collections.abc import Callable
 
@@ -11,21 +11,23 @@ from .forest import corner_nodes, side_corners
 from .mesh import Mesh
 from .size import check_size
 
-DEGREE = 4
+DEGREE = 4  # of the cells' maps
 
 
 def block(counts: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    """The two coordinates (cells, nodes) of a block of cells that fills the unit square."""
+    """Return the two coordinates (cells, nodes) of a block of cells that fills the unit square."""
     within = (np.array(nodes(DEGREE))[lattice(DEGREE + 1, DEGREE + 1)] + 1) / 2
     share = (lattice(*counts)[:, None] + within) / counts
     return share[..., 0], share[..., 1]
 
 
 def plane(section: np.ndarray) -> np.ndarray:
+    """Turn complex points into pairs of coordinates."""
     return np.stack([np.real(section), np.imag(section)], -1)
 
 
 def extrude(section: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Return the nodes of the hexahedra that a plane section sweeps between these heights."""
     z = levels[:-1, None] + np.diff(levels)[:, None] * (np.array(nodes(DEGREE)) + 1) / 2
     cell_nodes = np.empty((len(z), len(section), DEGREE + 1, section.shape[1], 3))
     cell_nodes[..., :2], cell_nodes[..., 2] = plane(section)[:, None], z[:, None, :, None]
@@ -33,6 +35,7 @@ def extrude(section: np.ndarray, levels: np.ndarray) -> np.ndarray:
 
 
 def check_level(level: int, cells: int, dim: int) -> None:
+    """Raise unless so many cells can be refined `level` times."""
     if not is_count(level, 0):
         raise ValueError(f"level must be an integer, 0 or more, not {level!r}.")
     advice = f"Lower level={level}: each level has {2**dim} times the cells of the one before."

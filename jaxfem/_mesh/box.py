@@ -1,4 +1,4 @@
-"""An interval, rectangle or cuboid of equal cells."""
+"""This generator meshes an interval, rectangle or cuboid with equal cells."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def box(
     upper: ArrayLike | Sequence[float] = 1,
     periodic: Sequence[int] = (),
 ) -> Mesh:
-    """An interval, rectangle or cuboid with `cells` equal cells along each axis.
+    """Return an interval, rectangle or cuboid with `cells` equal cells along each axis.
 
     Its boundaries are `xmin`, `xmax`, `ymin` and so on, except along the axes in `periodic`.
     """

@@ -1,7 +1,8 @@
-"""Pair points with the few cells that may hold them, however stretched the cells are.
+"""The broad phase of point location pairs points with the few cells that may hold them.
 
-Each cell lies between pairs of planes: some parallel to its faces, and some across the axes. It
-descends a tree of boxes around the points, into those that reach between all of its planes.
+Each cell is bounded by slabs, or pairs of planes: some parallel to its faces, and some across the
+axes. Those stay tight on stretched cells. The cell descends a tree of bounding boxes around the
+points, into the boxes that meet all its slabs.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ _ENTRIES_AT_ONCE = 2**18
 
 
 class Slack(NamedTuple):
-    """For each cell, how far outside it a point may lie."""
+    """These tolerances say, for each cell, how far outside it a point may lie."""
 
     share: np.ndarray  # of the cell's extent in that direction
     most: np.ndarray  # a distance that limits the share
@@ -26,16 +27,21 @@ class Slack(NamedTuple):
 
 
 class _Boxes(NamedTuple):
+    """Each axis-aligned box is given by its centre and half its extents."""
+
     centres: np.ndarray
     radii: np.ndarray
 
 
 class _Slabs(NamedTuple):
+    """A slab holds the points whose height along its normal is within a radius of its middle."""
+
     normals: np.ndarray  # (cells, slabs, dim)
     middles: np.ndarray  # (cells, slabs)
     radii: np.ndarray
 
     def meet(self, cells: np.ndarray, boxes: _Boxes) -> np.ndarray:
+        """Return whether each box meets all slabs of its cell."""
         normals = self.normals[cells]
         gaps = abs(np.einsum("hsd,hd->hs", normals, boxes.centres) - self.middles[cells])
         reach = self.radii[cells] + np.einsum("hsd,hd->hs", abs(normals), boxes.radii)
@@ -43,19 +49,19 @@ class _Slabs(NamedTuple):
 
 
 def batch_size(cell_nodes: np.ndarray) -> int:
-    """How many cells to work on at once."""
+    """Return how many cells to work on at once."""
     return max(_ENTRIES_AT_ONCE // cell_nodes[0].size, 2**10)
 
 
 def middle_tangents(cell_nodes: np.ndarray, degree: int) -> np.ndarray:
-    """∂x/∂ξ in the middle of each cell, shaped (cells, ξ, x)."""
+    """Return ∂x/∂ξ in the middle of each cell, shaped (cells, ξ, x)."""
     dim = cell_nodes.shape[2]
     slopes = [tensor_values(degree, np.zeros((1, dim)), axis) for axis in range(dim)]
     return np.concatenate(slopes) @ cell_nodes
 
 
 def _control_points(cell_nodes: np.ndarray, degree: int) -> np.ndarray:
-    """Each cell's Bézier control points. A curved cell passes its nodes, but not their hull."""
+    """Return each cell's Bézier control points, whose convex hull holds even a curved cell."""
     t, k = (np.array(nodes(degree))[:, None] + 1) / 2, np.arange(degree + 1)
     from_nodes = np.linalg.inv(scipy.special.comb(degree, k) * t**k * (1 - t) ** (degree - k))
     dim, origins = cell_nodes.shape[2], cell_nodes[:, :1]
@@ -79,7 +85,7 @@ def _slabs(hulls: np.ndarray, tangents: np.ndarray, slack: Slack) -> _Slabs:
 
 
 def _box_tree(x: np.ndarray) -> list[_Boxes]:
-    """Boxes around ever longer runs of points, from each point alone to all of them."""
+    """Return bounding boxes of ever longer runs of points, from each point alone to all."""
     low, high, levels = x, x, [_Boxes(x, np.zeros_like(x))]
     while len(low) > 1:
         starts = np.arange(0, len(low), _BRANCHES)
@@ -89,6 +95,7 @@ def _box_tree(x: np.ndarray) -> list[_Boxes]:
 
 
 def _descend(slabs: _Slabs, tree: list[_Boxes], most: int) -> Iterator[tuple[np.ndarray, ...]]:
+    """Yield the pairs of cells and points that meet, testing at most `most` pairs at once."""
     count = len(slabs.normals)
     waiting = [(len(tree) - 1, np.arange(count), np.zeros(count, int))]
     while waiting:
@@ -109,7 +116,7 @@ def _descend(slabs: _Slabs, tree: list[_Boxes], most: int) -> Iterator[tuple[np.
 def candidates(
     cell_nodes: np.ndarray, degree: int, x: np.ndarray, slack: Slack
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Cells, and points that they may hold, in batches of a bounded size."""
+    """Yield cells, and points that they may hold, in batches of a bounded size."""
     if not len(x):
         return
     count, _, dim = cell_nodes.shape

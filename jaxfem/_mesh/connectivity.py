@@ -1,4 +1,4 @@
-"""Build a mesh from cells that are given by their vertices, in any orientation."""
+"""A mesh is connected from cells that are given by their vertices, in any orientation."""
 
 from collections.abc import Mapping
 
@@ -21,7 +21,7 @@ def _hashes(columns: list[np.ndarray]) -> np.ndarray:
 
 
 def first_alike(*parts: np.ndarray) -> list[np.ndarray]:
-    """For each row of the parts, the first of all rows with the same entries, in any order."""
+    """Return, for each row of the parts, the first of all rows with its entries in any order."""
     columns = [np.concatenate([part[:, i] for part in parts]) for i in range(parts[0].shape[1])]
     for end in range(1, len(columns)):  # sorts each row
         for i in range(end, 0, -1):
@@ -48,7 +48,7 @@ def first_alike(*parts: np.ndarray) -> list[np.ndarray]:
 
 
 def _link(faces: np.ndarray, pairs: np.ndarray, dim: int) -> Links:
-    """From the vertices of all sides, and the pairs of sides that have the same."""
+    """Return the links between these pairs of faces, with corners matched by vertex number."""
     first, second = (faces.take(side, axis=0).T.copy() for side in pairs.T)
     cells = pairs // (2 * dim)
     corners = side_corners(dim).astype(np.int8).take(pairs - 2 * dim * cells, axis=0)
@@ -58,7 +58,7 @@ def _link(faces: np.ndarray, pairs: np.ndarray, dim: int) -> Links:
 
 
 def _overlapping(links: Links, dim: int) -> np.ndarray:
-    """The links whose two cells lie on the same side of their face."""
+    """Mark the links whose two cells lie on the same side of their face."""
     # Whether `dim` corners turn left or right about the centre of their cell.
     turns = np.sign(np.linalg.det(lattice(*[2] * dim)[lattice(*[2**dim] * dim)] - 0.5))
     corners = sum(links.corners[..., i].astype(np.int16) << dim * i for i in range(dim))
@@ -67,6 +67,7 @@ def _overlapping(links: Links, dim: int) -> np.ndarray:
 
 
 def _mirrored(by_node: np.ndarray, chosen: np.ndarray, size: int) -> np.ndarray:
+    """Reverse the first axis of the chosen cells, which have `size` nodes along it."""
     if chosen.any():
         backwards = np.arange(by_node.shape[1]).reshape(-1, size)[:, ::-1].ravel()
         by_node = by_node.copy()
@@ -81,7 +82,7 @@ def connect(
     labels: np.ndarray | None = None,
     alike: int = 1,
 ) -> Mesh:
-    """A mesh from each cell's Gauss–Lobatto nodes (cells, nodes, dim) and vertex numbers.
+    """Build a mesh from each cell's Gauss–Lobatto nodes (cells, nodes, dim) and vertex numbers.
 
     Both run x fastest. `boundaries` gives the vertex numbers of named faces; those inside the
     mesh are no boundary, and are left out. `labels` are the numbers that messages call cells by.

@@ -1,4 +1,4 @@
-"""The channel with a cylinder of the DFG benchmarks."""
+"""This generator meshes the channel with a cylinder of the DFG benchmarks."""
 
 from typing import NamedTuple
 
@@ -37,6 +37,7 @@ def _graded(share: np.ndarray, ratio: float) -> np.ndarray:
 
 
 def _section(channel: _Channel) -> np.ndarray:
+    """Return the nodes (cells, nodes) of the plane mesh, as complex numbers."""
     left, right = channel.centre - 0.2, channel.centre + 0.2
     centre = complex(channel.centre, 0.2)
     corners = [complex(right, 0), complex(right, _HEIGHT), complex(left, _HEIGHT), complex(left, 0)]
@@ -55,7 +56,7 @@ def _section(channel: _Channel) -> np.ndarray:
 
 
 def cylinder_channel(level: int = 0, dim: int = 2, radius: ArrayLike = _RADIUS) -> Mesh:
-    """The DFG benchmark's channel, refined `level` times, with a cylinder of `radius`.
+    """Return the DFG benchmark's channel, refined `level` times, with a cylinder of `radius`.
 
     Its boundaries are `inlet`, `outlet`, `walls` and `cylinder`.
     """

@@ -1,4 +1,4 @@
-"""The cells that meshers write: products of simplices, and pyramids, with equispaced nodes."""
+"""Mesh files hold Lagrange elements with equispaced nodes: simplices, products and pyramids."""
 
 import dataclasses
 import functools
@@ -15,7 +15,7 @@ PYRAMID = (1, 1, 1, 0)  # no product, but a hexahedron whose top is a point
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Element:
-    """A shape with nodes: all those of its order, or only those on its edges."""
+    """A reference element has all the nodes of its order, or only those on its edges."""
 
     shape: Shape
     order: int
@@ -35,11 +35,11 @@ class Element:
         return self.positions[:count] // self.order
 
     def factors(self, rows: np.ndarray) -> list[np.ndarray]:
-        """The columns that belong to each simplex."""
+        """Split coordinates into those of each simplex in the product."""
         return np.split(rows, np.cumsum(self.shape), axis=-1)[:-1]
 
     def interpolation(self, xi: np.ndarray) -> np.ndarray:
-        """From the nodes to the points `xi` (..., dim) of the unit cell."""
+        """Return the matrix that interpolates from the nodes to points `xi` (..., dim) in [0, 1]."""
         table = self._basis(xi) @ np.linalg.inv(self._basis(self.positions / self.order))
         return np.where(abs(table - table.round()) < 1e-14, table.round(), table)
 
@@ -50,7 +50,7 @@ class Element:
         return lines[..., np.arange(self.dim), self._degrees].prod(-1)
 
     def _pyramid_basis(self, xi: np.ndarray) -> np.ndarray:
-        """Rational functions, which on each face are the polynomials of the cell behind it."""
+        """Evaluate the rational basis, which on each face matches the neighbour's polynomials."""
         i, j, k = np.indices([self.order + 1] * 3).reshape(3, -1)
         kept = np.maximum(i, j) + k <= self.order
         if kept.sum() > self.num_nodes:
@@ -62,7 +62,7 @@ class Element:
 
     @functools.cached_property
     def _degrees(self) -> np.ndarray:
-        """One polynomial for each node. Without inner nodes, one simplex at most is not linear."""
+        """Return the basis's degrees along each axis: a serendipity set, without inner nodes."""
         every = np.indices([self.order + 1] * self.dim).reshape(self.dim, -1).T
         totals = np.stack([part.sum(1) for part in self.factors(every)], 1)
         kept = (totals <= self.order).all(1)

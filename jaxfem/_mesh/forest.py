@@ -1,4 +1,4 @@
-"""How cells join: a conforming root mesh, and the levels split from it.
+"""A forest of quadtrees or octrees records how cells were split from a conforming root mesh.
 
 A cell's corners and children are numbered by bits, x lowest. Its side 2a + b is where
 coordinate a is at its lower (b = 0) or upper (b = 1) end.
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 def digest(arrays: Iterable[ArrayLike]) -> bytes:
-    """Equal arrays give equal bytes."""
+    """Hash the types, shapes and contents of some arrays."""
     hashed = hashlib.sha256()
     for array in map(np.ascontiguousarray, arrays):
         hashed.update(f"{array.dtype}{array.shape}".encode())
@@ -31,31 +31,32 @@ def digest(arrays: Iterable[ArrayLike]) -> bytes:
 
 @functools.cache
 def side_corners(dim: int) -> np.ndarray:
-    """The corners of each side, shaped (sides, corners of a side)."""
+    """Return the corners of each side, shaped (sides, corners of a side)."""
     bits = lattice(*[2] * dim)
     return np.array([np.flatnonzero(bits[:, side // 2] == side % 2) for side in range(2 * dim)])
 
 
 @functools.cache
 def side_nodes(dim: int, degree: int) -> np.ndarray:
-    """Whether each node of a cell lies on each side, shaped (sides, nodes)."""
+    """Return whether each node of a cell lies on each side, shaped (sides, nodes)."""
     index = lattice(*[degree + 1] * dim)
     return np.array([index[:, side // 2] == side % 2 * degree for side in range(2 * dim)])
 
 
 def on_faces(by_node: Any, faces: np.ndarray, dim: int, degree: int) -> Any:
-    """From (cells, nodes of a cell, ...) to (faces, nodes of a face, ...)."""
+    """Restrict an array (cells, nodes of a cell, ...) to (faces, nodes of a face, ...)."""
     cells, sides = np.divmod(faces, 2 * dim)
     within = np.nonzero(side_nodes(dim, degree))[1].reshape(2 * dim, -1)
     return by_node[cells[:, None], within[sides]]
 
 
 def corner_nodes(dim: int, degree: int) -> np.ndarray:
+    """Return the indices of a cell's corners among its nodes."""
     return lattice(*[2] * dim) @ (degree * (degree + 1) ** np.arange(dim))
 
 
 class Links(NamedTuple):
-    """Pairs of cells that share a whole face."""
+    """A link is an interior face, with the two cells that share the whole of it."""
 
     cells: np.ndarray  # (links, 2)
     corners: np.ndarray  # (links, 2, corners of a face): the face in each cell, in matched order
@@ -66,11 +67,12 @@ class Links(NamedTuple):
 
 
 def join_links(parts: list[Links]) -> Links:
+    """Concatenate several sets of links."""
     return Links(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
 
 def aligned_links(lower: np.ndarray, upper: np.ndarray, dim: int, axis: int, wraps: bool) -> Links:
-    """Links between cells of the same orientation that follow each other along `axis`."""
+    """Link cells of the same orientation that follow each other along `axis`."""
     corners = side_corners(dim)[[2 * axis + 1, 2 * axis]].astype(np.int8)
     count = lower.size
     cells = np.stack([lower.ravel(), upper.ravel()], 1)
@@ -79,7 +81,7 @@ def aligned_links(lower: np.ndarray, upper: np.ndarray, dim: int, axis: int, wra
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class RefinementLevel:
-    """All cells of one depth, whether split further or not. They conform to each other."""
+    """A level holds all cells of one depth, active or not. They conform to each other."""
 
     dim: int
     size: int
@@ -88,12 +90,13 @@ class RefinementLevel:
     seams: np.ndarray  # (cells, sides) faces on a periodic boundary
 
     def linked_sides(self, links: Links) -> np.ndarray:
+        """Mark the sides (cells, sides) that these links join."""
         mask = np.zeros((self.size, 2 * self.dim), bool)
         mask[links.cells, _link_sides(links, self.dim)] = True
         return mask
 
     def number(self, degree: int, periodic: bool = True) -> np.ndarray:
-        """Node numbers (cells, nodes), shared across links and in order of first appearance."""
+        """Number the nodes (cells, nodes) by first appearance, sharing them across links."""
         links = self.links if periodic else self.links.select(~self.links.wraps)
         per_cell = (degree + 1) ** self.dim
         total = self.size * per_cell
@@ -114,7 +117,7 @@ class RefinementLevel:
         return numbers.reshape(self.size, per_cell)
 
     def children(self, split: np.ndarray) -> "RefinementLevel":
-        """The next level: the children of the cells that `split` marks, in their order."""
+        """Return the next level: the children of the cells that `split` marks, in their order."""
         dim, num_children = self.dim, 2**self.dim
         first = (np.cumsum(split) - 1) * num_children
         shared = self.links.select(split[self.links.cells].all(1))
@@ -134,20 +137,21 @@ class RefinementLevel:
 
 
 def _link_sides(links: Links, dim: int) -> np.ndarray:
-    """The side of each cell of each link: the one bit that a face's corners have in common."""
+    """Return the side of each cell of each link, from the one bit that its corners share."""
     first, last = links.corners[..., 0], links.corners[..., -1]
     axis = ((2**dim - 1) ^ first ^ last) // 2
     return 2 * axis + (first >> axis & 1)
 
 
 def root_level(dim: int, size: int, links: Links) -> RefinementLevel:
+    """Return the level of an unrefined mesh with `size` cells."""
     none = np.zeros((size, 2 * dim), bool)
     level = RefinementLevel(dim, size, links, none, none)
     return dataclasses.replace(level, seams=level.linked_sides(links.select(links.wraps)))
 
 
 class Descent(NamedTuple):
-    """Where each cell of a finer mesh lies in a coarser one."""
+    """A descent says where each cell of a finer mesh lies in a coarser one."""
 
     source: np.ndarray  # (cells,) the coarser cell
     child: np.ndarray  # (cells,) which of its children, or -1 for the whole of it
@@ -155,9 +159,10 @@ class Descent(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Forest:
-    """The mesh's cells are those left unsplit, level by level.
+    """A forest holds the refinement levels. The active cells are those left unsplit.
 
-    Forests are equal if their root meshes were built alike, and then split alike.
+    The mesh numbers its active cells level by level. Forests are equal if their root meshes were
+    built alike, and then split alike.
     """
 
     levels: tuple[RefinementLevel, ...] = dataclasses.field(repr=False)
@@ -185,7 +190,7 @@ class Forest:
     def from_root(
         cls, root: RefinementLevel, corners: np.ndarray, *identity: ArrayLike
     ) -> "Forest":
-        """`identity` is what else tells this mesh from others, whose probes it must refuse."""
+        """Start a forest. `identity` is whatever else tells its mesh from others, for probes."""
         outline = np.empty(corners.shape, np.float32)
         np.subtract(corners, corners[0, 0], out=outline, casting="unsafe")
         origin = digest([*root.links, corners, *identity])
@@ -195,7 +200,7 @@ class Forest:
         return Forest(levels, split, self.outline, self.origin, self.x64)
 
     def cached(self, key: Hashable, derive: Callable[[], T]) -> T:
-        """Set-up that depends on the topology alone is done once."""
+        """Return `derive()`, which depends on the topology alone and is computed once."""
         if key not in self._derived:
             self._derived[key] = derive()
         return self._derived[key]
@@ -210,22 +215,22 @@ class Forest:
 
     @property
     def depths(self) -> np.ndarray:
-        """The level of each of the mesh's cells."""
+        """Return the level of each active cell."""
         return np.repeat(np.arange(len(self.split)), [(~mask).sum() for mask in self.split])
 
     @functools.cached_property
     def outer(self) -> np.ndarray:
-        """Which sides of the mesh's cells are on its boundary, shaped (cells, sides)."""
+        """Mark the sides of active cells that are on the boundary, shaped (cells, sides)."""
         masks = [~(level.linked_sides(level.links) | level.hanging) for level in self.levels]
         return np.concatenate([m[~split] for m, split in zip(masks, self.split, strict=True)])
 
     def _cell_numbers(self) -> list[np.ndarray]:
-        """For each level, the mesh's number of each unsplit cell."""
+        """Return, for each level, the mesh's number of each active cell."""
         numbers = np.cumsum(~np.concatenate(self.split)) - 1
         return np.split(numbers, np.cumsum([level.size for level in self.levels])[:-1])
 
     def _balanced(self, marked: np.ndarray) -> list[np.ndarray]:
-        """Split masks with enough more cells that those which touch differ by one level at most."""
+        """Return each level's split mask, extended to keep the 2:1 balance across vertices."""
         num_children, numbers = 2**self.dim, self._cell_numbers()
         split = [old | marked[number] for old, number in zip(self.split, numbers, strict=True)]
         for depth in range(len(split) - 1, 0, -1):
@@ -237,6 +242,7 @@ class Forest:
         return split
 
     def refine(self, marked: np.ndarray) -> tuple["Forest", Descent]:
+        """Split the marked cells, and any more that the 2:1 balance needs."""
         num_children, wanted, numbers = 2**self.dim, self._balanced(marked), self._cell_numbers()
         level, levels, splits, sources, children = self.levels[0], [], [], [], []
         old = np.arange(level.size)  # each cell's index in the old level, or -1 if it is new
@@ -262,7 +268,7 @@ class Forest:
         return self._with(tuple(levels), tuple(splits)), descent
 
     def coarsen(self) -> tuple["Forest", Descent]:
-        """The forest without its deepest level."""
+        """Return the forest without its deepest level, and where this one's cells lie in it."""
         num_children, parents = 2**self.dim, self.split[-2]
         split = *self.split[:-2], np.zeros_like(parents)
         coarse = self._with(self.levels[:-1], split)

@@ -1,4 +1,4 @@
-"""Join boundary faces that lie on each other, as they are or after a shift."""
+"""Boundary faces are joined where they coincide, or where they are periodic copies."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ _NEIGHBOURS = 12  # the nearest faces, among which one that covers a face is sou
 
 
 def join(mesh: Mesh, periodic: Periodic, weld: bool | None) -> Mesh:
-    """An unrefined mesh, with the joined faces gone from its boundaries."""
+    """Weld an unrefined mesh and make it periodic. Joined faces leave its boundaries."""
     if isinstance(periodic, bool | str | int):
         raise _bad_periodic(mesh, periodic)
     if weld is not False:
@@ -56,7 +56,7 @@ def _corners(mesh: Mesh, cells: np.ndarray) -> np.ndarray:
 
 
 def _face_corners(mesh: Mesh, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Their positions (faces, corners, dim), and how far off each face may be."""
+    """Return the faces' corners (faces, corners, dim), and each face's tolerance in position."""
     cells, sides = np.divmod(faces, 2 * mesh.dim)
     x = _corners(mesh, cells)
     edges = np.linalg.norm(x[:, 2 ** np.arange(mesh.dim)] - x[:, :1], axis=2)
@@ -64,7 +64,7 @@ def _face_corners(mesh: Mesh, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def _match(mesh: Mesh, pairs: np.ndarray, shift: np.ndarray) -> tuple[Links, np.ndarray]:
-    """Links between pairs of faces, and whether the corners of each really meet."""
+    """Return links between pairs of faces, and whether their corners meet after the shift."""
     (first, slack), (second, _) = (_face_corners(mesh, faces) for faces in pairs.T)
     gaps = np.linalg.norm((first + shift)[:, :, None] - second[:, None], axis=3)
     cells, sides = np.divmod(pairs, 2 * mesh.dim)
@@ -76,6 +76,7 @@ def _match(mesh: Mesh, pairs: np.ndarray, shift: np.ndarray) -> tuple[Links, np.
 
 
 def _coincident_links(mesh: Mesh) -> Links:
+    """Link the boundary faces that lie on each other."""
     faces = mesh._topology.outer_faces
     x, slack = _face_corners(mesh, faces)
     own, centres = np.arange(len(faces)), x.mean(1)
@@ -87,7 +88,7 @@ def _coincident_links(mesh: Mesh) -> Links:
 
 
 def _covered_centres(mesh: Mesh) -> np.ndarray:
-    """The centres of unjoined faces that lie on or in a cell which faces them."""
+    """Return the centres of boundary faces that lie on or in a cell which faces them."""
     faces, dim = mesh._topology.outer_faces, mesh.dim
     if len(faces) < 2:
         return np.zeros((0, dim))
@@ -121,6 +122,7 @@ def _covered_centres(mesh: Mesh) -> np.ndarray:
 
 
 def _opposite_faces(mesh: Mesh, pair: Any) -> list[np.ndarray]:
+    """Return the faces at both ends of an axis, or those of a pair of named boundaries."""
     if is_count(pair, 0, mesh.dim - 1):
         faces = mesh._topology.outer_faces
         x, slack = _face_corners(mesh, faces)
@@ -133,6 +135,7 @@ def _opposite_faces(mesh: Mesh, pair: Any) -> list[np.ndarray]:
 
 
 def _periodic_links(mesh: Mesh, pair: int | tuple[str, str]) -> Links:
+    """Link the faces of two sides that are translates of each other, or raise."""
     first, second = _opposite_faces(mesh, pair)
     fault = f"they have {len(first)} and {len(second)} faces"
     if len(first) == len(second) > 0:

@@ -1,4 +1,4 @@
-"""Where items, such as cells or nodes, lie in arrays that are split between devices."""
+"""A layout places items, such as cells or nodes, in arrays that are split between devices."""
 
 from __future__ import annotations
 
@@ -17,16 +17,18 @@ from .._tracing import is_concrete, on_device
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Layout:
-    """Each part has its items in their own order, then padding up to the longest part's length.
+    """A layout maps items to rows. Each device's part has its items in order, then padding.
 
-    Without devices an item's row is its number. Hashed by identity.
+    All parts are padded to one `width`. Without devices an item's row is its number. Layouts are
+    hashed by identity.
     """
 
     devices: Devices
-    parts: np.ndarray = dataclasses.field(repr=False)  # for each item
+    parts: np.ndarray = dataclasses.field(repr=False)  # the device of each item
 
     @classmethod
     def whole(cls, count: int) -> "Layout":
+        """Return the layout of `count` items that are not split."""
         return cls(Devices(), np.broadcast_to(0, count))
 
     @functools.cached_property
@@ -49,52 +51,54 @@ class Layout:
 
     @functools.cached_property
     def rows(self) -> np.ndarray:
-        """For each item."""
+        """Return the row of each item."""
         rows = np.empty(len(self.parts), np.int32)
         rows[np.argsort(self.parts, kind="stable")] = np.flatnonzero(self.is_real())
         return rows
 
     @functools.cached_property
     def items(self) -> np.ndarray:
-        """For each row. Padding repeats the item before it, or the first one."""
+        """Return the item in each row. Padding repeats the item before it, or the first one."""
         items, first = np.zeros(self.size, np.int32), self.rows.min(initial=self.size)
         items[self.rows] = np.arange(len(self.rows))
         return items[np.maximum.accumulate(np.where(self.is_real(), np.arange(self.size), first))]
 
     @property
     def padding(self) -> np.ndarray:
+        """Return the rows that hold no item."""
         starts = np.arange(self.devices.count) * self.width
         pairs = zip(starts, self.counts, strict=True)
         return np.concatenate([start + np.arange(count, self.width) for start, count in pairs])
 
     def is_real(self, xp: Any = np) -> Any:
-        """Which rows are no padding, with `numpy` or `jax.numpy`."""
+        """Mark the rows that hold an item, using `numpy` or `jax.numpy`."""
         return (xp.arange(self.width)[None] < self.counts[:, None]).ravel()
 
     def real(self) -> Bool[Array, " size"] | None:
-        """`is_real`, split between the devices; None if there is no padding."""
+        """Return `is_real` split between the devices, or None if there is no padding."""
         return self.devices.split(self.is_real(jnp)) if self.is_padded else None
 
     def masked(self, by_row: Array) -> Array:
-        """With zeros for padding."""
+        """Set the padding of an array to zero."""
         return zero_unless(self.real(), by_row)
 
     def filled(self, by_row: Array) -> Array:
-        """With each part's last item repeated as padding."""
+        """Fill the padding of an array with each part's last item."""
         if not self.is_padded:
             return by_row
         repeat = lambda rows, count: rows[jnp.minimum(jnp.arange(len(rows)), count - 1)]
         return self.devices.map(repeat, by_row, self.counts)
 
     def arranged(self, by_item: Any) -> Any:
-        """From items to rows, on the host or on the device."""
+        """Reorder an array from items to rows, on the host or on the device."""
         return by_item[self.items] if self.devices else by_item
 
     def spread(self, by_item: Any) -> Array:
+        """Reorder an array from items to rows, and split it between the devices."""
         return self.devices.split(self.arranged(by_item))
 
     def collect(self, by_row: Array) -> Array:
-        """All items, in their own order, on every device."""
+        """Gather all items, in their own order, on every device. This undoes `spread`."""
         if not self.devices:
             return by_row
         if is_concrete(by_row):
@@ -102,7 +106,7 @@ class Layout:
         return self.devices.split(by_row, None)[self.rows]
 
     def matrix(self, by_item: Any, columns: "Layout") -> scipy.sparse.csr_array:
-        """A sparse matrix with these rows and those columns, which is empty at padding."""
+        """Renumber a sparse matrix's rows by this layout, and its columns by another."""
         if not self.devices:
             return scipy.sparse.csr_array(by_item)
         entries = scipy.sparse.coo_array(by_item)
@@ -111,11 +115,12 @@ class Layout:
 
 
 def layout_by(devices: Devices, rows: np.ndarray, size: int) -> Layout:
-    """Each item goes to the part that holds its row of a split array of this size."""
+    """Return the layout that puts each item where its row of a split array of this size is."""
     return Layout(devices, rows // (size // devices.count)) if devices else Layout.whole(len(rows))
 
 
 def zero_unless(real: Bool[Array, " rows"] | None, by_row: Array) -> Array:
+    """Set the rows to zero that `real` does not mark. None marks all."""
     if real is None:
         return by_row
     real = real.reshape(-1, *[1] * (by_row.ndim - 1))

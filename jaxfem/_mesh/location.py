@@ -1,4 +1,8 @@
-"""Find the cells that hold given points."""
+"""Point location finds the cells that hold given points, and their reference coordinates.
+
+A walk from the nearest cell centre settles most points. Those near faces, and any that it misses,
+are tried in every cell that `candidates.py` proposes.
+"""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -24,6 +28,7 @@ _WALL_ERROR = {1: 1e-1, 2: 1e-1, 3: 1e-2, 4: 1e-3}
 def _mapped(
     offsets: np.ndarray, degree: int, xi: np.ndarray, slope: int | None = None
 ) -> np.ndarray:
+    """Evaluate each cell's map at its `xi`, or its derivative along the axis `slope`."""
     return (tensor_values(degree, xi, slope)[:, None] @ offsets)[:, 0]
 
 
@@ -34,7 +39,10 @@ def _jacobian(offsets: np.ndarray, degree: int, xi: np.ndarray) -> np.ndarray:
 
 
 def _invert_map(offsets: np.ndarray, degree: int) -> np.ndarray:
-    """Newton's method, kept inside each cell, from its nodes' offsets from the point."""
+    """Find the points' reference coordinates by Newton's method, clipped to their cells.
+
+    `offsets` are the positions of each cell's nodes relative to its point.
+    """
     count, _, dim = offsets.shape
     xi, active = np.zeros((count, dim)), np.arange(count)
     for _ in range(40):
@@ -51,7 +59,7 @@ def _invert_map(offsets: np.ndarray, degree: int) -> np.ndarray:
 def _within_reach(
     offsets: np.ndarray, degree: int, xi: np.ndarray, wall_error: np.ndarray, rounding: np.ndarray
 ) -> np.ndarray:
-    """Whether each point is near enough to its cell, along the normal of every nearer face."""
+    """Return whether each point is near enough to its cell, normal to every nearer face."""
     count, dim = xi.shape
     gap, near = _mapped(offsets, degree, xi), np.ones(count, bool)
     normals, _ = adjugate(list(_jacobian(offsets, degree, xi).transpose(1, 2, 0)))
@@ -68,7 +76,7 @@ def _within_reach(
 def _walk(
     cell_nodes: np.ndarray, degree: int, x: np.ndarray, margin: float
 ) -> Iterator[tuple[np.ndarray, ...]]:
-    """Cells, points, coordinates and misses of most points that lie `margin` inside a cell.
+    """Yield cells, points, coordinates and residuals for most points `margin` inside a cell.
 
     No box tells thin curved layers apart, but a wrong layer shows how far away the right one is.
     """
@@ -105,6 +113,7 @@ def locate(
     x: np.ndarray,
     outside: Literal["raise", "nan"],
 ) -> Probes:
+    """Return probes at the points `x`, each with all the cells that hold it."""
     dtype, cell_nodes = cell_nodes.dtype, cell_nodes.astype(float)
     low, high = cell_nodes.min(1), cell_nodes.max(1)
     sizes = np.linalg.norm(high - low, axis=1)

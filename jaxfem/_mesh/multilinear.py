@@ -1,4 +1,4 @@
-"""The geometry of cells with straight edges, which a kernel computes rather than reads."""
+"""For cells with straight edges, a kernel computes the geometry rather than reading it."""
 
 import functools
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _MEAN_AND_SLOPE = np.array([[0.5, 0.5], [-0.5, 0.5]])
 
 
 class Multilinear(Geometry):
-    """Holds 25 numbers for a hexahedron, where a table holds 13 for each of its points."""
+    """This geometry stores 25 numbers for a hexahedron, where a table stores 13 for each point."""
 
     terms: Float[Array, "cells corners dim"]  # x = terms · (1, ξ, η, ξη, …)
     signs: Float[Array, " cells"]  # of the determinant; 0 for padding, and NaN if tangled
@@ -38,7 +38,10 @@ class Multilinear(Geometry):
 
 
 def worth_computing(dim: int, points: int) -> bool:
-    """It takes longer to compile, gains nothing in 2D, and is unmeasured on a TPU."""
+    """Return whether a kernel should compute the geometry at so many quadrature points.
+
+    That takes longer to compile, gains nothing in 2D, and is unmeasured on a TPU.
+    """
     keeps_barriers = jax.__version_info__ >= (0, 11)  # without them XLA repeats it for each flux
     return dim == 3 and points >= 2**20 and jax.default_backend() != "tpu" and keeps_barriers
 
@@ -46,7 +49,7 @@ def worth_computing(dim: int, points: int) -> bool:
 def multilinear_at(
     terms: Float[Array, "corners dim"], sign: Array, *places: Float[Array, " 2"]
 ) -> tuple[Array, Array, Array]:
-    """x, ∂ξ/∂x and the weight at a point, from its coordinate and weight along each direction."""
+    """Return x, ∂ξ/∂x and the weight at a point, from its ξ and weight along each axis."""
     xi, weights = zip(*places, strict=True)
     position = functools.partial(_position, terms)
     columns = jax.jacfwd(position)(xi)
@@ -56,7 +59,7 @@ def multilinear_at(
 
 
 def _position(terms: Array, xi: Sequence[Array]) -> Array:
-    """By Horner's rule, so that most steps are the same along the last direction."""
+    """Evaluate the map by Horner's rule, so that points along the last axis share most steps."""
     for coordinate in xi:
         pairs = terms.reshape(-1, 2, len(xi))
         terms = pairs[:, 0] + coordinate * pairs[:, 1]
@@ -65,6 +68,7 @@ def _position(terms: Array, xi: Sequence[Array]) -> Array:
 
 @functools.partial(jax.jit, static_argnames=("rule", "devices"))
 def multilinear(vertices: Array, rule: Rule, real: Array | None, devices: Devices) -> Multilinear:
+    """Compute the monomial coefficients and the orientation of each cell's map."""
     dim = vertices.shape[2]
 
     def in_part(vertices: Array, volumes: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Number the Gauss–Lobatto nodes of a forest, and tie hanging nodes to the others."""
+"""A forest's Gauss–Lobatto nodes get global numbers, and its hanging nodes get constraints."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from .forest import Forest, on_faces, side_nodes
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Numbering:
-    """Numbers from `count` on belong to hanging nodes, which are no unknowns."""
+    """A numbering holds the table from cells to nodes, and the hanging-node constraints.
+
+    Numbers from `count` on belong to hanging nodes, which are not unknowns.
+    """
 
     cell_nodes: np.ndarray  # (cells, nodes of a cell)
     count: int
@@ -23,18 +26,18 @@ class Numbering:
 
     @functools.cached_property
     def extension(self) -> scipy.sparse.csr_array:
-        """From the unknowns to all nodes, hanging ones included."""
+        """Return the matrix that takes the unknowns to all nodes, hanging ones included."""
         return scipy.sparse.csr_array(
             scipy.sparse.vstack([scipy.sparse.eye_array(self.count), self.hanging])
         )
 
     @functools.cached_property
     def owners(self) -> np.ndarray:
-        """For each node, a place in the flattened `cell_nodes`: by default its first."""
+        """Return a place for each node in the flattened `cell_nodes`, by default its first."""
         return _first_places(self.cell_nodes) if self.given_owners is None else self.given_owners
 
     def nodes_on(self, faces: np.ndarray, dim: int, degree: int) -> np.ndarray:
-        """The unknowns that determine a field on `faces`, given as cell * sides + side."""
+        """Return the unknowns that determine a field on `faces`, given as cell * sides + side."""
         touched = np.unique(on_faces(self.cell_nodes, faces, dim, degree))
         parents = self.hanging[touched[touched >= self.count] - self.count].indices
         return np.union1d(touched[touched < self.count], parents)
@@ -48,7 +51,7 @@ def _first_places(numbers: np.ndarray) -> np.ndarray:
 
 @functools.cache
 def child_tables(degree: int) -> np.ndarray:
-    """From a line's nodes to those of its lower half, its upper half, and itself."""
+    """Return the 1D interpolation matrices to a line's lower half, its upper half, and itself."""
     x = np.array(nodes(degree))
     return lagrange(x, np.array([(x - 1) / 2, (x + 1) / 2, x]))
 
@@ -56,7 +59,10 @@ def child_tables(degree: int) -> np.ndarray:
 def inherit(
     parent_nodes: np.ndarray, child: np.ndarray, node: np.ndarray, dim: int, degree: int, size: int
 ) -> scipy.sparse.csr_array:
-    """Row i interpolates `node[i]` of child `child[i]` (-1: the parent itself) from its parent."""
+    """Return the sparse matrix that interpolates from parent cells to nodes of their children.
+
+    Row i belongs to `node[i]` of the child `child[i]`, where -1 stands for the parent itself.
+    """
     position, weights = lattice(*[degree + 1] * dim)[node], np.ones((len(node), 1))
     for axis in range(dim):
         factor = child_tables(degree)[np.where(child < 0, 2, child >> axis & 1), position[:, axis]]
@@ -67,6 +73,7 @@ def inherit(
 
 
 def number_nodes(forest: Forest, degree: int, periodic: bool = True) -> Numbering:
+    """Return the numbering of a continuous space of this degree, which the forest caches."""
     key = "numbering", degree, periodic
     return forest.cached(key, lambda: _number_nodes(forest, degree, periodic))
 

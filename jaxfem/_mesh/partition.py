@@ -1,4 +1,4 @@
-"""Share out cells between devices, in compact parts of equal size, and nodes with them."""
+"""Cells are partitioned between devices by recursive coordinate bisection, and nodes follow."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ _TILT = 1e-3  # of a cutting plane, so that a layer of cells is cut along a line
 
 
 def cell_layout(forest: Forest, devices: Devices) -> Layout:
+    """Return the layout that splits the cells into compact parts of equal size."""
     if not devices:
         return Layout.whole(forest.num_cells)
     if forest.num_cells < devices.count:
@@ -23,7 +24,7 @@ def cell_layout(forest: Forest, devices: Devices) -> Layout:
 
 
 def _centres(forest: Forest) -> np.ndarray:
-    """As if the root cells were straight. A transform changes neither these nor the parts."""
+    """Return the cells' centres as if the root cells were straight, whatever the transform."""
     bits, count = lattice(*[2] * forest.dim), forest.levels[0].size
     roots, xi, centres = np.arange(count), np.full((count, forest.dim), 0.5), []
     for depth, split in enumerate(forest.split):
@@ -36,7 +37,7 @@ def _centres(forest: Forest) -> np.ndarray:
 
 
 def _parts(forest: Forest, count: int) -> np.ndarray:
-    """Cut again and again, across the axis on which the halves share the fewest vertices."""
+    """Return each cell's part. Each cut is across the axis that shares the fewest vertices."""
     centres, vertices = _centres(forest), number_nodes(forest, 1).cell_nodes
     keys = [sum(_TILT**i * x for i, x in enumerate(np.roll(centres.T, -a, 0))) for a in range(3)]
     starts = np.arange(count + 1) * len(centres) // count
@@ -63,7 +64,7 @@ def _parts(forest: Forest, count: int) -> np.ndarray:
 
 
 def place_nodes(forest: Forest, degree: int, devices: Devices) -> tuple[Numbering, Layout]:
-    """The numbering by rows of split arrays, and where the nodes of the whole mesh lie in those."""
+    """Return the numbering in rows of split arrays, and the layout of the unknown nodes."""
     whole = number_nodes(forest, degree)
     if not devices:
         return whole, Layout.whole(whole.count)
@@ -72,7 +73,7 @@ def place_nodes(forest: Forest, degree: int, devices: Devices) -> tuple[Numberin
 
 
 def _place_nodes(whole: Numbering, cells: Layout) -> tuple[Numbering, Layout]:
-    """A node belongs to the part of its first cell."""
+    """Give each node to the part of its first cell."""
     per_cell, devices = whole.cell_nodes.shape[1], cells.devices
     cell, within = np.divmod(whole.owners, per_cell)
     free, tied = (Layout(devices, parts) for parts in np.split(cells.parts[cell], [whole.count]))

@@ -1,4 +1,4 @@
-"""A straight pipe of round section."""
+"""This generator meshes a straight pipe of round section."""
 
 import math
 
@@ -13,7 +13,7 @@ _CORE = 0.4  # half the side of the central square, for radius 1
 
 
 def _disc() -> np.ndarray:
-    """A square of 2 × 2 cells, and one ring of 8 cells around it."""
+    """Return the nodes of a unit disc: a square of 2 × 2 cells inside one ring of 8."""
     s, t = block((2, 2))
     out, along = block((1, 2))
     side, arc = _CORE * (1 + 1j * (2 * along - 1)), np.exp(0.5j * np.pi * (along - 0.5))
@@ -22,9 +22,10 @@ def _disc() -> np.ndarray:
 
 
 def pipe(radius: float, length: float, level: int = 0) -> Mesh:
-    """A pipe from z = 0 to `length`, refined `level` times; `inlet`, `outlet` and `walls`.
+    """Return a pipe from z = 0 to `length`, refined `level` times.
 
-    At level 0 a section has 12 cells, about one radius long.
+    Its boundaries are `inlet`, `outlet` and `walls`. At level 0 a section has 12 cells, about one
+    radius long.
     """
     if not (0 < radius < math.inf and 0 < length < math.inf):
         raise ValueError(f"radius and length must be positive, not {radius} and {length}.")

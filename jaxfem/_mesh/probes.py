@@ -1,4 +1,4 @@
-"""Points that are fixed in the cells of a mesh."""
+"""Probes are points with fixed reference coordinates, so they move with their mesh."""
 
 import equinox as eqx
 import jax
@@ -12,7 +12,7 @@ from .forest import Forest
 
 
 class Probes(Summarised):
-    """Points fixed in the cells of a mesh, from `mesh.locate`.
+    """Probes are points fixed in the cells of a mesh, which `mesh.locate` returns.
 
     A point on a face or vertex has a hit in every cell around it, and takes their mean.
     """
@@ -32,7 +32,7 @@ class Probes(Summarised):
         return {"count": shape[-1] if shape else None, "dim": self._forest.dim, "outside": outside}
 
     def _interpolate(self, by_node: Array, degree: int) -> Array:
-        """From the nodal values (hits, nodes, ...) of the cells that were hit, to (hits, ...)."""
+        """Interpolate the nodal values (hits, nodes, ...) of each hit's cell to its point."""
         support = np.array(nodes(degree), by_node.dtype)
         same = np.eye(degree + 1, dtype=bool)
         gaps = np.where(same, 1, support[:, None] - support)
@@ -45,5 +45,6 @@ class Probes(Summarised):
         return by_node[:, 0]
 
     def _average(self, by_hit: Array) -> Array:
+        """Average the values of each point's hits."""
         total = jax.ops.segment_sum(by_hit, self._points, len(self))
         return total * self._shares.astype(total.dtype).reshape(-1, *[1] * (total.ndim - 1))

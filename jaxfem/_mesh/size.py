@@ -1,4 +1,4 @@
-"""Refuse a mesh that cannot be built, before any of it is allocated."""
+"""A mesh that cannot fit in memory is refused before any of it is allocated."""
 
 import jax.numpy as jnp
 import psutil
@@ -9,6 +9,7 @@ _BYTES_PER_SIDE = 24
 
 
 def check_size(cells: float, dim: int, degree: int, advice: str) -> None:
+    """Raise with this advice if building so many cells would exceed the host's memory."""
     cells = min(cells, 1e30)  # Python's integers may be beyond floats
     node_bytes = jnp.result_type(float).itemsize * dim * (degree + 1) ** dim
     per_cell = _COPIES_OF_NODES * node_bytes + _BYTES_PER_SIDE * 2 * dim

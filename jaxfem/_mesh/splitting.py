@@ -1,4 +1,4 @@
-"""Turn elements into lines, quadrilaterals or hexahedra: whole, or one at each corner.
+"""Elements become lines, quadrilaterals or hexahedra: whole, or with a piece at each corner.
 
 A piece's corners are the centres of the vertex, edges, faces and cell that meet at its corner of
 the element. The element's map has the same degree on a piece, so its shape is kept exactly.
@@ -16,7 +16,7 @@ from .elements import Element
 
 @functools.cache
 def _pieces(element: Element, split: bool) -> np.ndarray:
-    """Which of the element's corners each corner of a piece is the centre of."""
+    """Mark the element's corners whose centre each corner of each piece is."""
     bits, corners = lattice(*[2] * element.dim), element.corners
     if not split or not element.dim:
         return (bits[:, None] == corners).all(2)[None]
@@ -32,7 +32,7 @@ def _pieces(element: Element, split: bool) -> np.ndarray:
 
 
 def piece_nodes(element: Element, element_nodes: np.ndarray, split: bool) -> np.ndarray:
-    """From (elements, nodes, dim) to the Gauss–Lobatto nodes of the pieces, x fastest."""
+    """Interpolate (elements, nodes, dim) to the Gauss–Lobatto nodes of the pieces, x fastest."""
     pieces, dim = _pieces(element, split), element.dim
     xi = np.array(nodes(element.order))[lattice(*[element.order + 1] * dim)]
     corners = pieces @ element.corners / pieces.sum(2, keepdims=True)
@@ -41,7 +41,7 @@ def piece_nodes(element: Element, element_nodes: np.ndarray, split: bool) -> np.
 
 
 def piece_vertices(parts: Sequence[tuple[Element, np.ndarray]], split: bool) -> list[np.ndarray]:
-    """From the node numbers of cells and faces to vertex numbers that their pieces share."""
+    """Number the pieces' vertices conformingly, from the node numbers of cells and faces."""
     layouts = [
         np.unique(_pieces(e, split).reshape(-1, len(e.corners)), axis=0, return_inverse=True)
         for e, _ in parts

@@ -1,4 +1,4 @@
-"""Find cells that are tangled."""
+"""A cell is tangled if the determinant of its Jacobian vanishes or changes sign."""
 
 import functools
 from typing import Any
@@ -15,7 +15,7 @@ _ENTRIES_AT_ONCE = 1 << 17
 
 @functools.lru_cache(2)
 def _slopes(dim: int, degree: int) -> list[np.ndarray]:
-    """From a cell's nodes to each reference derivative, at the points that are checked."""
+    """Return the matrices from a cell's nodes to each reference derivative at the checked points."""
     xi = np.array(nodes(2 * degree))[lattice(*[2 * degree + 1] * dim)]
     return [tensor_values(degree, xi, slope) for slope in range(dim)]
 
@@ -29,7 +29,7 @@ def _determinant(rows: list[list[Any]]) -> Any:
 
 
 def _signs(cell_nodes: Any, degree: int) -> Any:
-    """For each cell 1 or -1, the sign of its Jacobian, or 0 if that vanishes or changes."""
+    """Return the sign of each cell's Jacobian, or 0 if it is tangled, in NumPy or JAX."""
     local = [x - x[:1] for x in cell_nodes.T.copy()]
     determinant = _determinant([[s @ x for s in _slopes(len(local), degree)] for x in local])
     mean = determinant.mean(0)
@@ -41,13 +41,14 @@ def _signs(cell_nodes: Any, degree: int) -> Any:
 
 @np.errstate(all="ignore")
 def orientations(cell_nodes: np.ndarray, degree: int) -> np.ndarray:
+    """Return 1 for each right-handed cell, -1 for each mirrored one, and 0 for a tangled one."""
     entries = cell_nodes.size * 2 ** cell_nodes.shape[-1]
     parts = 1 + min(entries // _ENTRIES_AT_ONCE, len(cell_nodes) // 64)
     return np.concatenate([_signs(part, degree) for part in np.array_split(cell_nodes, parts)])
 
 
 def nan_where_tangled(cell_nodes: Array, degree: int) -> Array:
-    """For traced nodes, which cannot be refused at once."""
+    """Set the nodes of tangled cells to NaN, since traced nodes cannot be refused at once."""
     with jax.default_matmul_precision("highest"):
         sound = _signs(jax.lax.stop_gradient(cell_nodes), degree) != 0
     return cell_nodes * jnp.where(sound, 1, jnp.nan).astype(cell_nodes.dtype)[:, None, None]
@@ -56,6 +57,7 @@ def nan_where_tangled(cell_nodes: Array, degree: int) -> Array:
 def reject_tangled(
     tangled: np.ndarray, cell_nodes: np.ndarray, advice: str, labels: np.ndarray | None = None
 ) -> None:
+    """Raise if any cell is marked as tangled, and name the first."""
     if tangled.any():
         cell = tangled.argmax()
         place = np.array2string(cell_nodes[cell].mean(0), precision=6, separator=", ")

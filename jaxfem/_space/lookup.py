@@ -1,4 +1,7 @@
-"""Tables that index a split array. Each part fetches the rows that it lacks from their owners."""
+"""A lookup indexes an array that is split between devices, as PETSc's `VecScatter` does.
+
+Each part first fetches ghost values, which are the rows that it lacks, from their owners.
+"""
 
 from typing import Any, NamedTuple
 
@@ -13,14 +16,14 @@ from .._devices import AXIS, Devices
 
 
 class _Round(NamedTuple):
-    """One exchange, in which a part sends at most one message and receives at most one."""
+    """In one round of an exchange, a part sends at most one message and receives at most one."""
 
     pairs: tuple[tuple[int, int], ...]  # from, to
     length: int
 
 
 class Halo(eqx.Module):
-    """Extends each part of an array by copies of some rows of other parts."""
+    """A halo extends each part of an array by ghost values: copies of rows of other parts."""
 
     sent: Int[Array, " rows"] | None  # for each part its own rows, round after round
     size: int = eqx.field(static=True)
@@ -39,10 +42,11 @@ class Halo(eqx.Module):
         )
 
     def extend(self, u: Array) -> Array:
+        """Append each part's ghost values to its own rows."""
         return _extend(self, u) if self.rounds else u
 
     def condense(self, extended: Array) -> Array:
-        """The transpose of `extend`."""
+        """Add the ghost rows to their owners, and drop them. This is the transpose of `extend`."""
         return _condense(self, extended) if self.rounds else extended
 
 
@@ -62,7 +66,7 @@ def _condense(halo: Halo, extended: Array) -> Array:
 
 
 def _exchange_rounds(messages: dict[tuple[int, int], int]) -> list[_Round]:
-    """Longest first, so that those of a round have similar lengths."""
+    """Pack messages into rounds, longest first, so that those of a round have similar lengths."""
     rounds: list[_Round] = []
     for (source, target), length in sorted(messages.items(), key=lambda each: -each[1]):
         is_free = lambda each, s=source, t=target: all(a != s and b != t for a, b in each.pairs)
@@ -74,19 +78,19 @@ def _exchange_rounds(messages: dict[tuple[int, int], int]) -> list[_Round]:
 
 
 class Lookup(eqx.Module):
-    """`table` is split like the array, and indexes each part as `halo` extends it."""
+    """A lookup holds local indices into each part's own and ghost rows, and their `Halo`."""
 
     table: Int[Array, "rows ..."]
     halo: Halo
 
     @classmethod
     def within(cls, table: Any, size: int, devices: Devices) -> "Lookup":
-        """From indices that each part counts from its own first row."""
+        """Build a lookup without ghosts, from indices that each part counts from its first row."""
         return cls(table, Halo(None, size, (), devices))
 
     @classmethod
     def of(cls, table: np.ndarray, size: int, devices: Devices) -> "Lookup":
-        """From indices into the whole array; `size` stays out of range. It is still on the host."""
+        """Build a lookup on the host from global indices. The index `size` stays out of range."""
         if not devices:
             return cls.within(table, size, devices)
         count, width = devices.count, size // devices.count
@@ -115,12 +119,12 @@ class Lookup(eqx.Module):
         return self.halo.devices
 
     def take(self, u: Array, **options: Any) -> Array:
-        """`u.at[table].get(**options)`."""
+        """Gather `u.at[table].get(**options)`, across devices."""
         get = lambda u, table: u.at[table].get(**options)
         return self.devices.map(get, self.halo.extend(u), self.table)
 
     def add(self, values: Array) -> Array:
-        """The transpose of `take`."""
+        """Scatter and add values into a zero array. This is the transpose of `take`."""
 
         def in_part(values: Array, table: Array) -> Array:
             flat = lax.collapse(values, 0, table.ndim)
@@ -130,11 +134,11 @@ class Lookup(eqx.Module):
         return self.halo.condense(self.devices.map(in_part, values, self.table))
 
     def pick(self, u: Array, rows: Array) -> Array:
-        """Some rows of `take(u)`, on every device."""
+        """Return some rows of `take(u)`, on every device."""
         return self.devices.pick(self.take(u), rows) if self.devices else u[self.table[rows]]
 
     def indices(self) -> Array:
-        """The table as `of` was given it."""
+        """Return the global indices, as `of` was given them."""
         if not self.devices:
             return self.table
         size = self.halo.size

@@ -1,4 +1,4 @@
-"""A sparse matrix with a fixed pattern that acts on the first axis of an array."""
+"""A sparse matrix in coordinate format acts on the first axis of a split array."""
 
 from typing import Any
 
@@ -13,7 +13,10 @@ from .lookup import Lookup
 
 
 class SparseMap(eqx.Module):
-    """Each entry lies in the part of its row. It is built on the host, for `devices.split`."""
+    """This matrix gathers by column, scales, and adds by row, across devices.
+
+    Each entry lies on the device of its row. Build it on the host, then pass it to `devices.split`.
+    """
 
     rows: Lookup
     columns: Lookup
@@ -21,6 +24,7 @@ class SparseMap(eqx.Module):
 
     @classmethod
     def of(cls, matrix: Any, devices: Devices) -> "SparseMap":
+        """Convert a SciPy matrix."""
         entries = scipy.sparse.coo_array(matrix)
         weights = entries.data.astype(np.float64)
         return cls.of_entries(entries.row, entries.col, weights, entries.shape, devices)
@@ -29,6 +33,7 @@ class SparseMap(eqx.Module):
     def of_entries(
         cls, rows: np.ndarray, columns: np.ndarray, weights: Any, shape: Any, devices: Devices
     ) -> "SparseMap":
+        """Build the matrix from concrete indices, and weights that may be traced."""
         layout = layout_by(devices, rows, shape[0])
         rows, columns, weights = map(layout.arranged, (rows, columns, weights))
         if layout.is_padded:
@@ -48,6 +53,7 @@ class SparseMap(eqx.Module):
         return SparseMap(self.columns, self.rows, self.weights)
 
     def squared(self) -> "SparseMap":
+        """Return the matrix with each entry squared."""
         return SparseMap(self.rows, self.columns, self.weights**2)
 
     def __matmul__(self, u: Array) -> Array:
