@@ -39,7 +39,7 @@ class Element:
         return np.split(rows, np.cumsum(self.shape), axis=-1)[:-1]
 
     def interpolation(self, xi: np.ndarray) -> np.ndarray:
-        """Return the matrix that interpolates from the nodes to points `xi` (..., dim) in [0, 1]."""
+        """Return the interpolation matrix from the nodes to points `xi` (..., dim) in [0, 1]."""
         table = self._basis(xi) @ np.linalg.inv(self._basis(self.positions / self.order))
         return np.where(abs(table - table.round()) < 1e-14, table.round(), table)
 

@@ -15,7 +15,7 @@ _ENTRIES_AT_ONCE = 1 << 17
 
 @functools.lru_cache(2)
 def _slopes(dim: int, degree: int) -> list[np.ndarray]:
-    """Return the matrices from a cell's nodes to each reference derivative at the checked points."""
+    """Return the matrices from a cell's nodes to its reference derivatives at test points."""
     xi = np.array(nodes(2 * degree))[lattice(*[2 * degree + 1] * dim)]
     return [tensor_values(degree, xi, slope) for slope in range(dim)]
 

@@ -32,7 +32,7 @@ class Budget(NamedTuple):
 
     @staticmethod
     def least_entries(separator: int) -> int:
-        """Estimate the entries of the root front and its children, from the top separator's size."""
+        """Estimate the entries of the root front and its children, from the top separator."""
         return 6 * separator**2
 
     def excludes(self, separator: int) -> bool:

@@ -17,7 +17,7 @@ from .._space.sparse import SparseMap
 
 
 class DegreeTransfer(eqx.Module):
-    """This prolongation interpolates a continuous field to a higher degree, by sum factorisation."""
+    """This prolongation raises a continuous field's degree, by sum factorisation."""
 
     coarse: Space
     owners: Array  # for each fine node, its place among the nodes of all cells

@@ -78,7 +78,7 @@ class VertexLevel(eqx.Module):
         return flatten([self.space], [matrix @ x[:, field.span] for matrix, field in pairs])
 
     def _projectors(self, fine: list[Array]) -> Float[Array, "nodes components components"]:
-        """Return each vertex's projector onto its free directions, from those of the fine spaces."""
+        """Return each vertex's projector onto its free directions, from the fine spaces'."""
 
         def at_vertices(vertices: Lookup | None, free: Array) -> Array:
             if vertices is not None:
