@@ -62,7 +62,7 @@ class Element:
 
     @functools.cached_property
     def _degrees(self) -> np.ndarray:
-        """Return the basis's degrees along each axis: a serendipity set, without inner nodes."""
+        """List the basis's degrees. Without inner nodes, at most one simplex is not linear."""
         every = np.indices([self.order + 1] * self.dim).reshape(self.dim, -1).T
         totals = np.stack([part.sum(1) for part in self.factors(every)], 1)
         kept = (totals <= self.order).all(1)

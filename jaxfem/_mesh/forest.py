@@ -259,9 +259,7 @@ class Forest:
             if not split.any():
                 break
             before = self.split[depth]
-            first = np.where(before, (np.cumsum(before) - 1) * num_children, -num_children)[
-                old[split]
-            ]
+            first = np.where(before, np.cumsum(before) - 1, -1)[old[split]] * num_children
             old = (first[:, None] + np.arange(num_children)).ravel()
             level, parent = level.children(split), np.repeat(source[split], num_children)
         descent = Descent(np.concatenate(sources), np.concatenate(children))

@@ -88,10 +88,8 @@ def _walk(
         for _ in range(_WALK_STEPS):
             offsets = cell_nodes[cells] - x[points, None]
             xi = _invert_map(offsets, degree)
-            gap, inverse = (
-                _mapped(offsets, degree, xi),
-                np.linalg.inv(_jacobian(offsets, degree, xi)),
-            )
+            gap = _mapped(offsets, degree, xi)
+            inverse = np.linalg.inv(_jacobian(offsets, degree, xi))
             miss = np.linalg.norm(gap, axis=1)
             depth = (1 - abs(xi)) / np.linalg.norm(inverse, axis=2)
             inside = (depth > margin).all(1) & (miss < margin / 4)

@@ -42,7 +42,7 @@ FieldSlices = tuple[FieldSlice, ...]
 
 def _multiplier_mask(slices: FieldSlices) -> np.ndarray:
     """Return, for each component of a node, whether it is a Lagrange multiplier."""
-    return np.concatenate([[g.is_multiplier] * (g.stop - g.start) for g in slices])
+    return np.concatenate([[s.is_multiplier] * (s.stop - s.start) for s in slices])
 
 
 def _diagonal(matrix: NodalMatrix) -> Float[Array, "nodes components"]:
@@ -68,15 +68,13 @@ def _smooth_prolongation(step: Coarsening, matrix: NodalMatrix, field: FieldSlic
     if step.aggregates is None:
         return step
     scalar = jnp.trace(matrix.blocks[..., field.span, field.span], axis1=2, axis2=3)
-    relaxed = scalar * _l1_jacobi_weights(
-        matrix._replace(blocks=scalar[..., None, None]), FieldSlice(0, 1, False)
-    )
+    as_matrix = matrix._replace(blocks=scalar[..., None, None])
+    relaxed = scalar * _l1_jacobi_weights(as_matrix, FieldSlice(0, 1, False))
     parents = step.parents.indices()
     in_parent = matrix.at_columns(step.aggregates)[:, None] == parents[..., None]
     image = (relaxed[:, None] * in_parent).sum(2)
-    return dataclasses.replace(
-        step, weights=(step.aggregates[:, None] == parents) - _DAMPING * image
-    )
+    tentative = step.aggregates[:, None] == parents
+    return dataclasses.replace(step, weights=tentative - _DAMPING * image)
 
 
 def _upwinding(matrix: NodalMatrix, field: FieldSlice) -> Array:
@@ -97,11 +95,8 @@ def _stabilise(matrix: NodalMatrix, slices: FieldSlices) -> tuple[NodalMatrix, N
     """
     is_multiplier = _multiplier_mask(slices)
     if not is_multiplier.any():
-        return (
-            matrix,
-            matrix,
-            jnp.concatenate([_l1_jacobi_weights(matrix, each) for each in slices], 1),
-        )
+        weights = jnp.concatenate([_l1_jacobi_weights(matrix, each) for each in slices], 1)
+        return matrix, matrix, weights
     primal, blocks = [each for each in slices if not each.is_multiplier], matrix.blocks
     upwinding = sum(_upwinding(matrix, each) for each in primal)
     weights = jnp.zeros((len(blocks), len(is_multiplier)), blocks.dtype)

@@ -73,7 +73,7 @@ def dissect_cells(
     return Dissection.of(unknowns, size, leaf, constants)
 
 
-def apply_constraints(
+def constrain(
     spaces: Sequence[Space], elements: Float[Array, "cells n n"], free: Float[Array, "cells n most"]
 ) -> Float[Array, "cells n n"]:
     """Impose Dirichlet conditions on element matrices A, as P A P + |diag A| (I − P).

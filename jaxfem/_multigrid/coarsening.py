@@ -100,20 +100,20 @@ def coarsen_patterns(space: Space, allowance: Allowance) -> HierarchyPatterns:
     while coarsest is None:
         if len(forest.levels) == 1:
             tentative = _aggregate(graph)
-            smoothed = scipy.sparse.diags_array(1 / graph.sum(1)) @ (graph @ tentative)
+            averaged = scipy.sparse.diags_array(1 / graph.sum(1)) @ (graph @ tentative)
         else:
             forest, tentative = _from_coarser_mesh(forest)
-            smoothed = tentative
-        coarse, ap_columns = _coarse_layout(tentative, layout), graph @ smoothed
-        aggregates = (
-            None if smoothed is tentative else layout.arranged(coarse.rows[tentative.indices])
-        )
-        parents, weights = _to_ellpack(
-            tentative + _DAMPING * (smoothed - tentative), layout, coarse
-        )
-        graph = scipy.sparse.csr_array(smoothed.T) @ ap_columns
+            averaged = tentative
+        coarse, aggregates = _coarse_layout(tentative, layout), None
+        if averaged is not tentative:
+            aggregates = layout.arranged(coarse.rows[tentative.indices])
+        prolongation = tentative + _DAMPING * (averaged - tentative)
+        parents, weights = _to_ellpack(prolongation, layout, coarse)
+        # Only the patterns of these products matter, and `averaged` has that of P.
+        ap = graph @ averaged
+        graph = scipy.sparse.csr_array(averaged.T) @ ap
         columns = _to_ellpack(graph, coarse, coarse)[0]
-        arrays: Any = weights, aggregates, _to_ellpack(ap_columns, layout, coarse)[0]
+        arrays: Any = weights, aggregates, _to_ellpack(ap, layout, coarse)[0]
         parents, coarse_columns = (Lookup.of(t, coarse.size, devices) for t in (parents, columns))
         coarsenings.append(Coarsening(parents, *arrays, coarse=coarse_columns))
         # A graph whose nodes share no edge cannot be coarsened further.

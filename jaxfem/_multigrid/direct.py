@@ -20,14 +20,7 @@ from .._operators.elements import element_matrices, flat_unknowns
 from .._operators.weak_form import Fields, WeakForm, flatten
 from .._space.space import Space
 from .budget import Budget
-from .cells import (
-    apply_constraints,
-    cached,
-    dissect_cells,
-    element_fields,
-    face_graph,
-    projector_rows,
-)
+from .cells import cached, constrain, dissect_cells, element_fields, face_graph, projector_rows
 from .dissection import bisect, leaves
 from .frontal import Frontal, FrontalFactors
 from .preconditioner import Preconditioner
@@ -49,6 +42,7 @@ def _separator_size(spaces: Sequence[Space], half: np.ndarray) -> int:
 
 
 def _try_schedule(spaces: Sequence[Space], budget: Budget) -> FrontSchedule | None:
+    """Return the cached schedule, even one that the budget does not allow, or None if hopeless."""
     graph, size = face_graph(spaces[0].mesh._topology.forest), sum(s.size for s in spaces)
     tree = lambda: dissect_cells(spaces, _unknowns(spaces), size, leaves(graph))
     derive = lambda: budget.try_schedule(graph, lambda half: _separator_size(spaces, half), tree)
@@ -126,7 +120,7 @@ class Direct(Preconditioner):
     ) -> FrontalFactors:
         """Factorise element matrices, where `free` has each space's projectors at its nodes."""
         rows = self.devices.split(projector_rows(spaces, free), None)[self.frontal.unknowns]
-        elements = apply_constraints(spaces, spaces[0].mesh._topology.cells.collect(elements), rows)
+        elements = constrain(spaces, spaces[0].mesh._topology.cells.collect(elements), rows)
         factors = self.frontal.factorise(elements, element_fields(spaces), shifts)
         return self.devices.split(factors, None)
 

@@ -115,7 +115,6 @@ class Dissection(NamedTuple):
             total = total.reshape(count, 2).sum(1) + np.bincount(subtree[now], minlength=count)
             eliminated.append(total)
             shared.append(np.bincount(subtree[~now], minlength=count))
-            subtree, unknown = np.divmod(
-                _sorted_unique(subtree[~now] // 2 * size + unknown[~now]), size
-            )
+            keys = _sorted_unique(subtree[~now] // 2 * size + unknown[~now])
+            subtree, unknown = np.divmod(keys, size)
         return cls(unknowns, size, leaf, level, eliminated, shared)

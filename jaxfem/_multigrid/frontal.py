@@ -157,13 +157,9 @@ class Frontal(eqx.Module):
             pairs = zip(fronts, batches, strict=True)
             sources, below = [(f[:, b.pivots :], b.subtrees) for f, b in pairs], level
         (first,), *onward = *destinations, [None] * len(tables[-1])
-        levels = [
-            [
-                _BatchTables(f, to if b.rest else None, b.pivots)
-                for f, to, b in zip(*level, strict=True)
-            ]
-            for level in zip(tables, onward, schedule.levels.values(), strict=True)
-        ]
+        batch_tables = lambda f, to, b: _BatchTables(f, to if b.rest else None, b.pivots)
+        by_level = zip(tables, onward, schedule.levels.values(), strict=True)
+        levels = [list(map(batch_tables, *level)) for level in by_level]
         return cls(tree.unknowns.astype(np.int32), first, levels, tree.size)  # pyright: ignore
 
     def _equilibration(self, elements: Array, fields: np.ndarray) -> tuple[Array, Array]:

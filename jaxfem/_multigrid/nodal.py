@@ -148,11 +148,7 @@ class Coarsening(eqx.Module):
         weights = self.weights.astype(matrix.blocks.dtype)
         around = map(columns.halo.extend, (parents.indices(), weights))
         half = each_part(_right_product, self.ap_columns, columns.table, matrix.blocks, *around)
-        product, used = (
-            parents.halo.extend(self.coarse.indices()),
-            self.ap_columns < parents.halo.size,
-        )
-        sums = each_part(
-            _left_product, product, self.ap_columns, used, half, parents.table, weights
-        )
+        product, ap = parents.halo.extend(self.coarse.indices()), self.ap_columns
+        used = ap < parents.halo.size
+        sums = each_part(_left_product, product, ap, used, half, parents.table, weights)
         return NodalMatrix(self.coarse, parents.halo.condense(sums))

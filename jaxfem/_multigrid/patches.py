@@ -23,8 +23,8 @@ from .._space.lookup import Lookup
 from .._space.space import Space
 from .budget import Budget
 from .cells import (
-    apply_constraints,
     cached,
+    constrain,
     dissect_cells,
     element_fields,
     element_ranges,
@@ -175,7 +175,7 @@ class Patches(Smoother):
         free = originals.take(projector_rows(spaces, constraints.free_directions(spaces)))
 
         def factorise(frontal: Frontal, elements: Array, free: Array) -> FrontalFactors:
-            elements = apply_constraints(spaces, elements, free[frontal.unknowns])
+            elements = constrain(spaces, elements, free[frontal.unknowns])
             return frontal.factorise(elements, element_fields(spaces))
 
         factors = originals.devices.map(factorise, self.frontal, elements, free, axes=(None, 0, 0))

@@ -48,9 +48,8 @@ def _affordable_patches(
     budget, width = Budget.of(spaces, MEMORY_SHARE), element_ranges(spaces)[-1].stop
     if 4 * budget.itemsize * spaces[0].mesh._topology.cells.width * width**2 > budget.memory:
         return None
-    return next(
-        (each for each in _partitions(spaces, stretching) if budget.allows(each.schedule)), None
-    )
+    partitions = _partitions(spaces, stretching)
+    return next((each for each in partitions if budget.allows(each.schedule)), None)
 
 
 class MultigridPlan(NamedTuple):

@@ -62,10 +62,8 @@ class VertexLevel(eqx.Module):
         if schedule := direct_schedule([space], allowance.on(space.mesh._topology.forest)):
             self.solver = Direct([space], schedule)
         else:
-            patterns = cached(
-                [space], ("patterns", allowance), lambda: coarsen_patterns(space, allowance)
-            )
-            self.solver = patterns.on(space._devices)
+            derive = lambda: coarsen_patterns(space, allowance)
+            self.solver = cached([space], ("patterns", allowance), derive).on(space._devices)
         split = space._devices.split
         self.prolongations = split(tuple(each._cached(from_vertices) for each in above))
         self.vertices = split(
