@@ -1,4 +1,4 @@
-"""What the device in use can hold, and roughly how fast it is."""
+"""The solvers' cost models take the device's memory and rough speed from here."""
 
 import functools
 from typing import NamedTuple
@@ -10,7 +10,7 @@ _UNREPORTED_MEMORY = 16e9  # as with XLA_PYTHON_CLIENT_ALLOCATOR=platform
 
 
 class Hardware(NamedTuple):
-    """The rates are those that the solvers reach, not a data sheet's peaks."""
+    """These are a device's limits, and the rates that the solvers reach on it in practice."""
 
     memory: float  # bytes that one solve may take
     batch_memory: float  # bytes that the members of a batch may take together
@@ -20,13 +20,14 @@ class Hardware(NamedTuple):
     scatter_rate: float  # entries a second
     front_time: float  # seconds for each front of a factorisation, however small
     pivot_time: float  # seconds for each column of a batch of dense inverses, however small
-    stage_time: float  # seconds that one more batch of fronts must save, to be worth compiling
+    front_batch_time: float  # seconds that another batch of fronts must save to be worth compiling
     coarsest_time: float  # seconds of factorising that cost more than the small levels they save
     cycle_time: float  # seconds for a multigrid cycle, however small
     cycle_rate: float  # unknowns a second in a multigrid cycle on a flow
 
 
 def _two_cores(memory: float) -> Hardware:
+    """Return the figures for any CPU, which are those of two cores."""
     return Hardware(
         memory=0.7 * memory,
         batch_memory=2**24,  # members gain from each other only while they all fit in the cache
@@ -36,7 +37,7 @@ def _two_cores(memory: float) -> Hardware:
         scatter_rate=2e8,
         front_time=1e-5,
         pivot_time=0,
-        stage_time=2e-2,
+        front_batch_time=2e-2,
         coarsest_time=1,
         cycle_time=1e-3,
         cycle_rate=8e5,
@@ -44,6 +45,7 @@ def _two_cores(memory: float) -> Hardware:
 
 
 def _h100(memory: float) -> Hardware:
+    """Return the figures for any accelerator, which are those of an NVIDIA H100."""
     return Hardware(
         memory=0.9 * memory,
         batch_memory=0.4 * memory,
@@ -53,7 +55,7 @@ def _h100(memory: float) -> Hardware:
         scatter_rate=6e10,
         front_time=0,
         pivot_time=4e-6,
-        stage_time=5e-4,
+        front_batch_time=5e-4,
         coarsest_time=5e-3,
         cycle_time=1e-3,
         cycle_rate=3e8,
@@ -62,7 +64,7 @@ def _h100(memory: float) -> Hardware:
 
 @functools.cache
 def hardware() -> Hardware:
-    """The memory of JAX's default device, with the rates of a typical device of its kind."""
+    """Return the memory of JAX's default device, with the rates of a typical one of its kind."""
     device = jax.local_devices()[0]
     if device.platform == "cpu":
         return _two_cores(psutil.virtual_memory().total)

@@ -1,11 +1,12 @@
-"""Ever fewer nodes for multigrid: the mesh's own refinement as far as it goes, then aggregates.
+"""The host finds the prolongations and sparsity patterns of multigrid's assembled levels.
 
-They depend on the topology alone, so that every level's arrays have static shapes.
+Coarsening is geometric as far as the mesh was refined, and then by smoothed aggregation. The
+patterns depend on the topology alone, so every level's arrays have static shapes.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import numpy as np
@@ -19,14 +20,15 @@ from .._operators.elements import assemble_on_host, cell_support, numbering_supp
 from .._space.lookup import Lookup
 from .._space.space import Space
 from .budget import UNLIMITED, Allowance
-from .coarsest import NodalSolver
+from .coarsest import CoarsestSolver
 from .nodal import Coarsening
 
-# On a uniform grid this turns aggregates of three nodes into linear interpolation.
-_SMOOTHING = 4 / 3
+# On a uniform grid, this damping turns aggregates of three nodes into linear interpolation.
+_DAMPING = 4 / 3
 
 
 def _from_coarser_mesh(forest: Forest) -> tuple[Forest, scipy.sparse.csr_array]:
+    """Return the forest without its deepest level, and the linear prolongation from it."""
     coarse_forest, descent = forest.coarsen()
     fine, coarse = number_nodes(forest, 1), number_nodes(coarse_forest, 1)
     cell, node = np.divmod(fine.owners[: fine.count], 2**forest.dim)
@@ -35,8 +37,11 @@ def _from_coarser_mesh(forest: Forest) -> tuple[Forest, scipy.sparse.csr_array]:
     return coarse_forest, inherited @ coarse.extension
 
 
-def _aggregates(graph: Any) -> scipy.sparse.csr_array:
-    """Greedily group nodes with all their neighbours; those left over join a neighbour's group."""
+def _aggregate(graph: Any) -> scipy.sparse.csr_array:
+    """Return the tentative prolongation, which is constant on each aggregate.
+
+    Nodes are grouped greedily with all their neighbours. Those left over join a neighbour's group.
+    """
     starts, neighbours = graph.indptr.tolist(), graph.indices
     group, count = np.full(graph.shape[0], -1), 0
     for node in range(graph.shape[0]):
@@ -49,49 +54,39 @@ def _aggregates(graph: Any) -> scipy.sparse.csr_array:
     return scipy.sparse.csr_array((np.ones(len(group)), (np.arange(len(group)), group)))
 
 
-class _Rows(NamedTuple):
-    """A sparse matrix with each row padded to one width by a column that is out of range."""
-
-    columns: np.ndarray
-    values: np.ndarray
-
-    @classmethod
-    def of(cls, by_node: Any, rows: Layout, columns: Layout) -> "_Rows":
-        matrix = rows.matrix(by_node, columns).sorted_indices()
-        lengths = np.diff(matrix.indptr)
-        filled = np.arange(lengths.max()) < lengths[:, None]
-        padded = cls(np.full(filled.shape, columns.size, np.int32), np.zeros(filled.shape))
-        padded.columns[filled], padded.values[filled] = matrix.indices, matrix.data
-        return padded
-
-
-def _columns(graph: Any, layout: Layout) -> Lookup:
-    return Lookup.of(_Rows.of(graph, layout, layout).columns, layout.size, layout.devices)
+def _to_ellpack(by_node: Any, rows: Layout, columns: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """Return a sparse matrix's column indices and values, with all rows padded to one width."""
+    matrix = rows.matrix(by_node, columns).sorted_indices()
+    lengths = np.diff(matrix.indptr)
+    filled = np.arange(lengths.max()) < lengths[:, None]
+    indices, values = np.full(filled.shape, columns.size, np.int32), np.zeros(filled.shape)
+    indices[filled], values[filled] = matrix.indices, matrix.data
+    return indices, values
 
 
 def _coarse_layout(prolongation: Any, fine: Layout) -> Layout:
-    """A coarse node goes with a fine one that copies it."""
+    """Put each coarse node on the device of a fine node that takes its value."""
     entries, parts = scipy.sparse.coo_array(prolongation), np.zeros(prolongation.shape[1], np.int32)
     copies = entries.data > 0.99
     np.maximum.at(parts, entries.col[copies], fine.parts[entries.row[copies]])
     return Layout(fine.devices, parts)
 
 
-class Patterns(eqx.Module):
-    """The sparsity of the assembled levels, and the direct solver's tables for the last."""
+class HierarchyPatterns(eqx.Module):
+    """These are the sparsity patterns of the assembled levels, with the coarsest one's solver."""
 
     cell_nodes: Lookup
-    columns: Lookup
+    columns: Lookup  # of the finest matrix
     coarsenings: list[Coarsening]
-    last: NodalSolver
+    coarsest: CoarsestSolver
 
-    def on(self, devices: Devices) -> "Patterns":
+    def on(self, devices: Devices) -> "HierarchyPatterns":
         """Move the tables from the host to the devices."""
         levels = devices.split((self.cell_nodes, self.columns, self.coarsenings))
-        return Patterns(*levels, last=devices.split(self.last, None))
+        return HierarchyPatterns(*levels, coarsest=devices.split(self.coarsest, None))
 
 
-def patterns(space: Space, allowance: Allowance) -> Patterns:
+def coarsen_patterns(space: Space, allowance: Allowance) -> HierarchyPatterns:
     """Coarsen a space of degree 1 at least once, until a factorisation is cheap enough.
 
     The levels are those of the whole mesh, so the number of devices changes no iteration count.
@@ -100,24 +95,30 @@ def patterns(space: Space, allowance: Allowance) -> Patterns:
     nodes = numbering_support(number_nodes(forest, 1)).nodes
     ones = np.broadcast_to(1.0, (*nodes.shape, nodes.shape[1]))
     graph: Any = assemble_on_host(ones, nodes, len(layout.parts))
-    first, coarsenings, last = _columns(graph, layout), [], None
-    while last is None:
+    first = Lookup.of(_to_ellpack(graph, layout, layout)[0], layout.size, devices)
+    coarsenings, coarsest = [], None
+    while coarsest is None:
         if len(forest.levels) == 1:
-            tentative = _aggregates(graph)
-            reach = scipy.sparse.diags_array(1 / graph.sum(1)) @ (graph @ tentative)
+            tentative = _aggregate(graph)
+            averaged = scipy.sparse.diags_array(1 / graph.sum(1)) @ (graph @ tentative)
         else:
             forest, tentative = _from_coarser_mesh(forest)
-            reach = tentative
-        coarse, halfway = _coarse_layout(tentative, layout), graph @ reach
-        groups = None if reach is tentative else layout.arranged(coarse.rows[tentative.indices])
-        parents, weights = _Rows.of(tentative + _SMOOTHING * (reach - tentative), layout, coarse)
-        graph = scipy.sparse.csr_array(reach.T) @ halfway
-        arrays: Any = weights, groups, _Rows.of(halfway, layout, coarse).columns
-        parents = Lookup.of(parents, coarse.size, devices)
-        coarsenings.append(Coarsening(parents, *arrays, coarse=_columns(graph, coarse)))
+            averaged = tentative
+        coarse, aggregates = _coarse_layout(tentative, layout), None
+        if averaged is not tentative:
+            aggregates = layout.arranged(coarse.rows[tentative.indices])
+        prolongation = tentative + _DAMPING * (averaged - tentative)
+        parents, weights = _to_ellpack(prolongation, layout, coarse)
+        # Only the patterns of these products matter, and `averaged` has that of P.
+        ap = graph @ averaged
+        graph = scipy.sparse.csr_array(averaged.T) @ ap
+        columns = _to_ellpack(graph, coarse, coarse)[0]
+        arrays: Any = weights, aggregates, _to_ellpack(ap, layout, coarse)[0]
+        parents, coarse_columns = (Lookup.of(t, coarse.size, devices) for t in (parents, columns))
+        coarsenings.append(Coarsening(parents, *arrays, coarse=coarse_columns))
         # A graph whose nodes share no edge cannot be coarsened further.
         allowed = allowance.on(forest) if graph.nnz > graph.shape[0] else UNLIMITED
-        columns, layout = _Rows.of(graph, coarse, coarse).columns, coarse
-        last = NodalSolver.within(allowed, graph, coarse, columns, space.components or 1)
+        coarsest = CoarsestSolver.within(allowed, graph, coarse, columns, space.components or 1)
+        layout = coarse
     cell_nodes = Lookup.of(cell_support(space).nodes, space.num_nodes, devices)
-    return Patterns(cell_nodes, first, coarsenings, last)
+    return HierarchyPatterns(cell_nodes, first, coarsenings, coarsest)

@@ -1,4 +1,8 @@
-"""The sparse direct solver, for the matrix of a form on its spaces."""
+"""The sparse direct solver factorises the Jacobian of a weak form from its element matrices.
+
+`dissection.py` builds the elimination tree, `schedule.py` sorts its fronts into batches, and
+`frontal.py` factorises them. This module ties those to spaces and constraints.
+"""
 
 import math
 from collections.abc import Sequence
@@ -16,43 +20,48 @@ from .._operators.elements import element_matrices, flat_unknowns
 from .._operators.weak_form import Fields, WeakForm, flatten
 from .._space.space import Space
 from .budget import Budget
-from .cells import cached, constrained, dissected, element_fields, face_graph, projector_rows
+from .cells import cached, constrain, dissect_cells, element_fields, face_graph, projector_rows
 from .dissection import bisect, leaves
-from .frontal import Factors, Frontal
+from .frontal import Frontal, FrontalFactors
 from .preconditioner import Preconditioner
-from .schedule import MOST_ENTRIES, Schedule
+from .schedule import MOST_ENTRIES, FrontSchedule
 
-_COSTLY = 50  # solves that take as long as a factorisation
+_COSTLY = 50  # a factorisation is worth reusing if it takes longer than so many solves
 
 
 def _unknowns(spaces: Sequence[Space]) -> np.ndarray:
-    """Each cell's unknowns, with the cells in the order of the whole mesh."""
+    """Return each cell's unknowns, with the cells in the order of the whole mesh."""
     return flat_unknowns(tuple(spaces))[spaces[0].mesh._topology.cells.rows]
 
 
-def _separator(spaces: Sequence[Space], half: np.ndarray) -> int:
-    """The number of unknowns that both halves of the cells have."""
+def _separator_size(spaces: Sequence[Space], half: np.ndarray) -> int:
+    """Count the unknowns that the two halves of the cells share."""
     touched = np.zeros((2, sum(space.size for space in spaces)), bool)
     touched[half[:, None], _unknowns(spaces)] = True
     return int(touched.all(0).sum())
 
 
-def direct_schedule(spaces: Sequence[Space], budget: Budget) -> Schedule | None:
-    """The schedule of a factorisation on these spaces, or None if it is beyond the budget."""
+def _try_schedule(spaces: Sequence[Space], budget: Budget) -> FrontSchedule | None:
+    """Return the cached schedule, even one that the budget does not allow, or None if hopeless."""
     graph, size = face_graph(spaces[0].mesh._topology.forest), sum(s.size for s in spaces)
-    tree = lambda: dissected(spaces, _unknowns(spaces), size, leaves(graph))
-    derive = lambda: budget.schedule(graph, lambda half: _separator(spaces, half), tree)
+    tree = lambda: dissect_cells(spaces, _unknowns(spaces), size, leaves(graph))
+    derive = lambda: budget.try_schedule(graph, lambda half: _separator_size(spaces, half), tree)
     return cached(spaces, ("schedule", budget), derive)
 
 
+def direct_schedule(spaces: Sequence[Space], budget: Budget) -> FrontSchedule | None:
+    """Return the schedule of a factorisation on these spaces, or None if it exceeds the budget."""
+    schedule = _try_schedule(spaces, budget)
+    return schedule if schedule and budget.allows(schedule) else None
+
+
 def too_large(spaces: Sequence[Space]) -> ValueError:
-    """The error for spaces whose factorisation does not fit on the device."""
+    """Return the error to raise for spaces whose factorisation does not fit on the device."""
     graph, budget = face_graph(spaces[0].mesh._topology.forest), Budget.of(spaces)
-    # The whole schedule of a mesh that is far too large would take minutes to find.
-    least = budget.itemsize * Budget.least_entries(_separator(spaces, bisect(graph, 1)))
-    unlimited = budget._replace(memory=math.inf)
-    if least <= budget.memory and (schedule := direct_schedule(spaces, unlimited)):
+    if schedule := _try_schedule(spaces, budget):
         least = budget.itemsize * schedule.peak_entries
+    else:
+        least = budget.itemsize * Budget.least_entries(_separator_size(spaces, bisect(graph, 1)))
     need = (
         f"at least {least / 1e9:.3g} GB, and may take {budget.memory / 1e9:.3g} GB on this device"
     )
@@ -81,7 +90,7 @@ def _pins(constraints: Constraints) -> Array | float:
 
 
 def _penalties(spaces: Sequence[Space], dtype: np.dtype) -> Array | float:
-    """Shifts for unstable pairs such as Q1–P0, whose spurious modes make every front singular.
+    """Return diagonal shifts for unstable pairs such as Q1–P0, whose fronts are all singular.
 
     With explicit inverses a shift δ costs digits as 1/δ², so the best is the cube root of rounding.
     """
@@ -94,36 +103,39 @@ def _penalties(spaces: Sequence[Space], dtype: np.dtype) -> Array | float:
 
 
 class Direct(Preconditioner):
-    """A factorisation of the whole Jacobian. Of several devices, each holds all of it."""
+    """This preconditioner factorises the whole Jacobian, redundantly on every device."""
 
     frontal: Frontal
     devices: Devices = eqx.field(static=True)
     is_costly: bool = eqx.field(static=True)
     fallback: Preconditioner | None = None
 
-    def __init__(self, spaces: Sequence[Space], schedule: Schedule):
+    def __init__(self, spaces: Sequence[Space], schedule: FrontSchedule):
         self.devices = spaces[0]._devices
         self.is_costly = schedule.seconds() > _COSTLY * schedule.solve_seconds()
-        self.frontal = self.devices.split(schedule.tables(Frontal.of), None)
+        self.frontal = self.devices.split(Frontal.of(schedule), None)
 
     def factorise(
         self, spaces: Sequence[Space], elements: Array, free: list[Array], shifts: Any = 0
-    ) -> Factors:
+    ) -> FrontalFactors:
         """Factorise element matrices, where `free` has each space's projectors at its nodes."""
         rows = self.devices.split(projector_rows(spaces, free), None)[self.frontal.unknowns]
-        elements = constrained(spaces, spaces[0].mesh._topology.cells.collect(elements), rows)
+        elements = constrain(spaces, spaces[0].mesh._topology.cells.collect(elements), rows)
         factors = self.frontal.factorise(elements, element_fields(spaces), shifts)
         return self.devices.split(factors, None)
 
-    def solve(self, factors: Factors, b: Array) -> Array:
+    def solve(self, factors: FrontalFactors, b: Array) -> Array:
+        """Solve with the factors, for a flat vector that may be split between devices."""
         whole = lambda x: self.devices.split(x, None)
         return self.devices.split(whole(self.frontal.solve(factors, whole(b))))
 
-    def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> Factors:
+    def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> FrontalFactors:
         free, elements = constraints.free_directions(form.spaces), element_matrices(form, fields)
         shifts = _pins(constraints) + _penalties(form.spaces, elements.dtype)
         shifts = self.devices.split(jnp.asarray(shifts, elements.dtype), None)
         return self.factorise(form.spaces, elements, free, shifts)
 
-    def apply(self, prepared: Factors, form: WeakForm, constraints: Constraints, b: Array) -> Array:
+    def apply(
+        self, prepared: FrontalFactors, form: WeakForm, constraints: Constraints, b: Array
+    ) -> Array:
         return self.solve(prepared, b)

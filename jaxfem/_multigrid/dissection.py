@@ -1,12 +1,14 @@
-"""Nested dissection: a binary tree over the elements of a matrix, and each unknown's place in it.
+"""Nested dissection orders a sum of element matrices by a binary elimination tree.
 
-Levels are counted from the leaves. At level l, an element is in the subtree `leaf >> l`. An unknown
-is eliminated at the first level at which one subtree holds all its elements.
+Each element lies in a leaf. Levels are counted from the leaves, and at level l an element is in the
+subtree `leaf >> l`. An unknown is eliminated at the first level at which one subtree holds all its
+elements, so a subtree's root eliminates the separator between its two children.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +17,19 @@ import scipy
 _SMALLEST_PART = 4  # vertices; METIS leaves parts empty when it is asked for smaller ones
 
 
-def distinct(keys: np.ndarray) -> np.ndarray:
+def _sorted_unique(keys: np.ndarray) -> np.ndarray:
     """Sort and drop repeats, which for millions of integers is far faster than `np.unique`."""
     keys = np.sort(keys, None)
     return keys[np.diff(keys, prepend=-1) > 0]
 
 
+def ranks(keys: np.ndarray) -> np.ndarray:
+    """Number the entries of a sorted array from 0 within each run of equal keys."""
+    return np.arange(len(keys)) - np.searchsorted(keys, keys)
+
+
 def bisect(graph: Any, depth: int) -> np.ndarray:
-    """Halve a graph `depth` times across few edges. A vertex's number has a bit for each cut."""
+    """Return each vertex's part after `depth` recursive bisections, with a bit for each cut."""
     import pymetis
 
     if not depth:
@@ -38,15 +45,15 @@ def parts(graph: Any, size: float) -> np.ndarray:
 
 
 def leaves(graph: Any) -> np.ndarray:
-    """Give each vertex a leaf of its own, in a tree whose subtrees have small boundaries."""
+    """Give each vertex a leaf of its own, in a tree whose separators are small."""
     part = parts(graph, _SMALLEST_PART)
     order, rank = np.argsort(part, kind="stable"), np.zeros_like(part)
-    rank[order] = np.arange(len(part)) - np.searchsorted(part[order], part[order])
+    rank[order] = ranks(part[order])
     return part << int(rank.max()).bit_length() | rank
 
 
 def _lowest_levels(unknowns: np.ndarray, size: int, leaf: np.ndarray) -> np.ndarray:
-    """For each unknown, the first level at which one subtree holds all its elements."""
+    """Return, for each unknown, the first level at which one subtree holds all its elements."""
     leaves = np.broadcast_to(leaf[:, None], unknowns.shape).ravel()
     first, last = np.full(size + 1, 1 << int(leaf.max()).bit_length()), np.full(size + 1, -1)
     np.minimum.at(first, unknowns.ravel(), leaves)
@@ -54,18 +61,18 @@ def _lowest_levels(unknowns: np.ndarray, size: int, leaf: np.ndarray) -> np.ndar
     return np.frexp(first ^ last)[1][:-1]
 
 
-def delays(unknowns: np.ndarray, size: int, leaf: np.ndarray) -> np.ndarray:
-    """For each cell, the first level at which its constant modes may be eliminated.
+def _constant_delays(unknowns: np.ndarray, leaf: np.ndarray, lowest: np.ndarray) -> np.ndarray:
+    """Return, for each cell, the first level at which its constant modes may be eliminated.
 
-    Eliminated unknowns join cells into pieces. With the unknowns around it held, a piece may
-    determine a discontinuous field only up to a constant. So its first cell keeps that mode until
-    the piece joins another.
+    These are delayed pivots, chosen in advance. Eliminated unknowns join cells into connected
+    pieces. With the unknowns around it fixed, a piece may determine a discontinuous pressure only
+    up to a constant. So its first cell keeps that mode until the piece joins another.
     """
     count, depth = len(leaf), int(leaf.max()).bit_length()
-    cells, owners = np.arange(count), np.zeros(size, int)
+    cells, owners = np.arange(count), np.zeros(len(lowest), int)
     owners[unknowns] = cells[:, None]
     pairs = cells[:, None] * count + owners[unknowns]
-    keys = distinct(pairs * (depth + 1) + _lowest_levels(unknowns, size, leaf)[unknowns])
+    keys = _sorted_unique(pairs * (depth + 1) + lowest[unknowns])
     pairs, joined_at = np.divmod(keys, depth + 1)
     earliest = np.diff(pairs, prepend=-1) > 0
     ends, joined_at = np.stack(np.divmod(pairs[earliest], count)), joined_at[earliest]
@@ -82,29 +89,32 @@ def delays(unknowns: np.ndarray, size: int, leaf: np.ndarray) -> np.ndarray:
 
 
 class Dissection(NamedTuple):
-    """The tree, and how many unknowns each subtree has eliminated or shares with others."""
+    """This elimination tree counts the unknowns that each subtree has eliminated or shares."""
 
     unknowns: np.ndarray  # (elements, width); `size` stands for a row that is left out
     size: int
     leaf: np.ndarray  # for each element
     level: np.ndarray  # for each unknown, where it is eliminated
     eliminated: list[np.ndarray]  # for each level, by subtree
-    shared: list[np.ndarray]
+    shared: list[np.ndarray]  # likewise; the size of the subtree's Schur complement
 
     @classmethod
     def of(
-        cls, unknowns: np.ndarray, size: int, leaf: np.ndarray, earliest: np.ndarray | int = 0
+        cls, unknowns: np.ndarray, size: int, leaf: np.ndarray, constants: Sequence[int] = ()
     ) -> "Dissection":
-        """No unknown is eliminated below its level in `earliest`."""
+        """Build the tree. The columns `constants` of `unknowns` hold modes that must be delayed."""
         depth = int(leaf.max()).bit_length()
-        keys = distinct((leaf[:, None] * size + unknowns)[unknowns < size])
+        keys = _sorted_unique((leaf[:, None] * size + unknowns)[unknowns < size])
         subtree, unknown = np.divmod(keys, size)
-        level = np.maximum(_lowest_levels(unknowns, size, leaf), earliest)
+        level = _lowest_levels(unknowns, size, leaf)
+        if constants:  # each lies in one cell, so its lowest level is 0
+            level[unknowns[:, constants]] = _constant_delays(unknowns, leaf, level)[:, None]
         eliminated, shared, total = [], [], np.zeros(2 << depth, int)
         for at in range(depth + 1):
             now, count = level[unknown] <= at, 1 << depth - at
             total = total.reshape(count, 2).sum(1) + np.bincount(subtree[now], minlength=count)
             eliminated.append(total)
             shared.append(np.bincount(subtree[~now], minlength=count))
-            subtree, unknown = np.divmod(distinct(subtree[~now] // 2 * size + unknown[~now]), size)
+            keys = _sorted_unique(subtree[~now] // 2 * size + unknown[~now])
+            subtree, unknown = np.divmod(keys, size)
         return cls(unknowns, size, leaf, level, eliminated, shared)

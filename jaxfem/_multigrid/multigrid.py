@@ -12,7 +12,7 @@ from .._operators.constraints import Constraints
 from .._operators.weak_form import Fields, WeakForm, flatten, unflatten
 from .._space.space import Space
 from .budget import Allowance
-from .cycle import CHEBYSHEV, Level, v_cycle
+from .cycle import CHEBYSHEV, MultigridLevel, v_cycle
 from .frozen import FrozenOperator
 from .jacobi import Jacobi, jacobi_weights
 from .preconditioner import Preconditioner, act
@@ -120,7 +120,7 @@ class Multigrid(Preconditioner):
         ]
         shapes = [*(each.free.shape for each in prepared.degrees), vertices.space.shape]
         levels = [
-            Level(
+            MultigridLevel(
                 functools.partial(act, operator),
                 relaxations[i],
                 CHEBYSHEV if i else smoother.polynomial,

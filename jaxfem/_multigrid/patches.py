@@ -1,4 +1,8 @@
-"""The smoother that solves exactly on patches of cells: additive Schwarz, or Vanka's method."""
+"""The patch smoother is additive Schwarz on groups of cells: Vanka's, for a saddle point.
+
+Each patch has its own copy of its cells' unknowns. The patches' matrices then form one block
+diagonal matrix, which the multifrontal solver factorises.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +24,8 @@ from .._space.space import Space
 from .budget import Budget
 from .cells import (
     cached,
-    constrained,
-    dissected,
+    constrain,
+    dissect_cells,
     element_fields,
     element_ranges,
     face_graph,
@@ -29,18 +33,18 @@ from .cells import (
 )
 from .cycle import Polynomial
 from .dissection import Dissection, leaves
-from .frontal import Factors, Frontal
+from .frontal import Frontal, FrontalFactors
 from .preconditioner import zeros
 from .saddle import multipliers
-from .schedule import Schedule
+from .schedule import FrontSchedule
 from .smoother import Smoother, Smoothing
 
-SWEEPS = Polynomial(stages=(0.8,), repeats=2)
+SWEEPS = Polynomial(stages=(0.8,), repeats=2)  # two damped sweeps
 MEMORY_SHARE = 0.8  # of the device's, that patches may take
 
 
 def _patch_leaves(graph: Any, patch: np.ndarray) -> np.ndarray:
-    """Dissect each patch within a subtree of its own."""
+    """Return each cell's leaf in an elimination tree that gives every patch its own subtree."""
     order, sizes = np.argsort(patch, kind="stable"), np.bincount(patch)
     graph, ends = graph[order][:, order], np.cumsum(sizes)
     leaf, widths = np.zeros(len(patch), int), np.ones(len(sizes), int)
@@ -54,47 +58,51 @@ def _patch_leaves(graph: Any, patch: np.ndarray) -> np.ndarray:
     return starts[patch] + leaf
 
 
-def _schedule(spaces: tuple[Space, ...], tree: Dissection) -> Schedule:
+def _schedule(spaces: tuple[Space, ...], tree: Dissection) -> FrontSchedule:
     budget = Budget.of(spaces, MEMORY_SHARE)
-    return Schedule.within(tree, budget.memory, budget.itemsize)
+    return FrontSchedule.within(tree, budget.memory, budget.itemsize)
 
 
-class Grouping(NamedTuple):
-    """The patches on the host. Each has its own copy of its cells' unknowns."""
+class PatchPartition(NamedTuple):
+    """This partition of the cells into patches lives on the host, with their schedule."""
 
-    patch: np.ndarray  # for each row of the mesh
+    patch: np.ndarray  # for each cell
     originals: np.ndarray  # the unknown of each copy
-    schedule: Schedule  # for the copies in one device's part
+    schedule: FrontSchedule  # for the copies in one device's part
 
     @classmethod
-    def of_cells(cls, spaces: tuple[Space, ...]) -> "Grouping":
-        """Each cell is a patch, so all devices have the same schedule."""
+    def of_cells(cls, spaces: tuple[Space, ...]) -> "PatchPartition":
+        """Make each cell a patch, so that all devices have the same schedule."""
         unknowns, count = flat_unknowns(spaces), spaces[0].mesh._topology.cells.width
         copies = np.arange(count * unknowns.shape[1]).reshape(count, -1)
         tree = Dissection.of(copies, copies.size, np.arange(count))
         return cls(np.arange(len(unknowns)), unknowns.ravel(), _schedule(spaces, tree))
 
     @classmethod
-    def of(cls, spaces: tuple[Space, ...], patch: np.ndarray) -> "Grouping":
-        """Group the cells of a mesh that is not split between devices."""
+    def of(cls, spaces: tuple[Space, ...], patch: np.ndarray) -> "PatchPartition":
+        """Group cells by their numbers in `patch`. The mesh must not be split between devices."""
         size = sum(space.size for space in spaces)
         links = face_graph(spaces[0].mesh._topology.forest).tocoo()
         keys = patch[:, None].astype(int) * size + flat_unknowns(spaces)
         keys, copies = np.unique(keys, return_inverse=True)
         inside = patch[links.row] == patch[links.col]
         graph = scipy.sparse.csr_array((links.data[inside], (links.row[inside], links.col[inside])))
-        tree = dissected(spaces, copies, len(keys), _patch_leaves(graph, patch))
+        tree = dissect_cells(spaces, copies, len(keys), _patch_leaves(graph, patch))
         return cls(patch, keys % size, _schedule(spaces, tree))
 
 
-class _Completion(eqx.Module):
-    """It gives a space's block of each element matrix the share of the cells outside its patch."""
+class _PatchRestriction(eqx.Module):
+    """This turns one space's element matrices into terms of the global matrix on each patch.
+
+    Each entry becomes the assembled one, divided between the cells of the patch that have it. A
+    patch's sum thus includes the cells around it, as R A Rᵀ does.
+    """
 
     slots: Lookup  # for each pair of a cell's nodes, the sum that it adds to
     counts: Array  # how many cells of the patch have that pair; 0 for a repeated node
 
     @classmethod
-    def of(cls, space: Space, patch: np.ndarray) -> "_Completion":
+    def of(cls, space: Space, patch: np.ndarray) -> "_PatchRestriction":
         (columns, starts, slots), devices = block_pattern(space), space._devices
         rows = np.arange(space.num_nodes).repeat(np.diff(starts))
         pairs, nodes = layout_by(devices, rows, space.num_nodes), cell_support(space).nodes
@@ -114,57 +122,60 @@ class _Completion(eqx.Module):
         return sums.swapaxes(2, 3).reshape(block.shape)
 
 
-class _Tables(NamedTuple):
+class _PatchTables(NamedTuple):
+    """These tables take vectors and element matrices from the whole mesh to the patches."""
+
     originals: Lookup
     is_used: Array  # false for the copies of padding and of repeated nodes
-    completions: list[_Completion | None]
+    restrictions: list[_PatchRestriction | None]
 
     @classmethod
-    def of(cls, spaces: tuple[Space, ...], grouping: Grouping) -> "_Tables":
+    def of(cls, spaces: tuple[Space, ...], partition: PatchPartition) -> "_PatchTables":
         devices, size = spaces[0]._devices, sum(space.size for space in spaces)
-        unknowns, is_used = flat_unknowns(spaces), np.ones(len(grouping.originals), bool)
+        unknowns, is_used = flat_unknowns(spaces), np.ones(len(partition.originals), bool)
         if unknowns.size == len(is_used):
             order, used = np.argsort(unknowns, kind="stable"), is_used.reshape(unknowns.shape)
             fresh = np.diff(np.take_along_axis(unknowns, order, 1), prepend=-1) > 0
             np.put_along_axis(used, order, fresh, 1)
             used &= spaces[0].mesh._topology.cells.is_real()[:, None]
-        completions = [
-            None if s.discontinuous else _Completion.of(s, grouping.patch) for s in spaces
+        restrictions = [
+            None if s.discontinuous else _PatchRestriction.of(s, partition.patch) for s in spaces
         ]
-        return cls(Lookup.of(grouping.originals, size, devices), is_used, completions)  # pyright: ignore
+        return cls(Lookup.of(partition.originals, size, devices), is_used, restrictions)  # pyright: ignore
 
 
-class _Prepared(NamedTuple):
-    factors: Factors
+class _PatchFactors(NamedTuple):
+    """These are the factors of all patches, and the weights that make up for their overlap."""
+
+    factors: FrontalFactors
     shares: Array  # for each copy, applied before and after its solve
 
 
 class Patches(Smoother):
-    """It stores the factors of each patch, and copes with stretched cells."""
+    """This smoother solves exactly on each patch, and so copes with stretched cells."""
 
-    tables: _Tables
+    tables: _PatchTables
     frontal: Frontal
     below: Smoothing = eqx.field(static=True)
-    polynomial: Polynomial = eqx.field(static=True)
+    polynomial = SWEEPS
 
-    def __init__(self, spaces: tuple[Space, ...], grouping: Grouping):
-        tables = cached(spaces, grouping.schedule, lambda: _Tables.of(spaces, grouping))
+    def __init__(self, spaces: tuple[Space, ...], partition: PatchPartition):
+        tables = cached(spaces, partition.schedule, lambda: _PatchTables.of(spaces, partition))
         self.tables = spaces[0]._devices.split(tables)
-        self.frontal = spaces[0]._devices.split(grouping.schedule.tables(Frontal.of), None)
-        self.polynomial = SWEEPS
+        self.frontal = spaces[0]._devices.split(Frontal.of(partition.schedule), None)
         self.below = Smoothing.of_saddle(2) if any(multipliers(spaces)) else Smoothing()
 
-    def prepare(self, operator: WeakForm, constraints: Constraints) -> _Prepared:
-        spaces, (originals, is_used, completions) = operator.spaces, self.tables
+    def prepare(self, operator: WeakForm, constraints: Constraints) -> _PatchFactors:
+        spaces, (originals, is_used, restrictions) = operator.spaces, self.tables
         elements = element_matrices(operator, zeros(operator, constraints.lift.dtype))
         elements = spaces[0].mesh._topology.cells.masked(elements)
-        for rows, complete in zip(element_ranges(spaces), completions, strict=True):
+        for rows, restrict in zip(element_ranges(spaces), restrictions, strict=True):
             own = slice(None), slice(rows.start, rows.stop), slice(rows.start, rows.stop)
-            elements = elements.at[own].set(complete(elements[own])) if complete else elements
+            elements = elements.at[own].set(restrict(elements[own])) if restrict else elements
         free = originals.take(projector_rows(spaces, constraints.free_directions(spaces)))
 
-        def factorise(frontal: Frontal, elements: Array, free: Array) -> Factors:
-            elements = constrained(spaces, elements, free[frontal.unknowns])
+        def factorise(frontal: Frontal, elements: Array, free: Array) -> FrontalFactors:
+            elements = constrain(spaces, elements, free[frontal.unknowns])
             return frontal.factorise(elements, element_fields(spaces))
 
         factors = originals.devices.map(factorise, self.frontal, elements, free, axes=(None, 0, 0))
@@ -172,9 +183,9 @@ class Patches(Smoother):
         pairs = zip(spaces, multipliers(spaces), strict=True)
         powers = flatten(spaces, [jnp.full(s.size, 1 if m else 0.5, free.dtype) for s, m in pairs])
         overlap = jnp.maximum(originals.add(is_used.astype(free.dtype)), 1)
-        return _Prepared(factors, is_used * originals.take(overlap**-powers))
+        return _PatchFactors(factors, is_used * originals.take(overlap**-powers))
 
-    def relax(self, prepared: _Prepared, constraints: Constraints, residual: Array) -> Array:
+    def relax(self, prepared: _PatchFactors, constraints: Constraints, residual: Array) -> Array:
         originals, (factors, shares) = self.tables.originals, prepared
         copies = shares * originals.take(constraints.release(residual))
         copies = originals.devices.map(

@@ -1,4 +1,4 @@
-"""Plan a multigrid for the shape of the cells, and estimate its costs before it is built."""
+"""A plan fits multigrid to the shape of the cells, and estimates its costs before it is built."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from .._tracing import is_concrete
 from .budget import Allowance, Budget
 from .cells import cached, element_ranges
 from .jacobi import Jacobi
-from .patches import MEMORY_SHARE, SWEEPS, Grouping, Patches
+from .patches import MEMORY_SHARE, SWEEPS, Patches, PatchPartition
 from .saddle import multipliers
 from .smoother import Smoother
 from .stretching import Stretching
@@ -24,49 +24,56 @@ _DEFINITE_TOLERANCE = 2  # a definite problem stands this much more stretching t
 # would serve badly: aggregates on distorted cells, and any coarser level on stretched ones.
 _COARSEST_CYCLES, _COARSEST_CYCLES_IF_NEEDED = 3, 60
 _COARSEST_MEMORY = 0.3  # as a share of the device's
-_COSTLY = 10  # cycles that take as long as a preparation
+_COSTLY = 10  # a set-up is worth reusing if it takes longer than so many cycles
 _VECTORS = 150  # that a solve by multigrid holds, with the mesh's own arrays counted in
 
 
-def _groupings(spaces: tuple[Space, ...], shape: Stretching | None) -> Iterator[Grouping]:
-    """Ways to form patches, from the most robust to the smallest."""
-    if shape is not None and not spaces[0]._devices:
+def _partitions(
+    spaces: tuple[Space, ...], stretching: Stretching | None
+) -> Iterator[PatchPartition]:
+    """Yield ways to form patches, from the most robust to the smallest."""
+    if stretching is not None and not spaces[0]._devices:
         for whole_layers in (True, False) if any(multipliers(spaces)) else (False,):
-            patch = shape.patches(whole_layers)
+            patch = stretching.patches(whole_layers)
             if np.bincount(patch).max() > 1:
-                derive = lambda patch=patch: Grouping.of(spaces, patch)
+                derive = lambda patch=patch: PatchPartition.of(spaces, patch)
                 yield cached(spaces, ("patches", patch.tobytes()), derive)
-    yield cached(spaces, "cells", lambda: Grouping.of_cells(spaces))
+    yield cached(spaces, "cells", lambda: PatchPartition.of_cells(spaces))
 
 
-def _patches(spaces: tuple[Space, ...], shape: Stretching | None) -> Grouping | None:
-    """The most robust patches that fit in memory."""
+def _affordable_patches(
+    spaces: tuple[Space, ...], stretching: Stretching | None
+) -> PatchPartition | None:
+    """Return the most robust patches that fit in memory, or None if none do."""
     budget, width = Budget.of(spaces, MEMORY_SHARE), element_ranges(spaces)[-1].stop
     if 4 * budget.itemsize * spaces[0].mesh._topology.cells.width * width**2 > budget.memory:
         return None
-    return next((each for each in _groupings(spaces, shape) if budget.allows(each.schedule)), None)
+    partitions = _partitions(spaces, stretching)
+    return next((each for each in partitions if budget.allows(each.schedule)), None)
 
 
-class Plan(NamedTuple):
+class MultigridPlan(NamedTuple):
+    """The plan holds the choice of smoother, from which its times and memory follow."""
+
     spaces: tuple[Space, ...]
     jacobi: Jacobi
-    patches: Grouping | None  # if any, they take the place of Jacobi's smoother
+    patches: PatchPartition | None  # if any, they take the place of Jacobi's smoother
     is_distorted: bool
     is_stretched: bool
 
     @classmethod
-    def of(cls, name: str, spaces: tuple[Space, ...], symmetric: bool) -> "Plan":
-        """The names "jacobi" and "vanka" fix the smoother."""
+    def of(cls, name: str, spaces: tuple[Space, ...], symmetric: bool) -> "MultigridPlan":
+        """Choose the smoother by the cells' aspect ratios, unless `name` is "jacobi" or "vanka"."""
         mesh, is_saddle = spaces[0].mesh, any(multipliers(spaces))
-        shape = Stretching.of(mesh) if is_concrete(mesh) else None
-        if shape is None:  # a traced mesh may have any shape
+        stretching = Stretching.of(mesh) if is_concrete(mesh) else None
+        if stretching is None:  # a traced mesh may have any shape
             distorted, stretched = True, is_saddle
         else:
-            aspects = shape.smoothed() / (1 if is_saddle else _DEFINITE_TOLERANCE)
+            aspects = stretching.smoothed_aspects() / (1 if is_saddle else _DEFINITE_TOLERANCE)
             stretched = bool(aspects.mean() > _STRETCHED or aspects.max() > _LOCALLY_STRETCHED)
-            distorted = bool(shape.aspects.max() > _DISTORTED)
+            distorted = bool(stretching.aspects.max() > _DISTORTED)
         wanted = name == "vanka" or (stretched and name != "jacobi")
-        patches = _patches(spaces, shape) if wanted else None
+        patches = _affordable_patches(spaces, stretching) if wanted else None
         return cls(spaces, Jacobi(spaces, symmetric, distorted), patches, distorted, stretched)
 
     def smoother(self) -> Smoother:
@@ -90,20 +97,21 @@ class Plan(NamedTuple):
 
     @property
     def memory(self) -> float:
-        """The bytes on each device."""
+        """Estimate the bytes that a solve takes on each device."""
         vectors = _VECTORS * sum(s.size for s in self.spaces) / self.spaces[0]._devices.count
         factors = self.patches.schedule.factor_entries if self.patches else 0
         return Budget.of(self.spaces).itemsize * (vectors + factors)
 
     @property
     def allowance(self) -> Allowance:
+        """Return the budgets for factorising the coarsest level."""
+
         def budget(is_needed: bool) -> Budget:
             seconds = min(_COARSEST_CYCLES * self.cycle_seconds, hardware().coarsest_time)
             seconds = _COARSEST_CYCLES_IF_NEEDED * self.cycle_seconds if is_needed else seconds
             # Rounded, so that meshes of one topology share their tables.
-            return Budget.of(self.spaces, _COARSEST_MEMORY)._replace(
-                seconds=float(f"{seconds:.1g}")
-            )
+            rounded = float(f"{seconds:.1g}")
+            return Budget.of(self.spaces, _COARSEST_MEMORY)._replace(seconds=rounded)
 
         is_delicate = self.is_distorted and any(multipliers(self.spaces))
         return Allowance(budget(self.is_stretched), budget(self.is_stretched or is_delicate))

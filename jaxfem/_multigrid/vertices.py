@@ -1,4 +1,7 @@
-"""Multigrid's first coarse level, on which every field is continuous and of degree 1."""
+"""On multigrid's vertex level, every field is continuous and of degree 1.
+
+The fields are stacked as the components of one space, on which the operator is rediscretised.
+"""
 
 from typing import Any
 
@@ -15,10 +18,11 @@ from .._operators.weak_form import Integrand, Values, WeakForm, flatten
 from .._space.lookup import Lookup
 from .._space.space import Space
 from .._space.sparse import SparseMap
-from .assembled import Assembled, Group, Groups
+from .assembled import AssembledHierarchy, FieldSlice, FieldSlices
 from .budget import Allowance
 from .cells import cached, components
-from .coarsening import Patterns, patterns
+from .coarsening import HierarchyPatterns, coarsen_patterns
+from .dense import products
 from .direct import Direct, direct_schedule
 from .preconditioner import zeros
 from .saddle import multipliers, stabilised
@@ -26,8 +30,8 @@ from .smoother import Smoothing
 from .transfer import at_vertices, from_vertices
 
 
-class _Joined(eqx.Module):
-    """An integrand on several fields, as one on all their components together."""
+class _StackedIntegrand(eqx.Module):
+    """This wraps an integrand on several fields as one on a single field of all components."""
 
     integrand: Integrand
     shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
@@ -42,24 +46,24 @@ class _Joined(eqx.Module):
 
 
 class VertexLevel(eqx.Module):
-    """It is factorised if that is cheap enough, and otherwise coarsened further."""
+    """The vertex level is factorised if that is cheap enough, and otherwise coarsened further."""
 
     space: Space
-    solver: Direct | Patterns
+    solver: Direct | HierarchyPatterns
     prolongations: tuple[SparseMap, ...]
     vertices: tuple[Lookup | None, ...]
-    groups: Groups = eqx.field(static=True)
+    slices: FieldSlices = eqx.field(static=True)
 
     def __init__(self, spaces: tuple[Space, ...], above: tuple[Space, ...], allowance: Allowance):
         """`spaces` are those of the finest level, and `above` those of the next finer one."""
         ends = np.cumsum(list(map(components, spaces))).tolist()
-        self.groups = tuple(map(Group, [0, *ends], ends, multipliers(spaces)))
+        self.slices = tuple(map(FieldSlice, [0, *ends], ends, multipliers(spaces)))
         self.space = space = Space(spaces[0].mesh, 1, ends[-1])
         if schedule := direct_schedule([space], allowance.on(space.mesh._topology.forest)):
             self.solver = Direct([space], schedule)
         else:
-            found = cached([space], ("patterns", allowance), lambda: patterns(space, allowance))
-            self.solver = found.on(space._devices)
+            derive = lambda: coarsen_patterns(space, allowance)
+            self.solver = cached([space], ("patterns", allowance), derive).on(space._devices)
         split = space._devices.split
         self.prolongations = split(tuple(each._cached(from_vertices) for each in above))
         self.vertices = split(
@@ -67,10 +71,13 @@ class VertexLevel(eqx.Module):
         )
 
     def prolong(self, x: Float[Array, "nodes components"]) -> Array:
-        pairs = zip(self.prolongations, self.groups, strict=True)
-        return flatten([self.space], [matrix @ x[:, group.span] for matrix, group in pairs])
+        """Prolong values at the vertices to a flat vector on the next finer level."""
+        pairs = zip(self.prolongations, self.slices, strict=True)
+        return flatten([self.space], [matrix @ x[:, field.span] for matrix, field in pairs])
 
-    def _free(self, fine: list[Array]) -> Float[Array, "nodes components components"]:
+    def _projectors(self, fine: list[Array]) -> Float[Array, "nodes components components"]:
+        """Return each vertex's projector onto its free directions, from the fine spaces'."""
+
         def at_vertices(vertices: Lookup | None, free: Array) -> Array:
             if vertices is not None:
                 return vertices.take(free, mode="clip")
@@ -79,18 +86,20 @@ class VertexLevel(eqx.Module):
         return jax.vmap(jax.scipy.linalg.block_diag)(*map(at_vertices, self.vertices, fine))
 
     def prepare(self, operator: WeakForm, constraints: Constraints) -> Any:
+        """Compute the stabilised element matrices, and factorise or coarsen them."""
         shapes = tuple(space._value_shape for space in operator.spaces)
-        terms = stabilised(operator).with_integrands(lambda f: _Joined(f, shapes)).terms
+        terms = stabilised(operator).with_integrands(lambda f: _StackedIntegrand(f, shapes)).terms
         form = WeakForm((self.space,), terms, operator.backend)
         elements = element_matrices(form, zeros(form, constraints.lift.dtype))
-        free = self._free(constraints.free_directions(operator.spaces))
+        free = self._projectors(constraints.free_directions(operator.spaces))
         if isinstance(self.solver, Direct):
             return free, self.solver.factorise(form.spaces, elements, [free])
-        return Assembled.of(self.solver, self.groups, elements, free)
+        return AssembledHierarchy.of(self.solver, self.slices, elements, free)
 
     def solve(self, prepared: Any, smoothing: Smoothing, b: Array) -> Array:
-        if isinstance(self.solver, Patterns):
-            return prepared.solve(self.solver, self.groups, smoothing, b)
+        """Solve on this level, exactly or by V-cycles, with what `prepare` returned."""
+        if isinstance(self.solver, HierarchyPatterns):
+            return prepared.solve(self.solver, self.slices, smoothing, b)
         free, factors = prepared
-        project = lambda x: (free * x.reshape(b.shape)[:, None]).sum(2)
+        project = lambda x: products(free, x.reshape(b.shape))
         return project(self.solver.solve(factors, project(b).ravel()))
