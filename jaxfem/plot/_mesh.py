@@ -1,4 +1,4 @@
-"""A mesh with its named boundaries."""
+"""A mesh with its named boundaries and regions."""
 
 from typing import Any
 
@@ -7,23 +7,41 @@ import numpy as np
 from .._io.results import Result, contents
 from .._mesh.mesh import Mesh
 from ._axes import Axes, add_curves, beside, legend, new_axes, plane_axes
-from ._pieces import outlines, tiles
+from ._pieces import outlines, polygons, tiles
 
 
 def mesh(mesh: Result, *, boundaries: bool = True, ax: Axes | None = None, **style: Any) -> Axes:
     """Draw the cells of a mesh, or of a solution's; in 3D, its surface.
 
-    `boundaries` colours and lists the named ones. `style` goes to the cells' edges: `color` and
-    `linewidth`, say.
+    `boundaries` colours and lists the named ones and, in 2D, the regions if there are several and
+    none overlap. `style` goes to the cells' edges: `color` and `linewidth`, say.
     """
     mesh = contents(mesh, only=()).mesh
     named = mesh._topology.boundaries if boundaries else {}
     ax, handles = (_solid if mesh.dim == 3 else _flat)(mesh, list(named.values()), ax, style)
-    if named:
+    shades = _shade_regions(mesh, ax) if boundaries and mesh.dim == 2 else {}
+    if names := [*named, *shades]:
         gap = 0.8 if ax.child_axes else 0.45 if mesh.dim == 3 else 0  # for a colour bar, or labels
         place = {"loc": "center left", "bbox_to_anchor": (gap, 0.5), "bbox_transform": beside(ax)}
-        legend(ax, handles, list(named), ncols=len(named) // 16 + 1, **place)
+        legend(ax, [*handles, *shades.values()], names, ncols=len(names) // 16 + 1, **place)
     return ax
+
+
+def _shade_regions(mesh: Mesh, ax: Axes) -> dict[str, Any]:
+    """Fill a few disjoint regions, unless a field is drawn there, and return their artists."""
+    from matplotlib import colormaps
+    from matplotlib.collections import PolyCollection
+
+    regions, palette = mesh._topology.regions, colormaps["Set3"]
+    if ax.collections or not 2 <= len(regions) <= palette.N:
+        return {}
+    if np.bincount(np.concatenate(list(regions.values()))).max() > 1:
+        return {}
+    loops, look = polygons(mesh), {"linewidth": 0, "zorder": 0.5}
+    return {
+        name: ax.add_collection(PolyCollection(list(loops[cells]), color=palette(index), **look))
+        for index, (name, cells) in enumerate(regions.items())
+    }
 
 
 def _colours(count: int) -> list[Any]:

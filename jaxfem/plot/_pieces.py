@@ -126,9 +126,19 @@ def on_grid(pieces: Triangles, lines: list[np.ndarray]) -> np.ndarray:
 
 def outlines(mesh: Mesh, faces: np.ndarray) -> np.ndarray:
     """Each face as a point, a curve or a closed loop, shaped (faces, points, dim)."""
-    line = even_points(1, 1 if mesh.degree == 1 else divisions(len(faces) // 16 + 1, 2, 12))
+    return _on_faces(mesh, faces, _reference_outline(mesh, mesh.dim - 1, len(faces)))
+
+
+def polygons(mesh: Mesh) -> np.ndarray:
+    """Return the cells of a 2D mesh as closed loops, shaped (cells, points, 2)."""
+    return sample(mesh, _reference_outline(mesh, 2, 4 * mesh.num_cells))
+
+
+def _reference_outline(mesh: Mesh, dim: int, num_faces: int) -> np.ndarray:
+    """Return a point, a line or a loop round a square, with fewer points for more faces."""
+    line = even_points(1, 1 if mesh.degree == 1 else divisions(num_faces // 16 + 1, 2, 12))
     half = np.r_[np.c_[line, -np.ones_like(line)], np.c_[np.ones_like(line), line][1:]]
-    return _on_faces(mesh, faces, (np.zeros((1, 0)), line, np.r_[half, -half[1:]])[mesh.dim - 1])
+    return (np.zeros((1, 0)), line, np.r_[half, -half[1:]])[dim]
 
 
 def tiles(mesh: Mesh, faces: np.ndarray) -> np.ndarray:

@@ -62,6 +62,19 @@ def test_a_mesh_has_round_walls_in_the_colours_of_its_legend():
     np.testing.assert_allclose(radii, 0.05, rtol=1e-3)
 
 
+def test_disjoint_regions_are_shaded_in_the_colours_of_the_legend():
+    mesh = SQUARE.name_region("xmin", lambda x: x[0] < 0.5)
+    mesh = mesh.name_region("_$b$", lambda x: (x[0] > 0.5) & (x[1] > 0.5))
+    ax = plot.mesh(mesh)
+    key = ax.get_legend()
+    assert [text.get_text() for text in key.texts] == [*mesh.boundary_names, "xmin", "_$b$"]
+    expected = [*(patch.get_facecolor()[:3] for patch in key.get_patches()), (1, 1, 1)]
+    found = pixels(ax, [(0.25, 0.25), (0.75, 0.75), (0.75, 0.25)])
+    np.testing.assert_allclose(found, expected, atol=0.01)
+    assert not plot.mesh(mesh.name_region("all", lambda x: True)).collections
+    assert not plot.mesh(mesh, boundaries=False).collections
+
+
 @pytest.mark.parametrize("dim", [1, 2, 3])
 def test_names_stay_text(dim):
     name = r"_<a> & $\b$"
