@@ -41,8 +41,9 @@ def read_abaqus(path: Path) -> Parts:
     surfaces = _named(model, "SURFACE")
     groups = {name: own * SIDES + WHOLE for name, own in _named(model, "ELSET").items()} | surfaces
     faces = [face for block in blocks for face in _faces(block, groups, dim)]
-    blocks = [block._replace(labels=block.labels % LABELS) for block in blocks]
-    cells = [block for block in blocks if block.element.dim == dim]
+    regions = _named(model, "ELSET", with_internal=False)
+    cells = [block.with_sets(regions) for block in blocks if block.element.dim == dim]
+    cells = [block._replace(labels=block.labels % LABELS) for block in cells]
     taken = {name.upper() for face in faces for name in face.groups}
     node_sets = _named(model, "NSET") | _named(model, "NODES")
     point_sets = {
@@ -62,15 +63,17 @@ def _blocks(scope: Scope, tags: np.ndarray, start: int) -> Iterator[Block]:
         yield Block(element, start + places_of(rows[:, 1:] % LABELS, tags, "node"), rows[:, 0], {})
 
 
-def _named(model: Scope, kind: str) -> dict[str, np.ndarray]:
+def _named(model: Scope, kind: str, with_internal: bool = True) -> dict[str, np.ndarray]:
     """A part's set is that of all its instances. Each of several also has `instance.set`."""
     found: dict[str, list[np.ndarray]] = {}
     own = {key: name for (of, key), (name, _) in model.sets.items() if of == kind}
     for scope in *model.instances.values(), model:
         for (of, key), (name, members) in scope.sets.items():
-            if of == kind and (scope is model or key not in own):
+            if of != kind or (not with_internal and (of, key) in scope.internal):
+                continue
+            if scope is model or key not in own:
                 found.setdefault(name, []).append(members)
-            if of == kind and scope is not model and (len(model.instances) > 1 or key in own):
+            if scope is not model and (len(model.instances) > 1 or key in own):
                 found[f"{scope.name}.{name}"] = [members]
     return {name: np.concatenate(parts) for name, parts in found.items()}
 

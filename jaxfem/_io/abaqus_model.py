@@ -43,6 +43,8 @@ class Scope:
     elements: list[tuple[Element, np.ndarray]] = dataclasses.field(default_factory=list)
     # By kind and by name in capitals: the name as first written, and the members
     sets: dict[tuple[str, str], tuple[str, np.ndarray]] = dataclasses.field(default_factory=dict)
+    # The keys of the sets that Abaqus/CAE made for its own use, and that have no section
+    internal: set[tuple[str, str]] = dataclasses.field(default_factory=set)
     system: Keyword | None = None
 
     def read(self, keyword: Keyword) -> None:
@@ -67,6 +69,10 @@ class Scope:
         elif name in ("NSET", "ELSET"):
             owner = self._instance(options["INSTANCE"]) if "INSTANCE" in options else self
             self._add(name, keyword.option(name), owner._members(keyword))
+            if "INTERNAL" in options:
+                self.internal.add((name, options[name].upper()))
+        elif name.endswith("SECTION"):
+            self.internal.discard(("ELSET", options.get("ELSET", "").upper()))
         elif name == "SURFACE":
             self._read_surface(keyword)
 

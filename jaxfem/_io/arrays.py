@@ -21,6 +21,7 @@ def mesh_from_arrays(
     cells: Rows,
     boundaries: Mapping[str, Rows] | None = None,
     *,
+    regions: Mapping[str, ArrayLike] | None = None,
     periodic: Periodic = (),
     weld: bool | None = None,
 ) -> Mesh:
@@ -32,6 +33,7 @@ def mesh_from_arrays(
             its bottom, then its top), then any nodes of order 2. A row's length gives its shape.
             For mixed cells, a list of rows or of arrays, or a dictionary by meshio's type names.
         boundaries: For each name, its faces, given like cells. Their corners are enough.
+        regions: For each name, the indices of its cells, counted from 0 through all of `cells`.
         periodic: As for `read_mesh`.
         weld: As for `read_mesh`.
     """
@@ -45,6 +47,9 @@ def mesh_from_arrays(
         for name, rows in (boundaries or {}).items()
     }
     faces = [b.named(name) for name, parts in named.items() for b in parts]
+    labels = np.concatenate([block.labels for block in blocks if block.element.dim == dim])
+    sets = _checked_regions({} if regions is None else regions, labels)
+    blocks = [block.with_sets(sets) if block.element.dim == dim else block for block in blocks]
     mesh = assemble(x, blocks + faces)
     corners = np.concatenate([np.zeros(0, int), *(block.corners.ravel() for block in faces)])
     candidates = sides_of([block for block in blocks if block.element.dim == dim]) if faces else []
@@ -53,6 +58,29 @@ def mesh_from_arrays(
         if (times_listed(parts, candidates) != 1).any():
             raise ValueError(f"boundaries[{name!r}] has a row that is no face of the boundary.")
     return join(mesh, periodic, weld)
+
+
+def _checked_regions(regions: Mapping[str, ArrayLike], cells: np.ndarray) -> dict[str, np.ndarray]:
+    """Return each region as an array, whose entries are all among the indices `cells`."""
+    if not isinstance(regions, Mapping) or not all(isinstance(name, str) for name in regions):
+        raise TypeError("regions must map names to indices of cells, as {'steel': [0, 1]} does.")
+    sets, is_cell = {name: np.asarray(own) for name, own in regions.items()}, np.bincount(cells)
+    for name, members in sets.items():
+        if not members.size:
+            raise ValueError(f"regions[{name!r}] is empty.")
+        if members.ndim != 1 or members.dtype.kind not in "iu":
+            raise ValueError(
+                f"regions[{name!r}] must list indices of cells, not {members.dtype} of shape "
+                f"{members.shape}. For a mask, pass np.flatnonzero(mask)."
+            )
+        known = (members >= 0) & (members < len(is_cell))
+        known[known] = is_cell[members[known]]
+        if not known.all():
+            raise ValueError(
+                f"regions[{name!r}] has {members[~known][0]}, which is not the index of a cell. "
+                f"The {len(cells)} cells have indices from {cells.min()} to {cells.max()}."
+            )
+    return sets
 
 
 def checked_block(kind: str, rows: ArrayLike, labels: np.ndarray, num_points: int) -> Block:

@@ -1,12 +1,13 @@
 """Make a mesh from blocks of elements, whichever format they came in."""
 
 import numpy as np
+import scipy
 
 from .._mesh.connectivity import connect
 from .._mesh.elements import PYRAMID, Element
 from .._mesh.mesh import Mesh
 from .._mesh.splitting import piece_nodes, piece_vertices
-from .blocks import Block
+from .blocks import Block, top_dimension
 from .pyramids import without_pyramids
 
 _NOT_FLAT = {
@@ -20,10 +21,14 @@ _NOT_FLAT = {
 
 
 def assemble(points: np.ndarray, blocks: list[Block]) -> Mesh:
-    """The elements of the highest dimension become cells, and groups of faces boundaries."""
+    """The elements of the highest dimension become cells, and groups boundaries and regions."""
     cells = _cells(blocks)
     dim = cells[0].element.dim
     points = _flatten(points, cells, dim)
+    labels, regions = np.concatenate([block.labels for block in cells]), _joined_groups(cells)
+    # Labels pass to a cell's pieces, so an index in their place tells each piece's parent.
+    indices = np.split(np.arange(len(labels)), np.cumsum([len(b.labels) for b in cells])[:-1])
+    cells = [block._replace(labels=own) for block, own in zip(cells, indices, strict=True)]
     if any(block.element.shape == PYRAMID for block in cells):
         named = [block for block in blocks if block.element.dim == 2 and block.groups]
         points, cells, blocks = without_pyramids(points, cells, named)
@@ -41,31 +46,57 @@ def assemble(points: np.ndarray, blocks: list[Block]) -> Mesh:
         boundaries[name] = np.concatenate([boundaries.get(name, own[:0]), own])
     cell_nodes = [piece_nodes(b.element, points.take(b.nodes, axis=0), split) for b in cells]
     straight_simplices = split and all(b.element.num_nodes == dim + 1 for b in cells)
-    return connect(
+    parents = [b.labels.repeat(len(b.element.corners) if split else 1) for b in cells]
+    parents = np.concatenate(parents)
+    mesh = connect(
         cell_nodes[0] if len(cells) == 1 else np.concatenate(cell_nodes),
         np.concatenate(vertices[: len(cells)]),
         boundaries,
-        np.concatenate([b.labels.repeat(len(b.element.corners) if split else 1) for b in cells]),
+        labels[parents],
         alike=dim + 1 if straight_simplices else 1,
     )
+    return mesh._with_topology(regions=_inherited(regions, parents)) if regions else mesh
+
+
+def _joined_groups(blocks: list[Block]) -> dict[str, np.ndarray]:
+    """Return the rows of each group, counted through all the blocks."""
+    groups: dict[str, list[np.ndarray]] = {}
+    start = 0
+    for block in blocks:
+        numbers = start + np.arange(len(block.nodes))
+        for name, rows in block.groups.items():
+            groups.setdefault(name, []).append(numbers[rows])
+        start += len(numbers)
+    return {name: np.concatenate(parts) for name, parts in groups.items()}
+
+
+def _inherited(regions: dict[str, np.ndarray], parents: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the sorted pieces of each region that has any, given the parent of each piece."""
+    count, found = len(parents), {}
+    children = scipy.sparse.csr_array((np.ones(count, bool), (parents, np.arange(count))))
+    for name, cells in regions.items():
+        if len(cells):
+            pieces = np.sort(children[cells].indices).astype(int)
+            found[name] = pieces[np.diff(pieces, prepend=-1) > 0]  # a set may list a cell twice
+    return found
 
 
 def _cells(blocks: list[Block]) -> list[Block]:
     """The elements of the highest dimension, in one block for each type."""
-    dim = max((block.element.dim for block in blocks if len(block.nodes)), default=0)
-    if not dim:
+    if not (dim := top_dimension(blocks)):
         raise ValueError(
             "It has no cells. In Gmsh, put the domain in a physical group, or set "
             "Mesh.SaveAll = 1, and generate the mesh before saving it."
         )
-    by_type: dict[Element, list[tuple[np.ndarray, np.ndarray]]] = {}
-    for element, nodes, labels, _ in blocks:
-        if element.dim == dim and len(nodes):
-            by_type.setdefault(element, []).append((nodes, labels))
+    by_type: dict[Element, list[Block]] = {}
+    for block in blocks:
+        if block.element.dim == dim and len(block.nodes):
+            by_type.setdefault(block.element, []).append(block)
     cells = []
     for element, parts in by_type.items():
-        nodes, labels = map(np.concatenate, zip(*parts, strict=True))
-        cells.append(Block(element, nodes, labels, {}))
+        nodes = np.concatenate([block.nodes for block in parts])
+        labels = np.concatenate([block.labels for block in parts])
+        cells.append(Block(element, nodes, labels, _joined_groups(parts)))
         if element.order != cells[0].element.order:
             raise ValueError(
                 f"Elements {cells[0].labels[0]} and {labels[0]} differ in order. "

@@ -10,6 +10,8 @@ from .._mesh.connectivity import first_alike
 from .._mesh.elements import Element
 from .node_orders import linear_face, sides
 
+_MOST_REGIONS = 1000  # from one array of tags
+
 
 class Block(NamedTuple):
     """Elements of one type."""
@@ -25,6 +27,15 @@ class Block(NamedTuple):
 
     def named(self, name: str) -> "Block":
         return self._replace(groups={name: slice(None)})
+
+    def with_sets(self, sets: Mapping[str, np.ndarray]) -> "Block":
+        """Return the block with a group for each set of labels, some of which it may lack."""
+        order, groups = np.argsort(self.labels), {}
+        ordered = self.labels[order]
+        for name, members in sets.items():
+            places = np.searchsorted(ordered[:-1], members)
+            groups[name] = order[places[ordered[places] == members]]
+        return self._replace(groups=groups)
 
     def side(self, corners: list[int], rows: np.ndarray | slice = slice(None)) -> "Block":
         """The faces that have these corners of the elements in `rows`."""
@@ -70,16 +81,35 @@ def rows_by_tag(tags: np.ndarray) -> dict[int, np.ndarray]:
     return dict(zip(values.tolist(), np.split(order, starts)[1:], strict=True))
 
 
-def numbered_groups(data: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The groups that arrays of integers give, each of which has a tag for every element."""
-    for name in data.keys() & {"gmsh:physical", "cell_tags"}:
-        data = {name: data[name]}
-    return {
-        f"{array} {tag}" if len(data) > 1 else str(tag): rows
-        for array, tags in data.items()
-        for tag, rows in rows_by_tag(tags).items()
-        if tag > 0
-    }
+def top_dimension(blocks: list[Block]) -> int:
+    """Return the dimension of the cells, which is the highest among the elements."""
+    return max((block.element.dim for block in blocks if len(block.nodes)), default=0)
+
+
+def grouped_by_tags(blocks: list[Block], data: list[dict[str, np.ndarray]]) -> list[Block]:
+    """Group the faces and cells by their tags. `data` has each block's arrays of integers."""
+    dim, grouped = top_dimension(blocks), []
+    of_cells = [own for block, own in zip(blocks, data, strict=True) if block.element.dim == dim]
+    joined = lambda name: np.concatenate([own[name] for own in of_cells if name in own])
+    of_regions = {name for name in set().union(*of_cells) if _marks_regions(joined(name))}
+    for block, arrays in zip(blocks, data, strict=True):
+        names = [name for name in ("gmsh:physical", "cell_tags") if name in arrays][:1] or arrays
+        is_cell = block.element.dim == dim
+        groups = {
+            f"{name} {tag}" if len(names) > 1 else str(tag): rows
+            for name in names
+            if (name in of_regions if is_cell else block.element.dim == dim - 1)
+            for tag, rows in rows_by_tag(arrays[name]).items()
+            if tag > 0 or (is_cell and tag == 0)  # many programs count materials from 0
+        }
+        grouped.append(block._replace(groups=groups))
+    return grouped
+
+
+def _marks_regions(tags: np.ndarray) -> bool:
+    """Tell the tags of regions from an array that is unset, or that numbers the cells."""
+    count = 1 + np.count_nonzero(np.diff(np.sort(tags)))
+    return bool((tags > 0).any() and count <= np.clip(len(tags) // 2, 10, _MOST_REGIONS))
 
 
 def faces_of_point_sets(sets: Mapping[str, Any], blocks: list[Block]) -> list[Block]:

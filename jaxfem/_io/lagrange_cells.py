@@ -11,6 +11,7 @@ from .._mesh.validity import orientations
 from .._operators.coefficients import Field, PerCell
 from .node_orders import lagrange_order
 from .results import Contents, even_points, sample
+from .vtk_cells import REGION_PREFIX
 
 # VTK's numbers for the cells of each dimension
 _LINEAR, _LAGRANGE = (1, 3, 9, 12), (1, 68, 70, 72)
@@ -36,7 +37,7 @@ def natural_degree(shown: Contents) -> int:
 
 def lagrange_grid(shown: Contents, degree: int) -> Grid:
     """The mesh's cells, followed by the faces of its named boundaries."""
-    mesh, quantities, boundaries, _ = shown
+    mesh, quantities, boundaries, regions, _ = shown
     fields = {name: each for name, each in quantities.items() if isinstance(each, Field)}
     if any(field.space.discontinuous for field in fields.values()):
         owners = np.arange(mesh.num_cells * (degree + 1) ** mesh.dim)  # each cell has its own
@@ -63,6 +64,14 @@ def lagrange_grid(shown: Contents, degree: int) -> Grid:
         if name in cell_data:
             raise ValueError(f"A boundary and a field are both called {name!r}. Rename the field.")
         cell_data[name] = np.r_[np.zeros(mesh.num_cells, bool), np.isin(faces, members)].view("u1")
+    for name, cells in regions.items():
+        if (array := REGION_PREFIX + name) in cell_data:
+            raise ValueError(
+                f"The region {name!r} is written as {array!r}, which is also the name of a field "
+                "or a boundary. Rename one."
+            )
+        cell_data[array] = np.zeros(len(rows), np.uint8)
+        cell_data[array][cells] = 1
     return Grid(
         np.pad(at_points(mesh, mesh.nodes.dtype), ((0, 0), (0, 3 - mesh.dim))),
         _cell_arrays({mesh.dim: numbers, mesh.dim - 1: face_numbers}, degree),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .blocks import Parts, checked_points, indexed_block, numbered_groups
+from .blocks import Parts, checked_points, grouped_by_tags, indexed_block
 from .node_orders import unsupported, vtk_elements
 from .text import lines_of, numbers
 
@@ -18,7 +18,7 @@ _ELEMENTS = re.compile(rf"({'|'.join(_TYPES)}|Polygons|Polyhedra)([PQ]\d)?")
 
 
 def read_medit(path: Path) -> Parts:
-    """Faces are grouped by their reference numbers."""
+    """Faces and cells are grouped by their reference numbers."""
     _, *parts = _KEYWORD.split("\n".join(line.partition("#")[0] for line in lines_of(path)))
     sections = list(zip(parts[::2], parts[1::2], strict=True))
     bodies = dict(sections)
@@ -27,18 +27,18 @@ def read_medit(path: Path) -> Parts:
             raise ValueError(f"It has no {name}: it is truncated, or is no Medit mesh.")
     dim = numbers(bodies["Dimension"].split(), int, "Dimension")[0]
     points = checked_points(_table("Vertices", bodies["Vertices"], dim + 1, float)[:, :-1])
-    blocks, start = [], 1
+    blocks, tags, start = [], [], 1
     for name, body in sections:
         if name in _TYPES:
             element = vtk_elements()[_TYPES[name]]
             rows = _table(name, body, element.num_nodes + 1, int)
             labels = start + np.arange(len(rows))
-            block = indexed_block(element, rows[:, :-1] - 1, labels, len(points))
-            blocks.append(block._replace(groups=numbered_groups({"": rows[:, -1]})))
+            blocks.append(indexed_block(element, rows[:, :-1] - 1, labels, len(points)))
+            tags.append({"": rows[:, -1]})
             start += len(rows)
         elif _ELEMENTS.fullmatch(name):
             raise unsupported(name, start)
-    return points, blocks
+    return points, grouped_by_tags(blocks, tags)
 
 
 def _table(name: str, body: str, width: int, kind: type) -> np.ndarray:

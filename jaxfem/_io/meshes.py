@@ -36,7 +36,8 @@ def read_mesh(path: FilePath, *, periodic: Periodic = (), weld: bool | None = No
     """A mesh from a file of Gmsh, VTK, Abaqus, Exodus, MED, Nastran, SU2 or meshio's other formats.
 
     Triangles, tetrahedra, pyramids and prisms are split into quadrilaterals and hexahedra.
-    Groups of faces become the boundaries; one without a name is called by its number.
+    Groups of faces become the boundaries, and groups of cells the regions. A group without a name
+    is called by its number.
 
     Args:
         periodic: Axes, or pairs of boundary names, whose sides are joined by a shift.
@@ -69,4 +70,4 @@ def _read(path: Path) -> Parts:
                     "It may be truncated or damaged. Export it again."
                 ) from None
     other = meshio_format(path)
-    return blocks_of(load(path, other)) if other else read_msh(path.read_bytes())
+    return blocks_of(load(path, other), other) if other else read_msh(path.read_bytes())

@@ -16,7 +16,7 @@ from .._mesh.elements import (
     Element,
     Shape,
 )
-from .blocks import Block, Parts, checked_points, numbered_groups, places_of
+from .blocks import Block, Parts, checked_points, grouped_by_tags, places_of
 from .node_orders import gmsh_element_with, reordered_element, unsupported
 from .text import included, lines_of, numbers
 
@@ -39,7 +39,7 @@ _EXPONENT = re.compile(r"(?<=[\d.])(?:D|(?=[-+]))")  # as in 1.5D3 and 1.5-3
 
 
 def read_nastran(path: Path) -> Parts:
-    """Faces are grouped by their property's number."""
+    """Faces and cells are grouped by their property's number."""
     lines = list(_lines((path,)))
     begins = [i for i, line in enumerate(lines) if line.lstrip().startswith("BEGIN")]
     ends = [i for i, line in enumerate(lines) if line.lstrip().startswith("ENDDATA")]
@@ -69,14 +69,15 @@ def read_nastran(path: Path) -> Parts:
             raise ValueError("It repeats cards by '='. Export it with every card written out.")
         elif _OTHER_CELLS.match(name):
             raise unsupported(name, fields[0])
-    table, blocks = numbers(grids, float, "a GRID").reshape(-1, 4), []
+    table, blocks, tags = numbers(grids, float, "a GRID").reshape(-1, 4), [], []
     for element, cards in by_type.items():
         rows = numbers(cards, int, "an element")
         nodes = places_of(rows[:, 2:], table[:, 0].astype(int), "GRID")
-        blocks.append(Block(element, nodes, rows[:, 0], numbered_groups({"": rows[:, 1]})))
+        blocks.append(Block(element, nodes, rows[:, 0], {}))
+        tags.append({"": rows[:, 1]})
     if not blocks:
         raise ValueError("It has no elements. Export the mesh with its cells.")
-    return checked_points(table[:, 1:]), blocks
+    return checked_points(table[:, 1:]), grouped_by_tags(blocks, tags)
 
 
 @functools.cache

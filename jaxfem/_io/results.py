@@ -26,6 +26,7 @@ class Contents(NamedTuple):
     mesh: Mesh
     quantities: dict[str, Quantity]
     boundaries: dict[str, np.ndarray]  # those of a Mesh that was itself given
+    regions: dict[str, np.ndarray]  # likewise
     is_ours: bool  # of the processes that share a result, one writes it
 
 
@@ -55,9 +56,11 @@ def contents(
                 f"{name!r} must have a row for each of the {mesh.num_cells} cells, not the shape "
                 f"{quantity.array.shape}."
             )
-    named = [item._topology.boundaries for item in items.values() if isinstance(item, Mesh)]
-    boundaries = {name: faces for each in named for name, faces in each.items()}
-    return Contents(mesh, quantities, boundaries, all(each._devices.leads for each in meshes))
+    given = [item._topology for item in items.values() if isinstance(item, Mesh)]
+    boundaries = {name: faces for each in given for name, faces in each.boundaries.items()}
+    regions = {name: cells for each in given for name, cells in each.regions.items()}
+    is_ours = all(each._devices.leads for each in meshes)
+    return Contents(mesh, quantities, boundaries, regions, is_ours)
 
 
 def _makers(items: dict[str, Showable]) -> dict[str, Callable[[], Quantity]]:

@@ -15,10 +15,19 @@ from .._mesh.elements import (
     TRIANGLE,
     Element,
 )
-from .blocks import Block, Parts, checked_points, indexed_block, numbered_groups, rows_by_tag
+from .blocks import (
+    Block,
+    Parts,
+    checked_points,
+    grouped_by_tags,
+    indexed_block,
+    rows_by_tag,
+    top_dimension,
+)
 from .node_orders import gmsh_element_with, lagrange_element, unsupported, vtk_elements
 
 POLY_LINE, POLYGON, PIXEL, VOXEL = 4, 7, 8, 11
+REGION_PREFIX = "region:"  # starts the name of the array that marks the cells of a region
 
 _NAMES = {1: "vertex", 3: "line", 5: "triangle", 9: "quad", 10: "tetra", 12: "hexahedron"}
 _NAMES |= {13: "wedge", 14: "pyramid", 21: "line3", 22: "triangle6", 23: "quad8", 24: "tetra10"}
@@ -58,19 +67,31 @@ def vtk_parts(points: np.ndarray, cells: Cells, data: Mapping[str, np.ndarray]) 
             nodes = connectivity[offsets[rows, None] + np.arange(size)]
             blocks.append(_block(kind, nodes, rows, points))
     blocks.sort(key=lambda block: block.labels[0])
-    dim = max((block.element.dim for block in blocks), default=0)
-    on_faces = np.ones(len(types), int)
+    return points, _grouped(blocks, data, len(types))
+
+
+def _grouped(blocks: list[Block], data: dict[str, np.ndarray], count: int) -> list[Block]:
+    """Group the elements by the masks that `write_vtu` writes, or else by their integer tags."""
+    dim, on_faces = top_dimension(blocks), np.ones(count, int)
     for block in blocks:
         on_faces[block.labels] = block.element.dim < dim
-    # `write_vtu` marks each boundary by an array of bytes that are 1 on its faces alone.
-    masks = [name for name, v in data.items() if v.dtype == np.uint8 and (v <= on_faces).all()]
-    masks = masks if any(data[name].any() for name in masks) else []
+    masks = {name: v for name, v in data.items() if v.dtype == np.uint8 and v.max(initial=0) == 1}
+    boundaries = {name: v for name, v in masks.items() if (v <= on_faces).all()}
+    regions = {
+        name.removeprefix(REGION_PREFIX): values
+        for name, values in masks.items()
+        if name.startswith(REGION_PREFIX) and name not in boundaries
+    }
+    if not boundaries:
+        tags = {name: values for name, values in data.items() if not name.startswith(REGION_PREFIX)}
+        blocks = grouped_by_tags(
+            blocks, [{n: v[b.labels] for n, v in tags.items()} for b in blocks]
+        )
     for index, block in enumerate(blocks):
-        if block.element.dim == dim - 1:
-            own = {name: values[block.labels] for name, values in data.items()}
-            groups = {name: np.flatnonzero(own[name]) for name in masks} or numbered_groups(own)
+        if named := {dim: regions, dim - 1: boundaries}.get(block.element.dim):
+            groups = {name: np.flatnonzero(mask[block.labels]) for name, mask in named.items()}
             blocks[index] = block._replace(groups=groups)
-    return points, blocks
+    return blocks
 
 
 def _block(kind: int, nodes: np.ndarray, labels: np.ndarray, points: np.ndarray) -> Block:

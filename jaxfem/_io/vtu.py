@@ -28,7 +28,7 @@ def write_vtu(
     """Write a `FlowSolution`, `Field`, `PerCell` or `Mesh`, or a mapping of names to them.
 
     Cells are VTK's Lagrange cells, by default of a `degree` that holds the mesh and the fields.
-    A `Mesh` adds its named boundaries. `PerCell` values on their own need `mesh`.
+    A `Mesh` adds its boundaries and regions. `PerCell` values on their own need `mesh`.
     Processes that share a result all call this, and the first writes it.
     """
     with naming(path):
