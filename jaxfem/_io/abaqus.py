@@ -26,10 +26,8 @@ def read_abaqus(path: Path) -> Parts:
     model = read_model(listed)
     points, tags, blocks = [], [], []
     for scope in model, *model.instances.values():
-        x, own = (
-            np.vstack([np.zeros((0, 3)), *scope.points]),
-            np.hstack([[], *scope.tags]).astype(int),
-        )
+        x = np.vstack([np.zeros((0, 3)), *scope.points])
+        own = np.hstack([[], *scope.tags]).astype(int)
         blocks += _blocks(scope, own % LABELS, start=sum(map(len, tags)))
         points.append(placed(x, scope.instance) if scope.instance and len(x) else x)
         tags.append(own)
@@ -57,7 +55,7 @@ def read_abaqus(path: Path) -> Parts:
 def _blocks(scope: Scope, tags: np.ndarray, start: int) -> Iterator[Block]:
     """One block for each type. Labels tell the instance too, and nodes count from `start`."""
     labels = np.concatenate([tags[:0], *(rows[:, 0] % LABELS for _, rows in scope.elements)])
-    places_of([], labels, "element")
+    places_of([], labels, "element")  # refuses a number that comes twice
     for element in dict.fromkeys(element for element, _ in scope.elements if element.dim):
         rows = np.vstack([rows for own, rows in scope.elements if own is element])
         yield Block(element, start + places_of(rows[:, 1:] % LABELS, tags, "node"), rows[:, 0], {})
@@ -83,9 +81,9 @@ def _faces(block: Block, groups: dict[str, np.ndarray], dim: int) -> Iterator[Bl
     faces = FACES[block.element.shape].split()
     for name, members in groups.items() if block.element.dim >= dim - 1 else ():
         for side, own in rows_by_tag(members % SIDES).items():
-            if (side == WHOLE and block.element.dim == dim) or not len(
-                rows := np.flatnonzero(np.isin(block.labels, members[own] // SIDES))
-            ):
+            if side == WHOLE and block.element.dim == dim:
+                continue
+            if not len(rows := np.flatnonzero(np.isin(block.labels, members[own] // SIDES))):
                 continue
             if block.element.dim < dim:
                 if side in (FREE_FACES, WHOLE):

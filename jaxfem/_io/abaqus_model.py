@@ -16,16 +16,8 @@ from .text import numbers
 LABELS, SIDES = 2**32, 8
 FREE_FACES, WHOLE = 0, 7
 
-_GENERATORS = {
-    "NGEN",
-    "NFILL",
-    "NCOPY",
-    "NMAP",
-    "ELGEN",
-    "ELCOPY",
-    "IMPORT",
-    "SYMMETRICMODELGENERATION",
-}
+_GENERATORS = {"NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY", "IMPORT"}
+_GENERATORS |= {"SYMMETRICMODELGENERATION"}
 _COMBINE = {"UNION": np.union1d, "INTERSECTION": np.intersect1d, "DIFFERENCE": np.setdiff1d}
 _NONE = np.zeros(0, int)
 
@@ -180,9 +172,6 @@ def read_model(keywords: list[Keyword]) -> Scope:
     if parts and not model.instances:
         if len(parts) > 1:
             raise ValueError("It has several parts, but no *INSTANCE that places them.")
-        return read_model([*parts.popitem()[1], *keywords[_after_part(keywords) :]])
+        end = [keyword.name for keyword in keywords].index("ENDPART")
+        return read_model([*parts.popitem()[1], *keywords[end + 1 :]])
     return model
-
-
-def _after_part(keywords: list[Keyword]) -> int:
-    return 1 + [keyword.name for keyword in keywords].index("ENDPART")

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from .._mesh.joining import Periodic, join
 from .._mesh.mesh import Mesh
 from .assembly import assemble
-from .blocks import Block, checked_points, indexed_block, sides_of, times_listed
+from .blocks import Block, checked_points, indexed_block, sides_of, times_listed, top_dimension
 from .errors import naming
 from .node_orders import unsupported, vtk_elements
 
@@ -41,7 +41,7 @@ def mesh_from_arrays(
     extent = np.ptp(x, axis=0)
     dim = 1 + int(np.flatnonzero(extent >= 1e-6 * extent.max())[-1])
     blocks = _blocks(cells, "cells", dim, len(x))
-    dim = max(block.element.dim for block in blocks)
+    dim = top_dimension(blocks)
     named = {
         name: _blocks(rows, f"boundaries[{name!r}]", dim - 1, len(x))
         for name, rows in (boundaries or {}).items()

@@ -114,7 +114,7 @@ def _marks_regions(tags: np.ndarray) -> bool:
 
 def faces_of_point_sets(sets: Mapping[str, Any], blocks: list[Block]) -> list[Block]:
     """The sides of cells whose corners all lie in a set, unless a group of faces has its name."""
-    dim, faces = max((block.element.dim for block in blocks), default=0), []
+    dim, faces = top_dimension(blocks), []
     taken = {name for block in blocks if block.element.dim == dim - 1 for name in block.groups}
     cells = [block for block in blocks if block.element.dim == dim > 0]
     for name, members in sets.items():

@@ -17,7 +17,7 @@ from .._mesh.elements import (
     TETRAHEDRON,
     TRIANGLE,
 )
-from .blocks import Parts, checked_points, faces_of_point_sets, indexed_block
+from .blocks import Parts, checked_points, faces_of_point_sets, indexed_block, top_dimension
 from .node_orders import reordered_element, unsupported
 
 # By the first letters of a type's name
@@ -52,10 +52,9 @@ def read_exodus(path: Path) -> Parts:
     side_sets = list(_sets(arrays, "ss", "elem_ss"))
     for block_name, key in _sets(arrays, "eb", "connect"):
         nodes, kind = variables[key]
-        shape = _SHAPES.get(kind[:3])
-        if shape is None or not (
-            element := reordered_element(shape, nodes.shape[-1], _NODES.get(shape))
-        ):
+        if (shape := _SHAPES.get(kind[:3])) is None:
+            raise unsupported(kind, start)
+        if not (element := reordered_element(shape, nodes.shape[-1], _NODES.get(shape))):
             raise unsupported(kind, start)
         block = indexed_block(element, nodes - 1, start + np.arange(len(nodes)), len(points))
         blocks.append(block.named(block_name))
@@ -79,7 +78,7 @@ def read_exodus(path: Path) -> Parts:
         f"nodes {name}" if name in taken else name: arrays[key] - 1
         for name, key in _sets(arrays, "ns", "node_ns")
     }
-    dim = max((block.element.dim for block in blocks), default=0)
+    dim = top_dimension(blocks)
     blocks += [block for block in faces if block.element.dim < dim]
     return points, blocks + faces_of_point_sets(point_sets, blocks)
 

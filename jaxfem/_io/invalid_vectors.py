@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .tables.cells import GAP, NUMBER
+from .tables.cells import GAP, to_float
 from .tables.headers import Quantity
 from .tables.table import Table
 
@@ -45,9 +45,8 @@ def flagged(table: Table) -> dict[str, np.ndarray]:
     """The rows that each column of flags marks as invalid, by the column's title."""
     names = [name for name in FLAGS if name in table.headings]
     marks = {repr(table.headings[name].text): _flagged_by(table, name) for name in names}
-    read = {heading.place for heading in table.headings.values()}
     is_verdict = lambda cell: cell.lower() != "nan" and re.fullmatch(_BAD, cell.lower())
-    for place in set(range(len(table.header))) - read:  # any column may say `rejected`
+    for place in set(range(len(table.header))) - table.places:  # any column may say `rejected`
         cells = [row[place] for row in table.rows]
         if verdicts := [cell for cell in set(cells) if cell.isalpha() and is_verdict(cell)]:
             marks[repr(table.header[place])] = np.isin(cells, verdicts)
@@ -56,8 +55,7 @@ def flagged(table: Table) -> dict[str, np.ndarray]:
 
 def _flagged_by(table: Table, name: str) -> np.ndarray:
     cells, owners = np.unique([cell.lower() for cell in table.cells(name)], return_inverse=True)
-    number = lambda cell: float(cell.replace(",", ".")) if NUMBER.fullmatch(cell) else np.nan
-    flags = np.array([_ANSWERS.get(cell, number(cell)) for cell in cells])
+    flags = np.array([_ANSWERS.get(cell, to_float(cell)) for cell in cells])
     matching = lambda words: np.array([bool(re.fullmatch(words, cell)) for cell in cells])
     good, bad, gap = matching(_GOOD), matching(_BAD) & (cells != "nan"), matching(GAP)
     known = good | bad | gap | ~np.isnan(flags) | (name == "status" and len(cells) == 1)

@@ -12,8 +12,7 @@ from .errors import FilePath, naming
 from .exodus import read_exodus
 from .med import read_med
 from .medit import read_medit
-from .meshio_blocks import blocks_of
-from .meshio_files import load, meshio_format
+from .meshio_files import meshio_format, read_with_meshio
 from .msh import read_msh
 from .nastran import read_nastran
 from .su2 import read_su2
@@ -70,4 +69,4 @@ def _read(path: Path) -> Parts:
                     "It may be truncated or damaged. Export it again."
                 ) from None
     other = meshio_format(path)
-    return blocks_of(load(path, other), other) if other else read_msh(path.read_bytes())
+    return read_with_meshio(path, other) if other else read_msh(path.read_bytes())

@@ -1,4 +1,4 @@
-"""Call meshio so that it never exits, waits for ever or drops cells unnoticed."""
+"""Read a mesh by meshio, so that it never exits, waits for ever or drops cells unnoticed."""
 
 import contextlib
 import io
@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .arrays import checked_block
+from .blocks import Parts, checked_points, faces_of_point_sets, grouped_by_tags
 from .conversions import CONVERT_WITH_GMSH
 
 # These readers keep asking a truncated file for more.
@@ -34,7 +36,35 @@ def meshio_format(path: Path) -> str | None:
     return None if name in ("svg", "wkt") else name  # drawings, not meshes
 
 
-def load(path: Path, name: str) -> Any:
+def read_with_meshio(path: Path, name: str) -> Parts:
+    """Read the format that meshio calls `name`. Elements are labelled by their place, from 0."""
+    source = _load(path, name)
+    points, blocks, tags, sets, start = checked_points(source.points), [], [], [], 0
+    dim = max(cells.dim for cells in source.cells if len(cells))
+    for index, cells in enumerate(source.cells):
+        if (count := len(cells)) and cells.dim >= dim - 1:
+            labels = start + np.arange(count)
+            blocks.append(checked_block(cells.type, cells.data, labels, len(points)))
+            data = {key: np.ravel(arrays[index]) for key, arrays in source.cell_data.items()}
+            tags.append({k: v for k, v in data.items() if v.dtype.kind in "iu" and len(v) == count})
+            # meshio counts the members of FLAC3D's sets through all blocks, and others within each.
+            sets.append(_sets(source, index, start if name == "flac3d" else 0))
+        start += count
+    grouped = zip(grouped_by_tags(blocks, tags), sets, strict=True)
+    blocks = [block._replace(groups={**block.groups, **own}) for block, own in grouped]
+    return points, blocks + faces_of_point_sets(source.point_sets, blocks)
+
+
+def _sets(source: Any, index: int, first: int) -> dict[str, np.ndarray]:
+    """Return the rows of a block that each named set holds. Its first row is called `first`."""
+    return {
+        name: np.asarray(rows[index], int) - first
+        for name, rows in source.cell_sets.items()
+        if index < len(rows) and rows[index] is not None and len(rows[index])
+    }
+
+
+def _load(path: Path, name: str) -> Any:
     """A `meshio.Mesh` that has cells."""
     try:
         with contextlib.redirect_stderr(io.StringIO()), np.errstate(all="ignore"):

@@ -5,11 +5,11 @@ import warnings
 import numpy as np
 
 from . import msh2, msh4
-from .blocks import Block
+from .blocks import Block, Parts
 from .msh_sections import SAVE_AGAIN, File, damaged
 
 
-def read_msh(data: bytes) -> tuple[np.ndarray, list[Block]]:
+def read_msh(data: bytes) -> Parts:
     """The points (count, 3) and the elements of all dimensions."""
     file = File(data)
     version = msh2 if file.version == 2 else msh4

@@ -38,9 +38,8 @@ def _continues(first: Table, second: Table) -> bool:
 
 def _frames(table: Table) -> list[Table]:
     """A column such as `frame` or `time` parts a table if the same probes recur under it."""
-    titles = {
-        p: t for p, t in enumerate(table.header) if LABEL_COLUMN.fullmatch(t) or _TIME.fullmatch(t)
-    }
+    is_label = lambda title: LABEL_COLUMN.fullmatch(title) or _TIME.fullmatch(title)
+    titles = {place: title for place, title in enumerate(table.header) if is_label(title)}
     probes = _probes(table) if titles else []
     columns = {}
     for place, title in titles.items():

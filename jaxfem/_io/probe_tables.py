@@ -62,7 +62,7 @@ def probe_readings(path: FilePath, keys: Choice) -> Readings:
     parts, doubts = [], tables[0].unread() if keys is None else []
     for index, _ in choose([table.labels for table in tables], sizes, keys, "table"):
         read = _long if "quantity" in tables[index].headings else _wide
-        parts.append(read(tables[index], doubts))
+        parts.append(read(_filled(tables[index]), doubts))
     points, values, sigmas, letters = zip(*parts, strict=True)
     if len({(part[0].shape[1], part[2] is None) for part in parts}) > 1:
         raise ValueError("These tables cannot be joined: only some have a z or an uncertainty.")
@@ -126,7 +126,6 @@ def _filled(table: Table) -> Table:
 
 
 def _long(table: Table, doubts: list[str]) -> Readings:
-    table = _filled(table)
     headings = table.headings
     axes = [axis for axis in "xyz" if axis in headings]
     is_plain = lambda name: headings[name].text.lower() == name or headings[name].unit
@@ -139,9 +138,7 @@ def _long(table: Table, doubts: list[str]) -> Readings:
     letters = np.array([cell.lower() for cell in table.cells("quantity")])
     has_value = ~np.isnan(numbers["value"])
     if not has_value.all():
-        doubts.append(
-            f"Dropped {(~has_value).sum()} of {has_value.size} rows, which have no value."
-        )
+        doubts.append(f"Dropped {(~has_value).sum()} of {len(letters)} rows, which have no value.")
     marks = flagged(table)
     marks[_NINES] = placeholders(numbers["value"][:, None]) & (letters != "p")
     present = _without(marks, has_value, doubts)
@@ -164,7 +161,6 @@ def _long(table: Table, doubts: list[str]) -> Readings:
 
 
 def _wide(table: Table, doubts: list[str]) -> Readings:
-    table = _filled(table)
     headings = table.headings
     _check_suffixes(table, {name: _WIDE.quantities[name] for name in ["z", *_NAMES, "sigma"]})
     axes = [axis for axis in "xyz" if axis in headings]
@@ -200,8 +196,7 @@ def _check_suffixes(table: Table, optional: dict[str, Quantity]) -> None:
     """Where units are suffixes, as in `x_m`, a column with an unknown one is not just ignored."""
     if not table.headings["x"].unit[:1].isalpha():
         return
-    taken = {heading.place for heading in table.headings.values()}
-    titles = [title for place, title in enumerate(table.header) if place not in taken]
+    titles = [title for place, title in enumerate(table.header) if place not in table.places]
     for name, quantity in optional.items():
         for title in titles if name not in table.headings else []:
             match = re.fullmatch(rf"(?i)(?:{spaced(quantity.names)})_(?P<suffix>[^_]+)", title)

@@ -11,8 +11,6 @@ from .node_orders import unsupported
 from .text import lines_of, numbers
 from .vtk_cells import vtk_cell
 
-_COUNTED = "NELEM", "NPOIN", "MARKER_ELEMS"
-
 
 def read_su2(path: Path) -> Parts:
     """The markers become groups."""
@@ -31,7 +29,7 @@ def read_su2(path: Path) -> Parts:
             raise ValueError(f"It has no {key} section: it is truncated, or is no SU2 mesh.")
     for key, value, rows in sections:
         held = keys.count("MARKER_ELEMS") if key == "NMARK" else len(rows)
-        if key in (*_COUNTED, "NMARK") and not re.match(rf"{held}\b", value):
+        if key in ("NELEM", "NPOIN", "MARKER_ELEMS", "NMARK") and not re.match(rf"{held}\b", value):
             raise ValueError(f"It says {key}= {value}, but holds {held}. It may be truncated.")
     dim = int(numbers([sections[keys.index("NDIME")][1]], int, "NDIME")[0])
     rows = sections[keys.index("NPOIN")][2]
@@ -57,7 +55,6 @@ def _blocks(rows: list[list[str]], key: str, num_points: int) -> list[Block]:
         nodes = [rows[label][1 : 1 + element.num_nodes] for label in labels]
         if min(map(len, nodes)) < element.num_nodes:
             raise ValueError(f"An element of {key} has too few nodes. It may be truncated.")
-        blocks.append(
-            indexed_block(element, numbers(nodes, int, key), np.array(labels), num_points)
-        )
+        indices = numbers(nodes, int, key)
+        blocks.append(indexed_block(element, indices, np.array(labels), num_points))
     return blocks

@@ -16,8 +16,7 @@ _MOST_NOISE = 0.25
 
 def curves_in(table: Table) -> list[tuple[dict[str, str], np.ndarray]]:
     """The labels and rows of each curve."""
-    measured = [heading.place for heading in table.headings.values()]
-    rows = np.flatnonzero([any(cells[place] for place in measured) for cells in table.rows])
+    rows = np.flatnonzero([any(cells[place] for place in table.places) for cells in table.rows])
     table = table.only(rows)
     rate, stress = _logarithms(table)
     curves = []
@@ -40,7 +39,6 @@ def _logarithms(table: Table) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _label_columns(table: Table) -> dict[str, list[str]]:
-    measured = [heading.place for heading in table.headings.values()]
     swept = table.headings.get("shear rate") or table.headings["stress"]
     columns = {}
     for place, title in enumerate(table.header):
@@ -48,7 +46,7 @@ def _label_columns(table: Table) -> dict[str, list[str]]:
         if all(matches := [_SEGMENT_AND_POINT.fullmatch(cell) for cell in cells]):
             columns["segment"] = [match[1] for match in matches if match]
         elif (LABEL_COLUMN.fullmatch(title) and len(set(cells)) < len(cells)) or (
-            place not in measured and _repeats_sweep(cells, table, swept.place)
+            place not in table.places and _repeats_sweep(cells, table, swept.place)
         ):
             columns[title] = cells
     return columns

@@ -1,6 +1,6 @@
 """The blocks and groups of VTK's arrays of cells, from either of its formats."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +44,13 @@ class Cells(NamedTuple):
     types: np.ndarray
     offsets: np.ndarray  # where each cell starts in `connectivity`, and where the last ends
     connectivity: np.ndarray
+
+
+def joined_cells(lists: Sequence[Cells]) -> Cells:
+    """Concatenate lists of cells that share their points."""
+    sizes = np.concatenate([np.diff(own.offsets.astype(int)) for own in lists])
+    types, _, connectivity = map(np.concatenate, zip(*lists, strict=True))
+    return Cells(types, np.r_[0, sizes.cumsum()], connectivity)
 
 
 def vtk_cell(kind: int) -> Element | None:

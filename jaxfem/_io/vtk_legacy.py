@@ -9,7 +9,7 @@ import numpy as np
 from .._basis.polynomials import lattice
 from .blocks import Parts
 from .text import numbers
-from .vtk_cells import PIXEL, POLY_LINE, POLYGON, VOXEL, Cells, vtk_parts
+from .vtk_cells import PIXEL, POLY_LINE, POLYGON, VOXEL, Cells, joined_cells, vtk_parts
 
 _TYPES = {"char": "i1", "signed_char": "i1", "short": "i2", "int": "i4", "long": "i8"}
 _TYPES |= {f"unsigned_{name}": f"u{code[1]}" for name, code in _TYPES.items()}
@@ -103,7 +103,7 @@ def read_legacy_vtk(path: Path) -> Parts:
     if "DIMENSIONS" in geometry:
         points, cells = _grid(geometry)
     elif lists and "POINTS" in geometry and all(own.types.any() for own in lists if own.types.size):
-        points, cells = geometry["POINTS"].reshape(-1, 3), _joined(lists)
+        points, cells = geometry["POINTS"].reshape(-1, 3), joined_cells(lists)
     else:
         raise ValueError("It has no points, cells or types of cells. It may be truncated.")
     return vtk_parts(points, cells, data["CELL_DATA"])
@@ -116,9 +116,8 @@ def _count(word: str) -> int:
 def _cells(stream: _Stream, kind: int, count: int, size: int) -> Cells:
     if stream.comes(b"OFFSETS"):
         offsets = stream.array(count, stream.words()[1])
-        return Cells(
-            np.full(len(offsets[1:]), kind), offsets, stream.array(size, stream.words()[1])
-        )
+        connectivity = stream.array(size, stream.words()[1])
+        return Cells(np.full(len(offsets[1:]), kind), offsets, connectivity)
     # Before version 5, each cell's nodes follow their count.
     values, starts = stream.array(size, "int").astype(np.uint32), [0]
     view = memoryview(values)
@@ -126,12 +125,6 @@ def _cells(stream: _Stream, kind: int, count: int, size: int) -> Cells:
         starts.append(starts[-1] + 1 + view[starts[-1]])
     offsets = np.array(starts) - np.arange(count + 1)
     return Cells(np.full(count, kind), offsets, np.delete(values, starts[:-1]))
-
-
-def _joined(lists: list[Cells]) -> Cells:
-    sizes = np.concatenate([np.diff(own.offsets.astype(int)) for own in lists])
-    types, _, connectivity = map(np.concatenate, zip(*lists, strict=True))
-    return Cells(types, np.r_[0, sizes.cumsum()], connectivity)
 
 
 def _attributes(stream: _Stream, key: str, given: list[str], count: int) -> dict[str, np.ndarray]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from .blocks import Parts
 from .text import included, numbers
-from .vtk_cells import Cells, vtk_parts
+from .vtk_cells import Cells, joined_cells, vtk_parts
 
 _APPENDED = re.compile(rb"<AppendedData[^>]*encoding\s*=\s*[\"'](\w+)[^>]*>\s*_")
 _UNPACK = {"vtkZLibDataCompressor": zlib.decompress, "vtkLZMADataCompressor": lzma.decompress}
@@ -29,12 +29,8 @@ def read_xml_vtk(path: Path) -> Parts:
     if not pieces:
         raise ValueError("It has no cells. Save an unstructured grid that has some.")
     points, cells, data = zip(*pieces, strict=True)
-    starts = np.cumsum([0, *map(len, points)])
-    joined = Cells(
-        np.concatenate([own.types for own in cells]),
-        np.r_[0, np.concatenate([np.diff(own.offsets) for own in cells]).cumsum()],
-        np.concatenate([own.connectivity + n for own, n in zip(cells, starts, strict=False)]),
-    )
+    starts = zip(cells, np.cumsum([0, *map(len, points)]), strict=False)
+    joined = joined_cells([own._replace(connectivity=own.connectivity + n) for own, n in starts])
     shared = [name for name in data[0] if all(name in own for own in data)]
     arrays = {name: np.concatenate([own[name] for own in data]) for name in shared}
     return vtk_parts(np.concatenate(points), joined, arrays)
@@ -56,10 +52,8 @@ def _pieces(files: tuple[Path, ...]) -> Iterator[tuple[np.ndarray, Cells, dict[s
         )
         if (len(points), len(types), ends[-1]) != (3 * num_points, num_cells, len(nodes)):
             raise ValueError("Its arrays do not have the sizes that it states. Export it again.")
-        integers = [
-            own for own in piece.iterfind("CellData/DataArray") if "Int" in own.get("type", "")
-        ]
-        data = {own.get("Name", ""): file.array(own) for own in integers}
+        arrays = piece.iterfind("CellData/DataArray")
+        data = {a.get("Name", ""): file.array(a) for a in arrays if "Int" in a.get("type", "")}
         yield points.reshape(-1, 3), Cells(types, np.r_[0, ends], nodes), data
 
 

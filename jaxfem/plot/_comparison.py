@@ -40,14 +40,11 @@ def at_data(
 ) -> list[DataSet]:
     """A set for each array that `predict` gives. Its `x` is what was observed."""
     shapes, parts = _intervals(result, predict, level, logarithmic=False)
-    names = [
-        jax.tree_util.keystr(path, simple=True, separator=".")
-        for path, _ in jax.tree.leaves_with_path(shapes)
-    ]
+    paths = [path for path, _ in jax.tree.leaves_with_path(shapes)]
+    names = [jax.tree_util.keystr(path, simple=True, separator=".") for path in paths]
     ends = np.cumsum([part.shape[1] for part in parts])[:-1]
-    values, sigmas = (
-        np.split(each, ends) for each in flatten(shapes, observed, 1 if sigma is None else sigma)
-    )
+    flat = flatten(shapes, observed, 1 if sigma is None else sigma)
+    values, sigmas = (np.split(each, ends) for each in flat)
     return list(map(DataSet, names, values, values, sigmas, parts))
 
 
@@ -60,9 +57,7 @@ def along_curves(
     level: float | None,
     logarithmic: bool,
 ) -> list[DataSet]:
-    is_numbers = lambda node: (
-        isinstance(node, list | tuple) and all(isinstance(n, Real) for n in node)
-    )
+    is_numbers = lambda x: isinstance(x, list | tuple) and all(isinstance(n, Real) for n in x)
     x = jax.tree.map(lambda each: np.asarray(each, float), x, is_leaf=is_numbers)
     sets = at_data(result, lambda params: predict(params, x), observed, sigma, None)
     if [each.shape for each in jax.tree.leaves(x)] != [each.observed.shape for each in sets]:

@@ -40,6 +40,11 @@ class Sheet(NamedTuple):
     notes: Sequence[str] = ()  # what a format of its own says outside the rows
 
 
+def to_float(cell: str) -> float:
+    """Return a cell's number, which may have a decimal comma, or else NaN."""
+    return float(cell.replace(",", ".") if NUMBER.fullmatch(cell) else "nan")
+
+
 def readings(path: FilePath) -> Iterator[list[Sheet]]:
     """Each way to split the file, the likeliest first."""
     content = Path(path).read_bytes()

@@ -153,8 +153,7 @@ def _in_list(first: _Mention | None, second: _Mention) -> _Mention:
 def _unit_cells(table: Table, name: str, quantity: Quantity) -> list[str]:
     """What a column of units says of this column in each row. Its own goes before a shared one."""
     place, shared = table.headings[name].place, []
-    is_bare = not table.headings[name].unit
-    measured = {heading.place for heading in table.headings.values()}
+    is_bare, measured = not table.headings[name].unit, table.places
     for column, title in enumerate(table.header):
         match = _UNIT_COLUMN.fullmatch(title)
         if column in measured or not (match or (not title and column == place + 1)):

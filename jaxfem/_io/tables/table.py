@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cells import GAP, NUMBER
+from .cells import GAP, to_float
 from .headers import Heading
 
 Choice = int | str | Sequence[int | str] | None
@@ -29,12 +29,15 @@ class Table(NamedTuple):
     other_notes: list[str]  # the rest of the file's
     unread_line: int = 0  # where numbers follow it under an unknown header without a title
 
+    @property
+    def places(self) -> set[int]:
+        """These are the indices of the columns whose quantity is known."""
+        return {heading.place for heading in self.headings.values()}
+
     def unread(self) -> list[str]:
         """A warning, if numbers below the table were left out."""
-        message = (
-            f"The numbers from line {self.unread_line} are under another header, and are left out."
-        )
-        return [message] if self.unread_line else []
+        message = "The numbers from line {} are under another header, and are left out."
+        return [message.format(self.unread_line)] if self.unread_line else []
 
     def only(self, rows: Sequence[int] | np.ndarray) -> "Table":
         lines = [self.lines[row] for row in rows]
@@ -49,24 +52,15 @@ class Table(NamedTuple):
         """The labels and rows of each group that agrees in these `columns`."""
         groups: dict[tuple[str, ...], list[int]] = {}
         for row in range(len(self.rows)):
-            groups.setdefault(tuple(cells[row].lower() for cells in columns.values()), []).append(
-                row
-            )
+            key = tuple(cells[row].lower() for cells in columns.values())
+            groups.setdefault(key, []).append(row)
         label = lambda title, cell: cell if cell[:1].isalpha() else f"{title} {cell}".strip()
-        return [
-            (
-                {title: label(title, cells[rows[0]]) for title, cells in columns.items()},
-                np.array(rows),
-            )
-            for rows in groups.values()
-        ]
+        labels = lambda row: {title: label(title, cells[row]) for title, cells in columns.items()}
+        return [(labels(rows[0]), np.array(rows)) for rows in groups.values()]
 
     def floats(self, place: int) -> np.ndarray:
         """A column with NaN for all that is not a number."""
-        cells = (row[place] for row in self.rows)
-        return np.array(
-            [c.replace(",", ".") if NUMBER.fullmatch(c) else "nan" for c in cells], float
-        )
+        return np.array([to_float(row[place]) for row in self.rows], float)
 
     def cells(self, name: str) -> list[str]:
         place = self.headings[name].place
