@@ -1,1 +1,1 @@
-"""Files of meshes, measurements and results."""
+"""Read meshes and measurements from files, and write results to them."""

@@ -10,18 +10,18 @@ from .abaqus_keywords import keywords
 from .abaqus_model import FREE_FACES, LABELS, SIDES, WHOLE, Scope, read_model
 from .abaqus_placement import placed
 from .blocks import (
-    Block,
-    Parts,
+    ElementBlock,
+    RawMesh,
     checked_points,
+    count_matches,
     faces_of_point_sets,
-    places_of,
+    indices_of,
     rows_by_tag,
     sides_of,
-    times_listed,
 )
 
 
-def read_abaqus(path: Path) -> Parts:
+def read_abaqus(path: Path) -> RawMesh:
     listed = keywords(path)
     model = read_model(listed)
     points, tags, blocks = [], [], []
@@ -35,15 +35,17 @@ def read_abaqus(path: Path) -> Parts:
         raise ValueError("It has no *ELEMENT with cells. It may be truncated, or not yet meshed.")
     tags, dim = np.concatenate(tags), max(block.element.dim for block in blocks)
     if listed[-1].name == "ELEMENT":
-        _check_whole(blocks, dim, len(tags))
-    surfaces = _named(model, "SURFACE")
-    groups = {name: own * SIDES + WHOLE for name, own in _named(model, "ELSET").items()} | surfaces
+        _check_not_truncated(blocks, dim, len(tags))
+    surfaces = _sets_by_name(model, "SURFACE")
+    groups = {
+        name: own * SIDES + WHOLE for name, own in _sets_by_name(model, "ELSET").items()
+    } | surfaces
     faces = [face for block in blocks for face in _faces(block, groups, dim)]
-    regions = _named(model, "ELSET", with_internal=False)
+    regions = _sets_by_name(model, "ELSET", with_internal=False)
     cells = [block.with_sets(regions) for block in blocks if block.element.dim == dim]
     cells = [block._replace(labels=block.labels % LABELS) for block in cells]
     taken = {name.upper() for face in faces for name in face.groups}
-    node_sets = _named(model, "NSET") | _named(model, "NODES")
+    node_sets = _sets_by_name(model, "NSET") | _sets_by_name(model, "NODES")
     point_sets = {
         name: np.flatnonzero(np.isin(tags, own))
         for name, own in node_sets.items()
@@ -52,17 +54,18 @@ def read_abaqus(path: Path) -> Parts:
     return checked_points(np.vstack(points)), cells + faces + faces_of_point_sets(point_sets, cells)
 
 
-def _blocks(scope: Scope, tags: np.ndarray, start: int) -> Iterator[Block]:
-    """One block for each type. Labels tell the instance too, and nodes count from `start`."""
+def _blocks(scope: Scope, tags: np.ndarray, start: int) -> Iterator[ElementBlock]:
+    """Yield a block for each type. Labels encode the instance, and nodes count from `start`."""
     labels = np.concatenate([tags[:0], *(rows[:, 0] % LABELS for _, rows in scope.elements)])
-    places_of([], labels, "element")  # refuses a number that comes twice
+    indices_of([], labels, "element")  # refuses a number that comes twice
     for element in dict.fromkeys(element for element, _ in scope.elements if element.dim):
         rows = np.vstack([rows for own, rows in scope.elements if own is element])
-        yield Block(element, start + places_of(rows[:, 1:] % LABELS, tags, "node"), rows[:, 0], {})
+        nodes = start + indices_of(rows[:, 1:] % LABELS, tags, "node")
+        yield ElementBlock(element, nodes, rows[:, 0], {})
 
 
-def _named(model: Scope, kind: str, with_internal: bool = True) -> dict[str, np.ndarray]:
-    """A part's set is that of all its instances. Each of several also has `instance.set`."""
+def _sets_by_name(model: Scope, kind: str, with_internal: bool = True) -> dict[str, np.ndarray]:
+    """Return the sets of a kind. A part's set covers all its instances, and `instance.set` one."""
     found: dict[str, list[np.ndarray]] = {}
     own = {key: name for (of, key), (name, _) in model.sets.items() if of == kind}
     for scope in *model.instances.values(), model:
@@ -76,8 +79,8 @@ def _named(model: Scope, kind: str, with_internal: bool = True) -> dict[str, np.
     return {name: np.concatenate(parts) for name, parts in found.items()}
 
 
-def _faces(block: Block, groups: dict[str, np.ndarray], dim: int) -> Iterator[Block]:
-    """The faces that the groups name: elements of the block, or their sides if they are cells."""
+def _faces(block: ElementBlock, groups: dict[str, np.ndarray], dim: int) -> Iterator[ElementBlock]:
+    """Yield the faces that the groups name: the block's elements, or the sides of its cells."""
     faces = FACES[block.element.shape].split()
     for name, members in groups.items() if block.element.dim >= dim - 1 else ():
         for side, own in rows_by_tag(members % SIDES).items():
@@ -96,8 +99,8 @@ def _faces(block: Block, groups: dict[str, np.ndarray], dim: int) -> Iterator[Bl
                 yield block.side(list(map(int, corners)), rows).named(name)
 
 
-def _check_whole(blocks: list[Block], dim: int, num_points: int) -> None:
-    """The format has no counts and no last line, so only spare nodes show that cells are lost."""
+def _check_not_truncated(blocks: list[ElementBlock], dim: int, num_points: int) -> None:
+    """Refuse a truncated file. The format has no counts, so only unused nodes reveal one."""
     cells = [block for block in blocks if block.element.dim == dim]
     spare = num_points - len(np.unique(np.concatenate([block.nodes.ravel() for block in cells])))
     if not spare:
@@ -105,7 +108,7 @@ def _check_whole(blocks: list[Block], dim: int, num_points: int) -> None:
     # Gmsh leaves the centres of arcs unused, but lists all faces of the boundary.
     sides = sides_of(cells)
     faces = [block for block in blocks if block.element.dim == dim - 1]
-    if (times_listed(sides, sides + faces) < 2).any():
+    if (count_matches(sides, sides + faces) < 2).any():
         raise ValueError(
             f"It may be truncated: it ends among its elements, and {spare} nodes are in no cell. "
             "If it is whole, add a last line *END."

@@ -1,4 +1,4 @@
-"""The shapes behind the names of Abaqus's elements, and the numbers of their faces."""
+"""Map the names of Abaqus's element types to shapes, and number their faces."""
 
 import re
 
@@ -45,7 +45,7 @@ _NODES = {HEXAHEDRON: "01 12 23 30 45 56 67 74 04 15 26 37 01234567 0123 4567 01
 
 
 def elements(keyword: Keyword) -> tuple[Element, np.ndarray]:
-    """The type of an *ELEMENT section, and its rows of a number and nodes."""
+    """Return the type of an *ELEMENT section, and its rows of an element's number and nodes."""
     kind = keyword.option("TYPE").upper()
     if not (element := _element(kind)):
         raise unsupported(kind, numbers(next(keyword.rows())[:1], int, "*ELEMENT")[0])

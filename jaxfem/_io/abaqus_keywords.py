@@ -27,7 +27,7 @@ class Keyword(NamedTuple):
         return self.options[name]
 
     def reals(self, width: int) -> np.ndarray:
-        """The first numbers of each line, of which missing ones are zero."""
+        """Return the first `width` numbers of each line, with zeros for missing ones."""
         rows = (_EXPONENT.sub("E", line).split(",") + [""] * width for line in self.lines)
         words = [[word.strip() or "0" for word in row[:width]] for row in rows]
         return numbers(words, float, f"*{self.name}").reshape(-1, width)
@@ -44,7 +44,7 @@ def keywords(path: Path) -> list[Keyword]:
 
 
 def _items(files: tuple[Path, ...]) -> Iterator[Keyword | str]:
-    """Keywords and lines of data, with those of included files in their place."""
+    """Yield the keywords and lines of data, with those of included files in their place."""
     lines = [line for line in map(str.strip, lines_of(files[-1])) if line and line[:2] != "**"]
     lines.reverse()
     while lines:
@@ -64,7 +64,7 @@ def _items(files: tuple[Path, ...]) -> Iterator[Keyword | str]:
 
 
 def _continues(line: str) -> bool:
-    """Some programs end a keyword's line in a comma, although data follow."""
+    """Tell whether a line holds more options. Some programs put a comma before data too."""
     flags = "GENERATE", "INTERNAL", "UNSORTED"
     return line[0] != "*" and ("=" in line or _plain(line.partition(",")[0]) in flags)
 

@@ -1,4 +1,4 @@
-"""The nodes, elements, sets and surfaces of an Abaqus model, with each instance in its place."""
+"""Collect the nodes, elements, sets and surfaces of an Abaqus model and of its instances."""
 
 import dataclasses
 import functools
@@ -24,7 +24,7 @@ _NONE = np.zeros(0, int)
 
 @dataclasses.dataclass
 class Scope:
-    """What an instance defines, or the model outside all instances."""
+    """A scope holds what one instance defines, or what the model does outside all instances."""
 
     name: str = ""
     index: int = 0
@@ -79,7 +79,7 @@ class Scope:
         return self.instances[name.upper()]
 
     def _find(self, kind: str, word: str) -> np.ndarray:
-        """The members that a number or a set's name stands for, perhaps after an instance's."""
+        """Return the members that a number or a set's name stands for, as in `instance.set`."""
         if word.isdigit():
             return np.array([self.index * LABELS + int(word)])
         if (kind, word.upper()) in self.sets:
@@ -145,7 +145,7 @@ def _side(word: str = "") -> int:
 
 
 def read_model(keywords: list[Keyword]) -> Scope:
-    """Each instance reads its part's keywords anew."""
+    """Return the model's scope, in which each instance has read its part's keywords anew."""
     model, parts = Scope(), dict[str, list[Keyword]]()
     scope, part, unclosed = model, None, []
     for keyword in keywords:

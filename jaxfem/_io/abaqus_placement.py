@@ -1,4 +1,4 @@
-"""Where Abaqus puts nodes: by their own coordinates, a *SYSTEM, and their *INSTANCE."""
+"""Place Abaqus's nodes by their own coordinates, a *SYSTEM, and their *INSTANCE."""
 
 import numpy as np
 import scipy
@@ -7,7 +7,7 @@ from .abaqus_keywords import Keyword
 
 
 def cartesian(x: np.ndarray, system: str) -> np.ndarray:
-    """From rectangular, cylindrical or spherical coordinates, whose angles are in degrees."""
+    """Convert rectangular, cylindrical or spherical coordinates, with angles in degrees."""
     if system == "R":
         return x
     if system not in ("C", "S"):
@@ -18,7 +18,7 @@ def cartesian(x: np.ndarray, system: str) -> np.ndarray:
 
 
 def from_system(x: np.ndarray, system: Keyword | None) -> np.ndarray:
-    """A *SYSTEM gives an origin, and perhaps a point on its x axis and one in its xy plane."""
+    """Map from a *SYSTEM, given by its origin and perhaps points on its x axis and xy plane."""
     if system is None or not system.lines:
         return x
     (origin, on_axis), *more = system.reals(6).reshape(-1, 2, 3)
@@ -32,7 +32,7 @@ def from_system(x: np.ndarray, system: Keyword | None) -> np.ndarray:
 
 
 def placed(x: np.ndarray, instance: Keyword) -> np.ndarray:
-    """An *INSTANCE gives a shift, then two points of an axis and an angle to turn about it."""
+    """Apply an *INSTANCE's translation, then its rotation about an axis through two points."""
     for line, row in zip(instance.rows(), instance.reals(7), strict=True):
         if len(line) <= 3:
             x = x + row[:3]

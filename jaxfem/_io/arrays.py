@@ -9,7 +9,14 @@ from numpy.typing import ArrayLike
 from .._mesh.joining import Periodic, join
 from .._mesh.mesh import Mesh
 from .assembly import assemble
-from .blocks import Block, checked_points, indexed_block, sides_of, times_listed, top_dimension
+from .blocks import (
+    ElementBlock,
+    checked_points,
+    count_matches,
+    indexed_block,
+    sides_of,
+    top_dimension,
+)
 from .errors import naming
 from .node_orders import unsupported, vtk_elements
 
@@ -25,7 +32,7 @@ def mesh_from_arrays(
     periodic: Periodic = (),
     weld: bool | None = None,
 ) -> Mesh:
-    """A mesh from coordinates and the indices of each cell's points, as `read_mesh` makes it.
+    """Make a mesh from coordinates and the indices of each cell's points, as `read_mesh` does.
 
     Args:
         points: Shaped (count, dim). Last coordinates that are constant are dropped.
@@ -55,7 +62,7 @@ def mesh_from_arrays(
     candidates = sides_of([block for block in blocks if block.element.dim == dim]) if faces else []
     candidates = [b._replace(nodes=b.nodes[np.isin(b.nodes, corners).all(1)]) for b in candidates]
     for name, parts in named.items():
-        if (times_listed(parts, candidates) != 1).any():
+        if (count_matches(parts, candidates) != 1).any():
             raise ValueError(f"boundaries[{name!r}] has a row that is no face of the boundary.")
     return join(mesh, periodic, weld)
 
@@ -83,8 +90,8 @@ def _checked_regions(regions: Mapping[str, ArrayLike], cells: np.ndarray) -> dic
     return sets
 
 
-def checked_block(kind: str, rows: ArrayLike, labels: np.ndarray, num_points: int) -> Block:
-    """Elements of a type of meshio's."""
+def checked_block(kind: str, rows: ArrayLike, labels: np.ndarray, num_points: int) -> ElementBlock:
+    """Return a block of the type that meshio calls `kind`, having checked its rows of nodes."""
     nodes = np.asarray(rows)
     if kind == "polygon":
         kind = {3: "triangle", 4: "quad"}.get(nodes.shape[-1], kind)
@@ -98,8 +105,8 @@ def checked_block(kind: str, rows: ArrayLike, labels: np.ndarray, num_points: in
     return indexed_block(element, nodes, labels, num_points)
 
 
-def _blocks(given: Rows, argument: str, dim: int, num_points: int) -> list[Block]:
-    """Rows are labelled by their place in the whole of `given`."""
+def _blocks(given: Rows, argument: str, dim: int, num_points: int) -> list[ElementBlock]:
+    """Return one block for each type, whose labels are the rows' indices in all of `given`."""
     by_kind: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
     count = 0
     with naming(argument):

@@ -7,7 +7,7 @@ from .._mesh.connectivity import connect
 from .._mesh.elements import PYRAMID, Element
 from .._mesh.mesh import Mesh
 from .._mesh.splitting import piece_nodes, piece_vertices
-from .blocks import Block, top_dimension
+from .blocks import ElementBlock, top_dimension
 from .pyramids import without_pyramids
 
 _NOT_FLAT = {
@@ -20,9 +20,9 @@ _NOT_FLAT = {
 }
 
 
-def assemble(points: np.ndarray, blocks: list[Block]) -> Mesh:
-    """The elements of the highest dimension become cells, and groups boundaries and regions."""
-    cells = _cells(blocks)
+def assemble(points: np.ndarray, blocks: list[ElementBlock]) -> Mesh:
+    """Make cells of the elements of highest dimension, and boundaries and regions of groups."""
+    cells = _merged_cells(blocks)
     dim = cells[0].element.dim
     points = _flatten(points, cells, dim)
     labels, regions = np.concatenate([block.labels for block in cells]), _joined_groups(cells)
@@ -55,10 +55,10 @@ def assemble(points: np.ndarray, blocks: list[Block]) -> Mesh:
         labels[parents],
         alike=dim + 1 if straight_simplices else 1,
     )
-    return mesh._with_topology(regions=_inherited(regions, parents)) if regions else mesh
+    return mesh._with_topology(regions=_pieces_of(regions, parents)) if regions else mesh
 
 
-def _joined_groups(blocks: list[Block]) -> dict[str, np.ndarray]:
+def _joined_groups(blocks: list[ElementBlock]) -> dict[str, np.ndarray]:
     """Return the rows of each group, counted through all the blocks."""
     groups: dict[str, list[np.ndarray]] = {}
     start = 0
@@ -70,7 +70,7 @@ def _joined_groups(blocks: list[Block]) -> dict[str, np.ndarray]:
     return {name: np.concatenate(parts) for name, parts in groups.items()}
 
 
-def _inherited(regions: dict[str, np.ndarray], parents: np.ndarray) -> dict[str, np.ndarray]:
+def _pieces_of(regions: dict[str, np.ndarray], parents: np.ndarray) -> dict[str, np.ndarray]:
     """Return the sorted pieces of each region that has any, given the parent of each piece."""
     count, found = len(parents), {}
     children = scipy.sparse.csr_array((np.ones(count, bool), (parents, np.arange(count))))
@@ -81,14 +81,14 @@ def _inherited(regions: dict[str, np.ndarray], parents: np.ndarray) -> dict[str,
     return found
 
 
-def _cells(blocks: list[Block]) -> list[Block]:
-    """The elements of the highest dimension, in one block for each type."""
+def _merged_cells(blocks: list[ElementBlock]) -> list[ElementBlock]:
+    """Merge the elements of the highest dimension into one block for each type, and check them."""
     if not (dim := top_dimension(blocks)):
         raise ValueError(
             "It has no cells. In Gmsh, put the domain in a physical group, or set "
             "Mesh.SaveAll = 1, and generate the mesh before saving it."
         )
-    by_type: dict[Element, list[Block]] = {}
+    by_type: dict[Element, list[ElementBlock]] = {}
     for block in blocks:
         if block.element.dim == dim and len(block.nodes):
             by_type.setdefault(block.element, []).append(block)
@@ -96,7 +96,7 @@ def _cells(blocks: list[Block]) -> list[Block]:
     for element, parts in by_type.items():
         nodes = np.concatenate([block.nodes for block in parts])
         labels = np.concatenate([block.labels for block in parts])
-        cells.append(Block(element, nodes, labels, _joined_groups(parts)))
+        cells.append(ElementBlock(element, nodes, labels, _joined_groups(parts)))
         if element.order != cells[0].element.order:
             raise ValueError(
                 f"Elements {cells[0].labels[0]} and {labels[0]} differ in order. "
@@ -111,7 +111,7 @@ def _cells(blocks: list[Block]) -> list[Block]:
     return cells
 
 
-def _flatten(points: np.ndarray, cells: list[Block], dim: int) -> np.ndarray:
+def _flatten(points: np.ndarray, cells: list[ElementBlock], dim: int) -> np.ndarray:
     """Drop the coordinates beyond `dim`, which must be constant."""
     if points.shape[1] < dim:
         raise ValueError(f"Its cells are {dim}D, but its points only {points.shape[1]}D.")

@@ -1,4 +1,4 @@
-"""Formats that cannot be read whole, and how to convert each."""
+"""Refuse the formats that cannot be read whole, and say how to convert each."""
 
 import re
 from pathlib import Path

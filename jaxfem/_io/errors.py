@@ -9,6 +9,7 @@ FilePath = str | os.PathLike[str]
 
 @contextlib.contextmanager
 def naming(path: FilePath) -> Iterator[None]:
+    """Prefix each ValueError raised inside with a file's path, or an argument's name."""
     try:
         yield
     except ValueError as error:

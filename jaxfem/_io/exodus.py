@@ -1,4 +1,4 @@
-"""Read Exodus II files, with their side sets and node sets."""
+"""Read Exodus II files, with their element blocks, side sets and node sets."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +17,7 @@ from .._mesh.elements import (
     TETRAHEDRON,
     TRIANGLE,
 )
-from .blocks import Parts, checked_points, faces_of_point_sets, indexed_block, top_dimension
+from .blocks import RawMesh, checked_points, faces_of_point_sets, indexed_block, top_dimension
 from .node_orders import reordered_element, unsupported
 
 # By the first letters of a type's name
@@ -42,8 +42,8 @@ _NODES = {
 Variables = dict[str, tuple[np.ndarray, str]]  # each with its attribute elem_type
 
 
-def read_exodus(path: Path) -> Parts:
-    """Elements are labelled by their place in the file, from 1."""
+def read_exodus(path: Path) -> RawMesh:
+    """Read the points and elements, which are labelled by their index in the file, from 1."""
     variables = _variables(path)
     arrays = {name: values for name, (values, _) in variables.items()}
     axes = [arrays[name] for name in ("coordx", "coordy", "coordz") if name in arrays]
@@ -111,7 +111,7 @@ def _loaded(file: Any) -> Variables:
 
 
 def _sets(arrays: dict[str, np.ndarray], kind: str, prefix: str) -> Iterator[tuple[str, str]]:
-    """The name, or else the number, of each block or set, and the variable with its members."""
+    """Yield the name, or else the number, of each block or set, and the variable that lists it."""
     ids, names = arrays.get(f"{kind}_prop1", ()), arrays.get(f"{kind}_names", ())
     ends = [key.removeprefix(prefix) for key in arrays if key.startswith(prefix)]
     for place in sorted(int(end) for end in ends if end.isdigit()):

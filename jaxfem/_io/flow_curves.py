@@ -1,4 +1,4 @@
-"""Viscosity against shear rate, as rheometers export it."""
+"""Read viscosity against shear rate, as rheometers export it."""
 
 import os
 import warnings
@@ -11,28 +11,28 @@ from .._summary import summarise
 from .errors import FilePath, naming
 from .sweeps import curves_in
 from .tables.finder import find_tables
-from .tables.headers import Layout, Quantity
-from .tables.stated_units import sizes_of, units_of
+from .tables.headers import ColumnKind, TableSchema
+from .tables.stated_units import si_factors, units_of
 from .tables.table import Choice, Table, choose
 from .tables.units import RATE, STRESS, VISCOSITY
 
 _GAMMA_DOT = "[γɣ] (\u0307|dot)|gamma dot"
-_STRESS = Quantity("(shear )?stress( [τσ])?|tau|τ|schubspannung", STRESS)
+_STRESS = ColumnKind("(shear )?stress( [τσ])?|tau|τ|schubspannung", STRESS)
 _QUANTITIES = {
-    "shear rate": Quantity(
+    "shear rate": ColumnKind(
         f"(shear |(shear )?strain )?rate( ({_GAMMA_DOT}))?|{_GAMMA_DOT}|gp|scherrate", RATE
     ),
-    "viscosity": Quantity(
+    "viscosity": ColumnKind(
         "(apparent |dynamic )?(shear )?visc(osity)?( [ημ])?|eta|mu|[ημ]|viskosit.t", VISCOSITY
     ),
     "stress": _STRESS,
 }
 _ANY_TWO = [("shear rate", "stress"), ("viscosity", "stress"), ("shear rate", "viscosity")]
-_LAYOUT = Layout(_QUANTITIES, _ANY_TWO, repeatable=("viscosity", "stress", "shear rate"))
+_SCHEMA = TableSchema(_QUANTITIES, _ANY_TWO, repeatable=("viscosity", "stress", "shear rate"))
 
 
 class FlowCurve(eqx.Module):
-    """A rheometer's measurements, in the order measured.
+    """A flow curve holds a rheometer's measurements, in the order measured.
 
     Attributes:
         shear_rate: In 1/s.
@@ -54,14 +54,14 @@ class FlowCurve(eqx.Module):
 
 
 def read_flow_curve(path: FilePath, curve: Choice = None) -> FlowCurve:
-    """A text file or workbook with two of shear rate, viscosity and stress, converted to SI.
+    """Read two of shear rate, viscosity and stress from a text file or workbook, in SI units.
 
     Where it holds several samples, steps or sweeps, `curve` is an index, a name or part of one;
     the error lists them. A list of these joins the curves. Rows without a positive shear rate and
     viscosity are dropped, with a warning.
     """
     with naming(path):
-        tables = find_tables(path, [_LAYOUT])
+        tables = find_tables(path, [_SCHEMA])
         curves = [(table, *part) for table in tables for part in curves_in(table)]
         labels = [table.labels | own for table, own, _ in curves]
         chosen = choose(labels, [len(rows) for *_, rows in curves], curve, "curve")
@@ -90,7 +90,7 @@ def _rate_and_viscosity(table: Table, rows: np.ndarray) -> tuple[np.ndarray, np.
     for name in names:
         is_checked = name == "viscosity" and has_spare_stress and table.headings["stress"].unit
         units = units_of(own, name, _QUANTITIES[name], bool(is_checked))
-        values[name] *= sizes_of(units, name, _QUANTITIES[name])
+        values[name] *= si_factors(units, name, _QUANTITIES[name])
         is_bare |= name == "viscosity" and "" in units
     with np.errstate(all="ignore"):
         if "viscosity" not in values:
@@ -98,14 +98,14 @@ def _rate_and_viscosity(table: Table, rows: np.ndarray) -> tuple[np.ndarray, np.
         if "shear rate" not in values:
             return values["stress"] / values["viscosity"], values["viscosity"]
         if has_spare_stress and is_bare:
-            sizes = sizes_of(units_of(own, "stress", _STRESS), "stress", _STRESS)
+            sizes = si_factors(units_of(own, "stress", _STRESS), "stress", _STRESS)
             stress = table.numbers(["stress"], rows)["stress"] * sizes
             _check_against_stress(stress, values["shear rate"] * values["viscosity"])
     return values["shear rate"], values["viscosity"]
 
 
 def _check_against_stress(stress: np.ndarray, expected: np.ndarray) -> None:
-    """The stress tells whether a viscosity without a unit is in Pa·s."""
+    """Refuse a viscosity without a unit if the stress shows that it is not in Pa·s."""
     ratios = (expected / stress)[(expected > 0) & (stress > 0)]
     if ratios.size and not 0.2 < (ratio := np.median(ratios)) < 5:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""How PIV programs mark a vector that was masked, rejected or filled in from its neighbours."""
+"""Find the vectors that PIV programs mark as masked, rejected or interpolated."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .tables.cells import GAP, to_float
-from .tables.headers import Quantity
+from .tables.headers import ColumnKind
 from .tables.table import Table
 
 _GOOD = "valid|validity|validated|ok|good|accepted|enabled|measured|passed"
@@ -23,7 +23,7 @@ _IS_INVALID: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 _RULES = {re.sub(r"\|.*|[(?]", "", names): names for names in _IS_INVALID}
 FLAGS = {
-    name: Quantity(rf"(is |vector )?{names}( flag| code| vectors?)?\??")
+    name: ColumnKind(rf"(is |vector )?{names}( flag| code| vectors?)?\??")
     for name, names in _RULES.items()
 }
 _PLACEHOLDERS = [999, 999.9, 999.99, 999.999, 9999, 9999.9, 99999, 999999, 9.99e9, 9.999e9]
@@ -36,13 +36,13 @@ def is_dantec(table: Table) -> bool:
 
 
 def is_piv(table: Table) -> bool:
-    """Whether it has the columns of flags that OpenPIV, PIVlab or TSI Insight write."""
+    """Tell whether a table has the columns of flags that OpenPIV, PIVlab or TSI Insight write."""
     signatures = [{"flags", "mask"}, {"vector type"}, {"nan"}, {"chc"}]
     return any(names <= table.headings.keys() for names in signatures)
 
 
 def flagged(table: Table) -> dict[str, np.ndarray]:
-    """The rows that each column of flags marks as invalid, by the column's title."""
+    """Return a mask of the rows that each column of flags marks as invalid, by its title."""
     names = [name for name in FLAGS if name in table.headings]
     marks = {repr(table.headings[name].text): _flagged_by(table, name) for name in names}
     is_verdict = lambda cell: cell.lower() != "nan" and re.fullmatch(_BAD, cell.lower())
@@ -71,7 +71,7 @@ def _flagged_by(table: Table, name: str) -> np.ndarray:
 
 
 def placeholders(velocity: np.ndarray) -> np.ndarray:
-    """The rows whose `velocity` (rows, components), in the file's unit, stands for no vector."""
+    """Mark the rows whose `velocity`, in the file's unit, is a placeholder such as -9999."""
     nines = np.isin(np.abs(velocity), _PLACEHOLDERS)
     alike = (velocity == velocity[:, :1]).all(axis=1) & (velocity.shape[1] > 1)
     is_absurd = (-velocity > 1e3) | (velocity > 1e9)  # a lone 999 may well be in mm/s
@@ -79,6 +79,6 @@ def placeholders(velocity: np.ndarray) -> np.ndarray:
 
 
 def masked_zeros(table: Table, velocity: np.ndarray) -> np.ndarray:
-    """DaVis writes a masked vector as zeros, which only a column `isValid` can contradict."""
+    """Mark the zeros that DaVis writes for masked vectors, unless it has a column `isValid`."""
     is_davis = any(map(_DAVIS.search, [*table.notes, *table.other_notes, *table.header]))
     return ~velocity.any(axis=1) & (is_davis and "valid" not in table.headings)

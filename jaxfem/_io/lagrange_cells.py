@@ -1,4 +1,4 @@
-"""A mesh and its fields as VTK's Lagrange cells, whose nodes are equispaced."""
+"""Convert a mesh and its fields to VTK's Lagrange cells, whose nodes are equispaced."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ _LINEAR, _LAGRANGE = (1, 3, 9, 12), (1, 68, 70, 72)
 _HIGHEST_RAISED_DEGREE = {1: 10, 2: 8, 3: 6}  # a cell has (degree + 1)^dim points
 
 
-class Grid(NamedTuple):
+class VtkGrid(NamedTuple):
     points: np.ndarray
     cells: dict[str, np.ndarray]
     point_data: dict[str, np.ndarray]
@@ -27,7 +27,7 @@ class Grid(NamedTuple):
 
 
 def natural_degree(shown: Contents) -> int:
-    """The lowest degree that holds the geometry and the fields exactly, within reason."""
+    """Return the lowest degree that holds the geometry and the fields exactly, up to a cap."""
     spaces = [each.space for each in shown.quantities.values() if isinstance(each, Field)]
     # A discontinuous field is a polynomial in x, which is itself one in the reference cell.
     raised = [shown.mesh.degree * space.degree for space in spaces if space.discontinuous]
@@ -35,8 +35,8 @@ def natural_degree(shown: Contents) -> int:
     return max(shown.mesh.degree, highest, *(space.degree for space in spaces))
 
 
-def lagrange_grid(shown: Contents, degree: int) -> Grid:
-    """The mesh's cells, followed by the faces of its named boundaries."""
+def lagrange_grid(shown: Contents, degree: int) -> VtkGrid:
+    """Return VTK's arrays for the mesh's cells, followed by the faces of its boundaries."""
     mesh, quantities, boundaries, regions, _ = shown
     fields = {name: each for name, each in quantities.items() if isinstance(each, Field)}
     if any(field.space.discontinuous for field in fields.values()):
@@ -72,7 +72,7 @@ def lagrange_grid(shown: Contents, degree: int) -> Grid:
             )
         cell_data[array] = np.zeros(len(rows), np.uint8)
         cell_data[array][cells] = 1
-    return Grid(
+    return VtkGrid(
         np.pad(at_points(mesh, mesh.nodes.dtype), ((0, 0), (0, 3 - mesh.dim))),
         _cell_arrays({mesh.dim: numbers, mesh.dim - 1: face_numbers}, degree),
         {name: _as_vectors(at_points(f, f.array.dtype), mesh.dim) for name, f in fields.items()},
@@ -91,12 +91,12 @@ def _cell_arrays(by_dim: dict[int, np.ndarray], degree: int) -> dict[str, np.nda
 
 
 def _storable(dtype: np.dtype) -> np.dtype:
-    """VTK has no booleans and no half precision."""
+    """Return the nearest type that VTK has, since it lacks booleans and half precision."""
     if dtype.kind in "biu":
         return np.dtype(np.uint8) if dtype.kind == "b" else dtype
     return dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
 
 
 def _as_vectors(values: np.ndarray, dim: int) -> np.ndarray:
-    """ParaView's glyphs and streamlines need three components."""
+    """Pad 2D vectors to the three components that ParaView's glyphs and streamlines need."""
     return np.pad(values, ((0, 0), (0, 1))) if values.shape[1] == dim == 2 else values

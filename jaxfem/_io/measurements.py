@@ -1,4 +1,4 @@
-"""Measurements of velocity and pressure at points."""
+"""Read measurements of velocity and pressure at points."""
 
 from collections import Counter
 
@@ -14,7 +14,7 @@ from .tables.table import Choice
 
 
 class Measurements(Summarised):
-    """One measured velocity component or pressure in each row.
+    """Each row of these measurements holds one velocity component or pressure at a point.
 
     Attributes:
         points: Where each was measured, as `mesh.locate` takes points.
@@ -29,14 +29,14 @@ class Measurements(Summarised):
 
     @property
     def quantity(self) -> np.ndarray:
-        """For each row 'u', 'v', 'w' or 'p'."""
+        """Each row measures one of 'u', 'v', 'w' and 'p'."""
         return np.array(list(self._letters))
 
     def _facts(self) -> Facts:
         return {"quantities": dict(Counter(self._letters))} | super()._facts()
 
     def pick(self, velocity: ArrayLike, pressure: ArrayLike) -> Float[Array, " count"]:
-        """Each row's own quantity, from `velocity` (count, dim) and `pressure` (count,)."""
+        """Pick each row's quantity from `velocity` (count, dim) and `pressure` (count,)."""
         velocity, pressure = jnp.asarray(velocity), jnp.asarray(pressure)
         count, dim = self.points.shape
         if (velocity.shape, pressure.shape) != ((count, dim), (count,)):
@@ -49,7 +49,7 @@ class Measurements(Summarised):
 
 
 def read_probes(path: FilePath, table: Choice = None) -> Measurements:
-    """Velocity components u, v, w and pressures p from a text file or workbook, converted to SI.
+    """Read velocity components u, v, w and pressures p from a text file or workbook, in SI.
 
     A long table has the columns x, y, (z,) quantity, value (and sigma). A wide one has x, y, (z,)
     and a column for each quantity. Gaps and invalid vectors are skipped. Where the file holds

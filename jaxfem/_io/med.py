@@ -1,4 +1,4 @@
-"""Read Salome's MED files, with their groups of faces and of nodes."""
+"""Read Salome's MED files, with their groups of cells, faces and nodes."""
 
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from .._mesh.elements import (
     TETRAHEDRON,
     TRIANGLE,
 )
-from .blocks import Parts, checked_points, faces_of_point_sets, indexed_block
+from .blocks import RawMesh, checked_points, faces_of_point_sets, indexed_block
 from .node_orders import reordered_element, unsupported
 
 _TYPES = {
@@ -33,21 +33,21 @@ _SHAPES = {name: shape for shape, names in _TYPES.items() for name in names.spli
 _NODES = {HEXAHEDRON: "01 12 23 30 45 56 67 74 04 15 26 37 0123 0145 1256 2367 0347 4567 01234567"}
 
 
-def read_med(path: Path) -> Parts:
+def read_med(path: Path) -> RawMesh:
     import h5py  # pyright: ignore[reportMissingImports]
 
     try:
         with h5py.File(path, "r") as file:
-            return _parts(file)
+            return _read_file(file)
     except (OSError, RuntimeError) as error:
         raise ValueError(f"It is truncated, or is no MED file ({error}).") from None
 
 
-def _parts(file: Any) -> Parts:
-    name, mesh = _only(file["ENS_MAA"], "meshes")
+def _read_file(file: Any) -> RawMesh:
+    name, mesh = _single_entry(file["ENS_MAA"], "meshes")
     if np.any(mesh.attrs.get("REP", 0)):
         raise ValueError("Its coordinates are not Cartesian. Export it with Cartesian ones.")
-    step = mesh if "NOE" in mesh else _only(mesh, "time steps")[1]
+    step = mesh if "NOE" in mesh else _single_entry(mesh, "time steps")[1]
     families = step["FAS"] if "FAS" in step else file.get(f"FAS/{name}", {})
     points, blocks, start = checked_points(_rows(step["NOE/COO"])), [], 1
     for kind, cells in step["MAI"].items():
@@ -64,7 +64,7 @@ def _parts(file: Any) -> Parts:
     return points, blocks + faces_of_point_sets(point_sets, blocks)
 
 
-def _only(folder: Any, what: str) -> tuple[str, Any]:
+def _single_entry(folder: Any, what: str) -> tuple[str, Any]:
     if len(folder) != 1:
         raise ValueError(f"It holds {len(folder)} {what}: {list(folder)[:5]}. Export one alone.")
     return next(iter(folder.items()))
@@ -75,7 +75,7 @@ def _rows(array: Any) -> np.ndarray:
 
 
 def _groups(items: Any, families: Any) -> dict[str, np.ndarray]:
-    """Each item is in one family, and a family in any number of groups."""
+    """Return the rows of each group. Each item has one family, which may be in several groups."""
     members: dict[str, list[int]] = {}
     for family in families.values():
         for letters in family["GRO/NOM"][()] if "GRO" in family else ():

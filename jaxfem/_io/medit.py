@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .blocks import Parts, checked_points, grouped_by_tags, indexed_block
+from .blocks import RawMesh, checked_points, grouped_by_tags, indexed_block
 from .node_orders import unsupported, vtk_elements
 from .text import lines_of, numbers
 
@@ -17,8 +17,8 @@ _KEYWORD = re.compile(r"(?<!\S)([A-Z][A-Za-z]+\w*)")
 _ELEMENTS = re.compile(rf"({'|'.join(_TYPES)}|Polygons|Polyhedra)([PQ]\d)?")
 
 
-def read_medit(path: Path) -> Parts:
-    """Faces and cells are grouped by their reference numbers."""
+def read_medit(path: Path) -> RawMesh:
+    """Read the points and elements, and group faces and cells by their reference numbers."""
     _, *parts = _KEYWORD.split("\n".join(line.partition("#")[0] for line in lines_of(path)))
     sections = list(zip(parts[::2], parts[1::2], strict=True))
     bodies = dict(sections)

@@ -6,7 +6,7 @@ from .._mesh.joining import Periodic, join
 from .._mesh.mesh import Mesh
 from .abaqus import read_abaqus
 from .assembly import assemble
-from .blocks import Parts
+from .blocks import RawMesh
 from .conversions import refuse_foreign
 from .errors import FilePath, naming
 from .exodus import read_exodus
@@ -32,7 +32,7 @@ _FORMATS = [
 
 
 def read_mesh(path: FilePath, *, periodic: Periodic = (), weld: bool | None = None) -> Mesh:
-    """A mesh from a file of Gmsh, VTK, Abaqus, Exodus, MED, Nastran, SU2 or meshio's other formats.
+    """Read a mesh from Gmsh, VTK, Abaqus, Exodus, MED, Nastran, SU2 or meshio's other formats.
 
     Triangles, tetrahedra, pyramids and prisms are split into quadrilaterals and hexahedra.
     Groups of faces become the boundaries, and groups of cells the regions. A group without a name
@@ -51,7 +51,7 @@ def read_mesh(path: FilePath, *, periodic: Periodic = (), weld: bool | None = No
         return join(assemble(*parts), periodic, weld)
 
 
-def _read(path: Path) -> Parts:
+def _read(path: Path) -> RawMesh:
     refuse_foreign(path)
     with path.open("rb") as file:
         if not (start := file.read(1024)):

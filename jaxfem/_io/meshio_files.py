@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from .arrays import checked_block
-from .blocks import Parts, checked_points, faces_of_point_sets, grouped_by_tags
+from .blocks import RawMesh, checked_points, faces_of_point_sets, grouped_by_tags
 from .conversions import CONVERT_WITH_GMSH
 
 # These readers keep asking a truncated file for more.
 _LOOPING_ON_BYTES, _LOOPING_ON_TEXT = {"ansys", "mdpa", "ply"}, {"off", "tecplot"}
 
 
-class _EndingFile(io.FileIO):
+class _EofRaisingFile(io.FileIO):
     empty_reads = 0
 
     def readinto(self, buffer: Any, /) -> int | None:
@@ -28,7 +28,7 @@ class _EndingFile(io.FileIO):
 
 
 def meshio_format(path: Path) -> str | None:
-    """The name that meshio has for the format of this suffix."""
+    """Return meshio's name for the format with this suffix, or None if it has none."""
     import meshio
 
     known = meshio.extension_to_filetypes
@@ -36,7 +36,7 @@ def meshio_format(path: Path) -> str | None:
     return None if name in ("svg", "wkt") else name  # drawings, not meshes
 
 
-def read_with_meshio(path: Path, name: str) -> Parts:
+def read_with_meshio(path: Path, name: str) -> RawMesh:
     """Read the format that meshio calls `name`. Elements are labelled by their place, from 0."""
     source = _load(path, name)
     points, blocks, tags, sets, start = checked_points(source.points), [], [], [], 0
@@ -65,7 +65,7 @@ def _sets(source: Any, index: int, first: int) -> dict[str, np.ndarray]:
 
 
 def _load(path: Path, name: str) -> Any:
-    """A `meshio.Mesh` that has cells."""
+    """Return a `meshio.Mesh` that has cells, or raise a ValueError."""
     try:
         with contextlib.redirect_stderr(io.StringIO()), np.errstate(all="ignore"):
             source = _call_reader(path, name)
@@ -91,7 +91,7 @@ def _call_reader(path: Path, name: str) -> Any:
 
     read = getattr(meshio, name.removesuffix("-xml")).read  # meshio.read exits when it fails
     if name in _LOOPING_ON_BYTES | _LOOPING_ON_TEXT:
-        file = io.BufferedReader(_EndingFile(path))
+        file = io.BufferedReader(_EofRaisingFile(path))
         with io.TextIOWrapper(file, "utf-8-sig", "replace") as text:
             return read(text if name in _LOOPING_ON_TEXT else file)
     for part in (".node", ".ele") if name == "tetgen" else ():  # it opens them itself

@@ -5,13 +5,13 @@ import warnings
 import numpy as np
 
 from . import msh2, msh4
-from .blocks import Block, Parts
-from .msh_sections import SAVE_AGAIN, File, damaged
+from .blocks import ElementBlock, RawMesh
+from .msh_sections import SAVE_AGAIN, MshFile, damaged
 
 
-def read_msh(data: bytes) -> Parts:
-    """The points (count, 3) and the elements of all dimensions."""
-    file = File(data)
+def read_msh(data: bytes) -> RawMesh:
+    """Return the points, shaped (count, 3), and the elements of all dimensions."""
+    file = MshFile(data)
     version = msh2 if file.version == 2 else msh4
     nodes, blocks = _Nodes(list(version.nodes(file))), []
     for element, rows, tags in version.elements(file):
@@ -19,7 +19,7 @@ def read_msh(data: bytes) -> Parts:
         for tag, own in tags.items():
             name = file.names.get((element.dim, tag)) or str(tag)
             groups[name] = np.r_[groups[name], own] if name in groups else own
-        blocks.append(Block(element, nodes.find(rows), rows[:, 0].copy(), groups))
+        blocks.append(ElementBlock(element, nodes.find(rows), rows[:, 0].copy(), groups))
     if file.version == 2 and file.names and not any(block.groups for block in blocks):
         warnings.warn(
             "The mesh has no boundary names, because Gmsh drops the groups from an MSH 2 file when "
@@ -30,7 +30,7 @@ def read_msh(data: bytes) -> Parts:
 
 
 class _Nodes:
-    """The points in the order of their tags, which may have gaps."""
+    """A node table holds the points in the order of their tags, which may have gaps."""
 
     def __init__(self, blocks: list[tuple[np.ndarray, np.ndarray]]):
         if not any(len(tags) for tags, _ in blocks):
@@ -44,7 +44,7 @@ class _Nodes:
             raise damaged("Nodes", f"node {bad[0]} has a coordinate that is NaN or huge")
 
     def find(self, rows: np.ndarray) -> np.ndarray:
-        """The indices of the nodes in `rows`, each of which begins with its element's tag."""
+        """Return the indices of the nodes in `rows`, which each begin with an element's tag."""
         wanted = rows[:, 1:]
         indices = np.searchsorted(self.tags[:-1], wanted)
         if len(missing := np.argwhere(self.tags[indices] != wanted)):

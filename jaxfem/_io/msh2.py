@@ -1,4 +1,4 @@
-"""The sections of MSH 2.2, where each element carries its own type and group."""
+"""Read the sections of MSH 2.2, where each element carries its own type and physical group."""
 
 from collections.abc import Iterator
 
@@ -6,17 +6,17 @@ import numpy as np
 
 from .._mesh.connectivity import first_alike
 from .blocks import rows_by_tag
-from .msh_sections import Elements, File, Numbers, damaged
+from .msh_sections import Elements, MshFile, SectionReader, damaged
 from .node_orders import gmsh_element, unsupported
 
 
-def nodes(file: File) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def nodes(file: MshFile) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for numbers in file.numbers("Nodes"):
         yield numbers.tagged_points(numbers.count_line())
         numbers.finish()
 
 
-def elements(file: File) -> Iterator[Elements]:
+def elements(file: MshFile) -> Iterator[Elements]:
     for numbers in file.numbers("Elements"):
         for element_type, rows, physical in _by_type(numbers):
             element = gmsh_element(element_type)
@@ -29,8 +29,8 @@ def elements(file: File) -> Iterator[Elements]:
             yield element, rows, {tag: places[own] for tag, own in groups.items() if tag}
 
 
-def _by_type(numbers: Numbers) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """For each type: its number, rows of a tag and nodes, and each row's group (0 for none)."""
+def _by_type(numbers: SectionReader) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Yield each type's number, its rows of a tag and nodes, and their groups (0 for none)."""
     total = numbers.count_line()
     values = numbers.rest("int")
     runs: np.ndarray = np.fromiter(_runs(memoryview(values), numbers.binary), np.dtype("6i8"))
@@ -48,7 +48,7 @@ def _by_type(numbers: Numbers) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
 
 
 def _runs(values: memoryview, binary: bool) -> Iterator[tuple[int, ...]]:
-    """Of each run of like elements: count, type, nodes, tags, start and the length of a row."""
+    """Yield the count, type, nodes, tags, start and row length of each run of like elements."""
     position = 0
     while position + 3 < len(values):
         first, second, tags = values[position : position + 3]

@@ -1,11 +1,11 @@
-"""The sections of MSH 4.1, where elements come in blocks and their entities carry the groups."""
+"""Read the sections of MSH 4.1, where elements come in blocks whose entities carry the groups."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from .msh_sections import Elements, File, Key, Numbers, damaged
+from .msh_sections import Elements, EntityKey, MshFile, SectionReader, damaged
 from .node_orders import gmsh_element, unsupported
 
 
@@ -14,15 +14,15 @@ class _Entity(NamedTuple):
     partitions: tuple[int, ...] = ()
 
 
-def nodes(file: File) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def nodes(file: MshFile) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for numbers in file.numbers("Nodes"):
         for (dim, _), parametric, count in _block_headers(numbers):
             width = 3 + (min(abs(dim), 3) if parametric else 0)
             yield numbers.take("size", count), numbers.take("double", count, width)[:, :3]
 
 
-def elements(file: File) -> Iterator[Elements]:
-    entities: dict[Key, _Entity] = {}
+def elements(file: MshFile) -> Iterator[Elements]:
+    entities: dict[EntityKey, _Entity] = {}
     for section in "Entities", "PartitionedEntities":
         for numbers in file.numbers(section):
             entities.update(_entities(numbers, partitioned=section != "Entities"))
@@ -44,7 +44,7 @@ def elements(file: File) -> Iterator[Elements]:
         )
 
 
-def _entities(numbers: Numbers, partitioned: bool) -> Iterator[tuple[Key, _Entity]]:
+def _entities(numbers: SectionReader, partitioned: bool) -> Iterator[tuple[EntityKey, _Entity]]:
     if partitioned:
         numbers.one("size")  # the number of partitions, empty ones included
         numbers.take("int", numbers.one("size"), 2)  # ghost entities
@@ -64,8 +64,8 @@ def _entities(numbers: Numbers, partitioned: bool) -> Iterator[tuple[Key, _Entit
     numbers.finish()
 
 
-def _block_headers(numbers: Numbers) -> Iterator[tuple[Key, int, int]]:
-    """Each block's entity, type and count. The caller takes its contents in between."""
+def _block_headers(numbers: SectionReader) -> Iterator[tuple[EntityKey, int, int]]:
+    """Yield each block's entity, type and count. The caller reads its contents in between."""
     blocks, total, _, _ = numbers.take("size", 4).tolist()
     held = 0
     for _ in range(blocks):

@@ -10,7 +10,7 @@ import numpy as np
 from .._mesh.elements import Element
 
 Kind = Literal["int", "size", "double"]
-Key = tuple[int, int]  # a dimension, and a tag that is unique within it
+EntityKey = tuple[int, int]  # a dimension, and a tag that is unique within it
 Elements = tuple[Element, np.ndarray, dict[int, np.ndarray]]  # rows of a tag and nodes; by group
 
 SAVE_AGAIN = "Save it from Gmsh again, with Mesh.MshFileVersion = 4.1."
@@ -25,8 +25,8 @@ def damaged(section: str, fault: str) -> ValueError:
     return ValueError(f"Its ${section} section is damaged: {fault}. {SAVE_AGAIN}")
 
 
-class File:
-    """The sections of a file, its version and the names of its groups."""
+class MshFile:
+    """An MSH file consists of sections, and states its version and the names of its groups."""
 
     def __init__(self, data: bytes):
         self._bodies: dict[str, list[bytes]] = {}
@@ -48,8 +48,8 @@ class File:
         text = b"".join(self._bodies.get("PhysicalNames", [])).decode(errors="replace")
         self.names = {(int(dim), int(tag)): name for dim, tag, name in _NAME.findall(text)}
 
-    def numbers(self, section: str) -> Iterator["Numbers"]:
-        return (Numbers(section, body, self._types) for body in self._bodies.pop(section, []))
+    def numbers(self, section: str) -> Iterator["SectionReader"]:
+        return (SectionReader(section, body, self._types) for body in self._bodies.pop(section, []))
 
 
 def _sections(data: bytes) -> Iterator[tuple[str, bytes]]:
@@ -64,7 +64,7 @@ def _sections(data: bytes) -> Iterator[tuple[str, bytes]]:
 
 
 def _format(header: bytes) -> tuple[int, dict[Kind, np.dtype] | None]:
-    """From $MeshFormat: the major version, and the types of the numbers (None for text)."""
+    """Return the major version, and the types of binary numbers (None in a text file)."""
     match = _FORMAT.match(header)
     if not match:
         raise damaged("MeshFormat", "it should read 4.1 0 8 or 4.1 1 8")
@@ -80,8 +80,8 @@ def _format(header: bytes) -> tuple[int, dict[Kind, np.dtype] | None]:
     return int(version[:1]), {kind: np.dtype(order + code) for kind, code in codes.items()}
 
 
-class Numbers:
-    """The numbers of a section, taken in order. Nothing is allocated on a count's word alone."""
+class SectionReader:
+    """A reader takes a section's numbers in order, and checks each count before it allocates."""
 
     def __init__(self, section: str, body: bytes, types: dict[Kind, np.dtype] | None):
         self.section, self._types, self._position = section, types, 0
@@ -104,7 +104,7 @@ class Numbers:
         return self.take(kind, (len(self._data) - self._position) // size)
 
     def count_line(self) -> int:
-        """The count that opens a section of MSH 2, which is text in a binary file too."""
+        """Read the count that opens a section of MSH 2, which is text in a binary file too."""
         if not self._types:
             return self.one("size")
         line = re.match(rb"\s*(\d{1,18})[ \t\r]*\n", self._data[:64].tobytes())
@@ -114,7 +114,7 @@ class Numbers:
         return int(line[1])
 
     def tagged_points(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Rows of a tag and three coordinates."""
+        """Read rows of a tag and three coordinates, and return the tags and the points."""
         if not self._types:
             rows = self.take("double", count, 4)
             return self._whole(rows[:, 0], "size"), rows[:, 1:]

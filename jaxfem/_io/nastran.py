@@ -16,7 +16,7 @@ from .._mesh.elements import (
     Element,
     Shape,
 )
-from .blocks import Block, Parts, checked_points, grouped_by_tags, places_of
+from .blocks import ElementBlock, RawMesh, checked_points, grouped_by_tags, indices_of
 from .node_orders import gmsh_element_with, reordered_element, unsupported
 from .text import included, lines_of, numbers
 
@@ -38,8 +38,8 @@ _OTHER_CELLS = re.compile(r"C(HEX|PENT|TET|PYR|QUAD|TRI|TRA|PLST)")
 _EXPONENT = re.compile(r"(?<=[\d.])(?:D|(?=[-+]))")  # as in 1.5D3 and 1.5-3
 
 
-def read_nastran(path: Path) -> Parts:
-    """Faces and cells are grouped by their property's number."""
+def read_nastran(path: Path) -> RawMesh:
+    """Read the points and elements, and group faces and cells by their property numbers."""
     lines = list(_lines((path,)))
     begins = [i for i, line in enumerate(lines) if line.lstrip().startswith("BEGIN")]
     ends = [i for i, line in enumerate(lines) if line.lstrip().startswith("ENDDATA")]
@@ -72,8 +72,8 @@ def read_nastran(path: Path) -> Parts:
     table, blocks, tags = numbers(grids, float, "a GRID").reshape(-1, 4), [], []
     for element, cards in by_type.items():
         rows = numbers(cards, int, "an element")
-        nodes = places_of(rows[:, 2:], table[:, 0].astype(int), "GRID")
-        blocks.append(Block(element, nodes, rows[:, 0], {}))
+        nodes = indices_of(rows[:, 2:], table[:, 0].astype(int), "GRID")
+        blocks.append(ElementBlock(element, nodes, rows[:, 0], {}))
         tags.append({"": rows[:, 1]})
     if not blocks:
         raise ValueError("It has no elements. Export the mesh with its cells.")
@@ -82,7 +82,7 @@ def read_nastran(path: Path) -> Parts:
 
 @functools.cache
 def _element(shape: Shape, num_nodes: int, from_gmsh: bool) -> Element | None:
-    """Gmsh keeps its own order in pyramids, and in solids with more nodes than Nastran has."""
+    """Find the element. Gmsh keeps its own order in pyramids, and in solids that Nastran lacks."""
     if sum(shape) == 3 and (num_nodes in (14, 18, 27) or (from_gmsh and shape == PYRAMID)):
         return gmsh_element_with(shape, num_nodes)
     return reordered_element(shape, num_nodes, _NODES.get(shape))
@@ -98,7 +98,7 @@ def _lines(files: tuple[Path, ...]) -> Iterator[str]:
 
 
 def _cards(lines: list[str]) -> list[list[str]]:
-    """Each card's name and fields, without the marks that join its lines."""
+    """Return each card's name and fields, without its continuation marks."""
     cards: list[list[str]] = []
     for line in lines:
         first, *free = line.split(",") if "," in line else [line[:8]]

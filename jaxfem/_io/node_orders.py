@@ -1,4 +1,4 @@
-"""The elements of Gmsh and VTK, and the order in which they list their nodes.
+"""Define the elements of Gmsh and VTK by the order in which they list their nodes.
 
 Both list the corners, then the nodes inside each edge, each face and the cell.
 """
@@ -111,7 +111,7 @@ def gmsh_element_with(shape: Shape, num_nodes: int) -> Element | None:
 
 @functools.cache
 def vtk_elements() -> dict[str, Element]:
-    """By meshio's names, such as `quad` and `quad8`."""
+    """Return VTK's elements of order 1 and 2 by meshio's names, such as `quad` and `quad8`."""
     elements = {}
     for name, shape in _VTK_SHAPES.items():
         elements[name] = _element("vtk", shape, 1, True)
@@ -123,7 +123,7 @@ def vtk_elements() -> dict[str, Element]:
 
 @functools.cache
 def reordered_element(shape: Shape, num_nodes: int, centres: str | None) -> Element | None:
-    """Of order 1 or 2, with further nodes at the `centres` of these corners, or else as in VTK."""
+    """Return an element of order 1 or 2, with nodes at these corners' `centres` or as in VTK."""
     fitting = (e for e in vtk_elements().values() if (e.shape, e.num_nodes) == (shape, num_nodes))
     element = next(fitting, None)
     if element and element.order == 2 and centres:
@@ -135,7 +135,7 @@ def reordered_element(shape: Shape, num_nodes: int, centres: str | None) -> Elem
 
 @functools.cache
 def lagrange_element(shape: Shape, num_nodes: int, revised: bool) -> Element | None:
-    """VTK 9 `revised` the hexahedron, by swapping its last two edges."""
+    """Return a Lagrange cell of VTK's. The `revised` hexahedron of VTK 9 swaps two edges."""
     if max(shape) > 1:
         alike = gmsh_element_with(shape, num_nodes) if shape == TRIANGLE else None
         return alike or reordered_element(shape, num_nodes, None)
@@ -151,7 +151,7 @@ def lagrange_element(shape: Shape, num_nodes: int, revised: bool) -> Element | N
 
 @functools.cache
 def lagrange_order(dim: int, degree: int) -> np.ndarray:
-    """The nodes of a grid that runs x fastest, in VTK's order."""
+    """Return the permutation from a grid that runs x fastest to VTK's order of nodes."""
     parts, signs = _LAGRANGE_PARTS[dim].split(" "), "-" + "o" * (degree - 1) + "+"
     ranks = [parts.index("".join(signs[i] for i in node)) for node in lattice(*[degree + 1] * dim)]
     return np.argsort(ranks, kind="stable")
@@ -166,13 +166,13 @@ def complete_element(shape: Shape, order: int) -> Element:
 
 
 def sides(shape: Shape) -> list[list[int]]:
-    """The corners around each side of a cell."""
+    """Return the corners around each side of a cell."""
     parts = (_EDGES_AND_FACES["gmsh"][shape] or "0 1").split()
     return [list(map(int, p)) for p in parts if linear_face(len(p)).dim == sum(shape) - 1]
 
 
 def unsupported(kind: int | str, label: int | str) -> ValueError:
-    """For an element of this Gmsh number, or of this name in another format."""
+    """Return the error for an element of this Gmsh type, or of this name in another format."""
     if kind in _OTHER_INCOMPLETE:
         return ValueError(
             f"Element {label} (type {kind}) lacks the inner nodes of its order. "
@@ -207,7 +207,7 @@ def _positions(convention: Convention, shape: Shape, order: int, complete: bool)
 
 
 def _inner_positions(shape: Shape, order: int) -> np.ndarray:
-    """Gmsh lists them as it would a smaller element of the same shape."""
+    """Return the interior nodes, which Gmsh lists as a smaller element of the same shape."""
     if shape == LINE:
         return np.arange(1, order)[:, None]
     if shape == PRISM:

@@ -10,6 +10,7 @@ _TIME = re.compile(r"(?i)(t|time|time[\s_]?(step|stamp)|image|case)([\s_]*[(\[/]
 
 
 def frames_in(found: list[Table]) -> list[Table]:
+    """Join the tables that continue each other, and split the result into one for each frame."""
     tables: list[Table] = []
     for table in found:
         if tables and _continues(tables[-1], table):
@@ -21,7 +22,7 @@ def frames_in(found: list[Table]) -> list[Table]:
 
 
 def _probes(table: Table) -> list[tuple[str, ...]]:
-    """What each row measures, and where."""
+    """Return the position and the quantity of each row, as text."""
     names = [name for name in ("x", "y", "z", "quantity") if name in table.headings]
     return list(zip(*map(table.cells, names), strict=True))
 
@@ -37,7 +38,7 @@ def _continues(first: Table, second: Table) -> bool:
 
 
 def _frames(table: Table) -> list[Table]:
-    """A column such as `frame` or `time` parts a table if the same probes recur under it."""
+    """Split a table by a column such as `frame` or `time`, if the same probes recur under it."""
     is_label = lambda title: LABEL_COLUMN.fullmatch(title) or _TIME.fullmatch(title)
     titles = {place: title for place, title in enumerate(table.header) if is_label(title)}
     probes = _probes(table) if titles else []

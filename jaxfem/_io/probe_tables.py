@@ -1,4 +1,4 @@
-"""Tables of measured velocities and pressures, long or wide."""
+"""Read tables of measured velocities and pressures, in long or wide format."""
 
 import re
 import warnings
@@ -9,8 +9,8 @@ from .errors import FilePath
 from .invalid_vectors import FLAGS, flagged, is_dantec, is_piv, masked_zeros, placeholders
 from .probe_frames import frames_in
 from .tables.finder import find_tables
-from .tables.headers import Layout, Quantity, spaced
-from .tables.stated_units import sizes_of, units_of
+from .tables.headers import ColumnKind, TableSchema, spaced
+from .tables.stated_units import si_factors, units_of
 from .tables.table import Choice, Table, choose
 from .tables.units import LENGTH, PRESSURE, SPEED
 
@@ -21,29 +21,29 @@ _NAMES = {
 } | {"p": "(mean |static )?(p|pressure)( mean| avg)?"}
 _UNITS = {"u": SPEED, "v": SPEED, "w": SPEED, "p": PRESSURE}
 _AXES = {
-    axis: Quantity(f"{axis}( pos(ition)?| coord(inate)?)?|pos(ition)? {axis}", LENGTH)
+    axis: ColumnKind(f"{axis}( pos(ition)?| coord(inate)?)?|pos(ition)? {axis}", LENGTH)
     for axis in "xyz"
 }
 _SIGMA = "(sigma|σ|uncertainty)"
-_LONG = Layout(
+_LONG = TableSchema(
     _AXES
-    | {"quantity": Quantity("quantity")}
-    | {name: Quantity(name, SPEED | PRESSURE) for name in ("value", "sigma")}
+    | {"quantity": ColumnKind("quantity")}
+    | {name: ColumnKind(name, SPEED | PRESSURE) for name in ("value", "sigma")}
     | FLAGS,
     [["x"], ["y"], ["quantity"], ["value"]],
 )
-_WIDE = Layout(
+_WIDE = TableSchema(
     _AXES
-    | {letter: Quantity(names, _UNITS[letter]) for letter, names in _NAMES.items()}
+    | {letter: ColumnKind(names, _UNITS[letter]) for letter, names in _NAMES.items()}
     | {
-        f"sigma_{letter}": Quantity(f"{_SIGMA} ({names})|({names}) {_SIGMA}", _UNITS[letter])
+        f"sigma_{letter}": ColumnKind(f"{_SIGMA} ({names})|({names}) {_SIGMA}", _UNITS[letter])
         for letter, names in _NAMES.items()
     }
-    | {"sigma": Quantity(_SIGMA, SPEED | PRESSURE)}
+    | {"sigma": ColumnKind(_SIGMA, SPEED | PRESSURE)}
     | FLAGS,
     [["x"], ["y"], list(_NAMES)],
 )
-_NINES = "a placeholder such as -9999"
+_PLACEHOLDER = "a placeholder such as -9999"
 _NO_UNIT = re.compile(
     r"(?i)std|sd|stdev|dev|var|rms|err(or)?|min|max|mag(nitude)?|abs|norm|prime|fluct|raw|ref|value"
     r"|score|id|no|idx|index|count|flag|name|label|units?|ratio|weight|tap|sensor|\d+|."
@@ -57,12 +57,13 @@ def quantities(dim: int) -> list[str]:
 
 
 def probe_readings(path: FilePath, keys: Choice) -> Readings:
+    """Return the points, values, uncertainties and quantities of the tables that `keys` select."""
     tables = frames_in(find_tables(path, [_LONG, _WIDE]))
     sizes = [len(table.rows) for table in tables]
     parts, doubts = [], tables[0].unread() if keys is None else []
     for index, _ in choose([table.labels for table in tables], sizes, keys, "table"):
-        read = _long if "quantity" in tables[index].headings else _wide
-        parts.append(read(_filled(tables[index]), doubts))
+        read = _read_long if "quantity" in tables[index].headings else _read_wide
+        parts.append(read(_drop_empty_sigmas(tables[index]), doubts))
     points, values, sigmas, letters = zip(*parts, strict=True)
     if len({(part[0].shape[1], part[2] is None) for part in parts}) > 1:
         raise ValueError("These tables cannot be joined: only some have a z or an uncertainty.")
@@ -72,10 +73,10 @@ def probe_readings(path: FilePath, keys: Choice) -> Readings:
     return np.concatenate(points), np.concatenate(values), sigma, "".join(letters)
 
 
-def _sizes(table: Table, columns: list[tuple[str, str, Quantity]]) -> list[np.ndarray]:
-    """The factors to SI for each column, title and quantity. Beside mm, no unit means nothing."""
+def _to_si(table: Table, columns: list[tuple[str, str, ColumnKind]]) -> list[np.ndarray]:
+    """Return each column's factors to SI. One without a unit is refused beside one not in SI."""
     units = {title: units_of(table, name, quantity) for name, title, quantity in columns}
-    sizes = [sizes_of(units[title], title, quantity) for _, title, quantity in columns]
+    sizes = [si_factors(units[title], title, quantity) for _, title, quantity in columns]
     bare = [title for title in units if "" in units[title]]
     for (_, title, _), size in zip(columns, sizes, strict=True):
         if bare and (size != 1).any():
@@ -84,11 +85,11 @@ def _sizes(table: Table, columns: list[tuple[str, str, Quantity]]) -> list[np.nd
                 "none. Give each column its unit, as in 'x [mm]'."
             )
     if "x" in bare:
-        _check_not_counted(table)
+        _check_not_pixels(table)
     return sizes
 
 
-def _check_not_counted(table: Table) -> None:
+def _check_not_pixels(table: Table) -> None:
     """Refuse positions without a unit that count a PIV program's pixels or grid lines."""
     grid = np.array([table.floats(table.headings[axis].place) for axis in "xy"])
     is_counted = not np.nan_to_num(grid % 0.5).any()
@@ -100,8 +101,10 @@ def _check_not_counted(table: Table) -> None:
         )
 
 
-def _without(marks: dict[str, np.ndarray], measured: np.ndarray, doubts: list[str]) -> np.ndarray:
-    """The `measured` rows that none of the `marks` calls invalid."""
+def _valid_rows(
+    marks: dict[str, np.ndarray], measured: np.ndarray, doubts: list[str]
+) -> np.ndarray:
+    """Return a mask of the `measured` rows that none of the `marks` calls invalid."""
     marks = {title: rows & measured for title, rows in marks.items() if (rows & measured).any()}
     invalid = np.any([np.zeros_like(measured), *marks.values()], axis=0)
     if marks:
@@ -119,13 +122,13 @@ def _check_positions(table: Table, numbers: dict[str, np.ndarray], measured: np.
         table.require(axis, ~np.isnan(numbers[axis]) | ~measured, "a number")
 
 
-def _filled(table: Table) -> Table:
-    """The table without the columns of uncertainties that were never filled in."""
+def _drop_empty_sigmas(table: Table) -> Table:
+    """Return the table without the columns of uncertainties that were never filled in."""
     is_empty = lambda name: "sigma" in name and np.isnan(table.numbers([name])[name]).all()
     return table._replace(headings={n: h for n, h in table.headings.items() if not is_empty(n)})
 
 
-def _long(table: Table, doubts: list[str]) -> Readings:
+def _read_long(table: Table, doubts: list[str]) -> Readings:
     headings = table.headings
     axes = [axis for axis in "xyz" if axis in headings]
     is_plain = lambda name: headings[name].text.lower() == name or headings[name].unit
@@ -140,8 +143,8 @@ def _long(table: Table, doubts: list[str]) -> Readings:
     if not has_value.all():
         doubts.append(f"Dropped {(~has_value).sum()} of {len(letters)} rows, which have no value.")
     marks = flagged(table)
-    marks[_NINES] = placeholders(numbers["value"][:, None]) & (letters != "p")
-    present = _without(marks, has_value, doubts)
+    marks[_PLACEHOLDER] = placeholders(numbers["value"][:, None]) & (letters != "p")
+    present = _valid_rows(marks, has_value, doubts)
     _check_positions(table, numbers, present)
     demand = f"one of {', '.join(known)} in {len(axes)}D"
     table.require("quantity", np.isin(letters, known) | ~present, demand)
@@ -153,14 +156,14 @@ def _long(table: Table, doubts: list[str]) -> Readings:
         for name in measured:
             own = _WIDE.quantities[letter if name == "value" else f"sigma_{letter}"]
             columns.append((name, f"{name} of {letter}", own))
-        for (name, *_), size in zip(columns, _sizes(table.only(rows), columns), strict=True):
+        for (name, *_), size in zip(columns, _to_si(table.only(rows), columns), strict=True):
             numbers[name][rows] *= size
     numbers = {name: column[present] for name, column in numbers.items()}
     points = np.column_stack([numbers[axis] for axis in axes])
     return points, numbers["value"], numbers.get("sigma"), "".join(letters[present])
 
 
-def _wide(table: Table, doubts: list[str]) -> Readings:
+def _read_wide(table: Table, doubts: list[str]) -> Readings:
     headings = table.headings
     _check_suffixes(table, {name: _WIDE.quantities[name] for name in ["z", *_NAMES, "sigma"]})
     axes = [axis for axis in "xyz" if axis in headings]
@@ -177,23 +180,23 @@ def _wide(table: Table, doubts: list[str]) -> Readings:
     ends = [len(axes), len(axes) + len(letters)]
     values = np.split(written, ends, axis=1)[1]
     is_velocity = np.array(letters) != "p"
-    marks = flagged(table) | {_NINES: placeholders(values[:, is_velocity])}
+    marks = flagged(table) | {_PLACEHOLDER: placeholders(values[:, is_velocity])}
     present = ~np.isnan(values)
     present[masked_zeros(table, values[:, is_velocity])] &= ~is_velocity
-    measured = _without(marks, present.any(axis=1), doubts)
+    measured = _valid_rows(marks, present.any(axis=1), doubts)
     _check_positions(table, numbers, measured)
     present[~measured] = False
     for column, name in enumerate(sigmas):
         table.require(name, (numbers[name] > 0) | ~present[:, column], "positive")
-    written[measured] *= np.column_stack(_sizes(table.only(np.flatnonzero(measured)), columns))
+    written[measured] *= np.column_stack(_to_si(table.only(np.flatnonzero(measured)), columns))
     points, values, sigma = np.split(written, ends, axis=1)
     rows, places = np.nonzero(present)
     spelt = "".join(np.array(letters)[places])
     return points[rows], values[present], sigma[present] if sigmas else None, spelt
 
 
-def _check_suffixes(table: Table, optional: dict[str, Quantity]) -> None:
-    """Where units are suffixes, as in `x_m`, a column with an unknown one is not just ignored."""
+def _check_suffixes(table: Table, optional: dict[str, ColumnKind]) -> None:
+    """Refuse a column whose suffix may be an unknown unit, where others are written as `x_m`."""
     if not table.headings["x"].unit[:1].isalpha():
         return
     titles = [title for place, title in enumerate(table.header) if place not in table.places]
@@ -209,7 +212,7 @@ def _check_suffixes(table: Table, optional: dict[str, Quantity]) -> None:
 
 
 def _sigma_columns(table: Table, letters: list[str]) -> list[str]:
-    """The column with each quantity's uncertainty, or none at all."""
+    """Return the name of the column with each quantity's uncertainty, or an empty list."""
     own = lambda letter: f"sigma_{letter}" if f"sigma_{letter}" in table.headings else "sigma"
     sigmas = [own(letter) for letter in letters]
     if not any(name in table.headings for name in sigmas):

@@ -12,7 +12,7 @@ import scipy
 
 from .._mesh.connectivity import first_alike
 from .._mesh.elements import HEXAHEDRON, PRISM, PYRAMID, TETRAHEDRON, TRIANGLE, Shape
-from .blocks import Block, rows_by_tag
+from .blocks import ElementBlock, rows_by_tag
 from .node_orders import complete_element, sides
 
 # The corners around each quadrilateral side. A hexahedron's come in matching pairs.
@@ -28,9 +28,9 @@ _QUADRILATERALS = {
 
 
 def without_pyramids(
-    points: np.ndarray, cells: list[Block], faces: list[Block]
-) -> tuple[np.ndarray, list[Block], list[Block]]:
-    """The points, cells and named faces, of which those that are cut give way to their pieces."""
+    points: np.ndarray, cells: list[ElementBlock], faces: list[ElementBlock]
+) -> tuple[np.ndarray, list[ElementBlock], list[ElementBlock]]:
+    """Return the points, cells and named faces, with each that is cut replaced by its pieces."""
     quadrilaterals = [block for block in faces if len(block.element.corners) == 4]
     listed = [b.nodes[:, _QUADRILATERALS[b.element.shape]].reshape(-1, 4) for b in cells]
     listed += [block.corners for block in quadrilaterals]
@@ -54,7 +54,7 @@ def without_pyramids(
 
 
 def _cut_faces(by_shape: dict[Shape, np.ndarray], count: int) -> np.ndarray:
-    """Which quadrilaterals are cut, from the numbers of those of each cell."""
+    """Return a mask of the quadrilaterals to cut, given the numbers of those of each cell."""
     prisms, hexahedra = by_shape[PRISM], by_shape[HEXAHEDRON]
     pairs = np.vstack([prisms[:, :2], prisms[:, 1:], hexahedra.reshape(-1, 2)])
     graph = scipy.sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count))
@@ -68,7 +68,7 @@ def _cut_faces(by_shape: dict[Shape, np.ndarray], count: int) -> np.ndarray:
 
 
 def _need_centres(by_shape: dict[Shape, np.ndarray], cut: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """A diagonal gives fewer pieces than a centre does, but changes the volume under a warp."""
+    """Mark the faces to cut about their centre. A diagonal changes the volume at a warped one."""
     warp = np.linalg.norm(x[:, 0] - x[:, 1] + x[:, 2] - x[:, 3], axis=1)
     needed = warp > 1e-9 * np.linalg.norm(x[:, 2] - x[:, 0], axis=1)
     needed &= np.bincount(by_shape[PRISM].ravel(), minlength=len(x)) < 2
@@ -77,11 +77,15 @@ def _need_centres(by_shape: dict[Shape, np.ndarray], cut: np.ndarray, x: np.ndar
 
 
 def _cut_cells(
-    points: np.ndarray, block: Block, cut: np.ndarray, centred: np.ndarray, pivots: np.ndarray
-) -> tuple[np.ndarray, list[Block]]:
-    """More points, and the block's whole cells followed by the pieces of the others."""
+    points: np.ndarray,
+    block: ElementBlock,
+    cut: np.ndarray,
+    centred: np.ndarray,
+    pivots: np.ndarray,
+) -> tuple[np.ndarray, list[ElementBlock]]:
+    """Return the extended points, and the block's whole cells followed by the others' pieces."""
     parent, whole = block.element, ~cut.any(1)
-    blocks = [Block(parent, block.nodes[whole], block.labels[whole], {})]
+    blocks = [ElementBlock(parent, block.nodes[whole], block.labels[whole], {})]
     if whole.all():
         return points, blocks
     # A piece's corners are among the cell's corners, its quadrilaterals' centres and its own.
@@ -105,12 +109,12 @@ def _cut_cells(
         points[corners[is_new]] = x[:, : places.shape[1]][is_new]
         numbers = len(points) + np.arange(others.size // 3).reshape(others.shape[:2])
         points = np.vstack([points, others.reshape(-1, 3)])
-        blocks.append(Block(element, np.c_[corners, numbers], block.labels[parents], {}))
+        blocks.append(ElementBlock(element, np.c_[corners, numbers], block.labels[parents], {}))
     return points, blocks
 
 
 def _prisms(cut: np.ndarray) -> Iterator[np.ndarray]:
-    """Rows of a hexahedron that is cut in one direction, and the corners of a piece."""
+    """Yield rows of the index of a hexahedron that is cut one way, and the corners of a prism."""
     for side in range(0, 6, 2) if cut.shape[1] == 6 else ():
         rows = np.flatnonzero(cut[:, side] & (cut.sum(1) == 2))
         ends = _QUADRILATERALS[HEXAHEDRON][side : side + 2]
@@ -119,8 +123,8 @@ def _prisms(cut: np.ndarray) -> Iterator[np.ndarray]:
             yield np.c_[rows, np.tile(places, (len(rows), 1))]
 
 
-def _tetrahedra(block: Block, cut: np.ndarray, centred: np.ndarray) -> Iterator[np.ndarray]:
-    """Rows of a cell that is cut all round, and the corners of a piece, which join at an apex."""
+def _tetrahedra(block: ElementBlock, cut: np.ndarray, centred: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield rows of the index of a cell that is cut all round, and a tetrahedron's corners."""
     shape, count = block.element.shape, len(block.element.corners)
     rows = np.flatnonzero(cut.all(1))
     corners, centred = block.corners[rows], centred[rows]
@@ -136,11 +140,14 @@ def _tetrahedra(block: Block, cut: np.ndarray, centred: np.ndarray) -> Iterator[
             yield np.c_[rows, apex, pivot, np.tile(edge, (len(rows), 1))][solid]
 
 
-def _cut_named_faces(block: Block, cut: np.ndarray, pivots: np.ndarray) -> Iterator[Block]:
+def _cut_named_faces(
+    block: ElementBlock, cut: np.ndarray, pivots: np.ndarray
+) -> Iterator[ElementBlock]:
+    triangle = complete_element(TRIANGLE, 1)
     for name, members in block.groups.items():
         rows = np.arange(len(cut))[members]
         yield block.side([0, 1, 2, 3], rows[~cut[rows]]).named(name)
         for edge in [0, 1], [1, 2], [2, 3], [3, 0]:
             own = rows[cut[rows] & (block.nodes[rows][:, edge] != pivots[rows, None]).all(1)]
             nodes = np.c_[pivots[own], block.nodes[own][:, edge]]
-            yield Block(complete_element(TRIANGLE, 1), nodes, block.labels[own], {}).named(name)
+            yield ElementBlock(triangle, nodes, block.labels[own], {}).named(name)

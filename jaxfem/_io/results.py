@@ -1,4 +1,4 @@
-"""What files and figures show: named fields on one mesh, and their values inside its cells."""
+"""Collect the named fields that files and figures show, and sample them inside cells."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
@@ -33,7 +33,7 @@ class Contents(NamedTuple):
 def contents(
     result: Result, mesh: Mesh | None = None, only: Collection[str | None] | None = None
 ) -> Contents:
-    """Check and name what `result` holds, or `only` some fields, of which None is the first.
+    """Check and name the fields of `result`, or `only` some, where None means the first.
 
     What is split between devices is gathered, so every process must call this.
     """
@@ -41,7 +41,7 @@ def contents(
     for name, item in [*items.items(), *([] if mesh is None else [("mesh", mesh)])]:
         _check(name, item)
     meshes = [each for item in (*items.values(), mesh) if (each := _mesh_of(item)) is not None]
-    mesh, makers = _common_mesh([each.whole() for each in meshes]), _makers(items)
+    mesh, makers = _common_mesh([each.whole() for each in meshes]), _lazy_fields(items)
     quantities = {}
     for name in makers if only is None else only:
         if not makers:
@@ -63,8 +63,8 @@ def contents(
     return Contents(mesh, quantities, boundaries, regions, is_ours)
 
 
-def _makers(items: dict[str, Showable]) -> dict[str, Callable[[], Quantity]]:
-    """Functions, so that a flow derives only the fields that are shown."""
+def _lazy_fields(items: dict[str, Showable]) -> dict[str, Callable[[], Quantity]]:
+    """Return a function for each field, so that a flow derives only those that are shown."""
     pairs, flows = [], sum(isinstance(item, FlowSolution) for item in items.values())
     for name, item in items.items():
         if isinstance(item, FlowSolution):
@@ -112,12 +112,12 @@ def _common_mesh(meshes: list[Mesh]) -> Mesh:
 
 
 def even_points(dim: int, divisions: int) -> np.ndarray:
-    """An equispaced grid on the reference cell, shaped (points, dim), x fastest."""
+    """Return an equispaced grid on the reference cell, shaped (points, dim), x fastest."""
     return lattice(*[divisions + 1] * dim) * 2 / divisions - 1
 
 
 def sample(item: Mesh | Quantity, xi: np.ndarray, cells: Any = slice(None)) -> np.ndarray:
-    """Positions or values at the same reference points in each cell: (cells, points, width)."""
+    """Evaluate positions or values at reference points `xi`, shaped (cells, points, width)."""
     if isinstance(item, Mesh):
         return tensor_values(item.degree, xi) @ np.asarray(item.nodes)[cells]
     if isinstance(item, PerCell):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def staged(target: Path, parts: Callable[[Path], Iterable[str]] = lambda _: ()) -> Iterator[Path]:
-    """A stand-in for `target`. It and the files beside it move into place once all are whole.
+    """Yield a draft path. It and the files beside it replace `target` once all are written.
 
     `parts(target)` names the files that go with the earlier `target`, and that go away with it.
     """

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from .._mesh.elements import Element
-from .blocks import Block, Parts, checked_points, indexed_block
+from .blocks import ElementBlock, RawMesh, checked_points, indexed_block
 from .node_orders import unsupported
 from .text import lines_of, numbers
 from .vtk_cells import vtk_cell
 
 
-def read_su2(path: Path) -> Parts:
-    """The markers become groups."""
+def read_su2(path: Path) -> RawMesh:
+    """Read the points and elements, with a group of faces for each marker."""
     sections: list[tuple[str, str, list[list[str]]]] = []
     for line in lines_of(path):
         key, equals, value = line.partition("%")[0].partition("=")
@@ -43,8 +43,8 @@ def read_su2(path: Path) -> Parts:
     return points, blocks
 
 
-def _blocks(rows: list[list[str]], key: str, num_points: int) -> list[Block]:
-    """A row has VTK's number for its type, its nodes, and perhaps its own number."""
+def _blocks(rows: list[list[str]], key: str, num_points: int) -> list[ElementBlock]:
+    """Make blocks from rows of a VTK cell type, the nodes, and perhaps the element's number."""
     by_type: dict[Element, list[int]] = {}
     for label, kind in enumerate(numbers([row[0] for row in rows], int, key).tolist()):
         if not (element := vtk_cell(kind)):

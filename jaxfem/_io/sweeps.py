@@ -15,7 +15,7 @@ _MOST_NOISE = 0.25
 
 
 def curves_in(table: Table) -> list[tuple[dict[str, str], np.ndarray]]:
-    """The labels and rows of each curve."""
+    """Return the labels and the row indices of each flow curve in a table."""
     rows = np.flatnonzero([any(cells[place] for place in table.places) for cells in table.rows])
     table = table.only(rows)
     rate, stress = _logarithms(table)
@@ -30,7 +30,7 @@ def curves_in(table: Table) -> list[tuple[dict[str, str], np.ndarray]]:
 
 
 def _logarithms(table: Table) -> tuple[np.ndarray, np.ndarray]:
-    """Those of the rate and the stress in the file's units, or NaN."""
+    """Return the logarithms of the rate and the stress in the file's units, or NaN."""
     with np.errstate(all="ignore"):
         logs = {name: np.log(table.floats(h.place)) for name, h in table.headings.items()}
         rate = logs["shear rate"] if "shear rate" in logs else logs["stress"] - logs["viscosity"]
@@ -53,7 +53,7 @@ def _label_columns(table: Table) -> dict[str, list[str]]:
 
 
 def _repeats_sweep(cells: list[str], table: Table, swept: int) -> bool:
-    """Whether the sweep repeats for each value in a column, one after the other or in turns."""
+    """Tell whether the sweep repeats for each value in a column, in sequence or interleaved."""
     values, owners, lengths = np.unique(cells, return_inverse=True, return_counts=True)
     if len(values) < 2 or lengths.min() < 2:
         return False
@@ -65,7 +65,7 @@ def _repeats_sweep(cells: list[str], table: Table, swept: int) -> bool:
 
 
 def _restarts(table: Table) -> np.ndarray:
-    """The rows at which a step's clock, or its count of points, starts again."""
+    """Return the rows at which a step's clock, or its count of points, starts again."""
     for place, title in enumerate(table.header):
         if _COUNTER.fullmatch(title):
             count = table.floats(place)
@@ -78,7 +78,7 @@ def _restarts(table: Table) -> np.ndarray:
 
 
 def _sweep_starts(rate: np.ndarray, stress: np.ndarray) -> np.ndarray:
-    """The rows at which the rate turns round, jumps back, or starts or stops being held."""
+    """Return the rows at which the rate turns round, jumps back, or starts or stops being held."""
     usable = np.flatnonzero(~np.isnan(rate))
     rate, stress = rate[usable], stress[usable]
     jitter = _jitter(rate)
@@ -94,7 +94,7 @@ def _sweep_starts(rate: np.ndarray, stress: np.ndarray) -> np.ndarray:
 
 
 def _jitter(rate: np.ndarray) -> float:
-    """How far noise may move the logarithm of the rate. Only a long sweep shows its noise."""
+    """Estimate how far noise moves the logarithm of the rate. Only a long sweep shows it."""
     steps = np.diff(rate)
     # Noise goes back and forth from one row to the next, and a sweep does not.
     zigzags = (steps[:-2] * steps[1:-1] < 0) & (steps[1:-1] * steps[2:] < 0)
@@ -104,7 +104,7 @@ def _jitter(rate: np.ndarray) -> float:
 
 
 def _hold_edges(rate: np.ndarray, jitter: float) -> list[int]:
-    """Where each hold starts and stops. Rates that are all measured several times are no holds."""
+    """Return the rows where a constant rate starts or stops, unless all rates are repeated."""
     if len(rate) < 6:
         return []
     starts = [0]
@@ -127,7 +127,7 @@ def _hold_edges(rate: np.ndarray, jitter: float) -> list[int]:
 
 
 def _turns(rate: np.ndarray, stress: np.ndarray, jitter: float) -> list[int]:
-    """Where each sweep but the first starts. Shuffled rates and stray points make no sweep."""
+    """Return the row where each further sweep starts. Shuffled rates and outliers make none."""
     runs = _one_way_runs(rate, jitter)
 
     def is_sweep(index: int) -> bool:
@@ -148,15 +148,15 @@ def _turns(rate: np.ndarray, stress: np.ndarray, jitter: float) -> list[int]:
     return [run[0] for run in sweeps[1:]]
 
 
-def _measured_again(run: np.ndarray) -> int:
-    """How many last points belong to the way back: a loop measures its top in each direction."""
+def _count_returning(run: np.ndarray) -> int:
+    """Count the last points that belong to the way back, as a loop measures its top twice."""
     count = lambda value: int(np.count_nonzero(np.abs(run - value) < _JITTER / 4))
     at_top = count(run[-1])
     return at_top // 2 if at_top < len(run) and at_top > count(run[-at_top - 1]) else 0
 
 
 def _one_way_runs(values: np.ndarray, jitter: float) -> list[range]:
-    """The stretches that only rise or only fall."""
+    """Return the ranges over which the values only rise or only fall, up to `jitter`."""
     starts, direction, extreme = [0], 0, 0
     for row in range(1, len(values)):
         change, step = values[row] - values[extreme], values[row] - values[row - 1]
@@ -167,6 +167,6 @@ def _one_way_runs(values: np.ndarray, jitter: float) -> list[range]:
             direction, extreme = -direction, row
         elif direction * change < -jitter:
             goes_on = row + 1 == len(values) or direction * (values[row + 1] - values[row]) < jitter
-            starts.append(row - _measured_again(values[starts[-1] : row]) if goes_on else row)
+            starts.append(row - _count_returning(values[starts[-1] : row]) if goes_on else row)
             direction, extreme = 0, row
     return list(itertools.starmap(range, itertools.pairwise([*starts, len(values)])))

@@ -1,4 +1,4 @@
-"""The lines and numbers of the mesh formats that are text."""
+"""Read the lines, numbers and included files of the mesh formats that are text."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ def lines_of(path: Path) -> list[str]:
 
 
 def included(name: str, parents: tuple[Path, ...], keyword: str) -> tuple[Path, ...]:
-    """The files that include each other, followed by the one that the last calls `name`."""
+    """Return the chain of including files, extended by the one that the last calls `name`."""
     places = [parent.parent / name.replace("\\", "/") for parent in parents]
     if not (found := [place.resolve() for place in places if place.is_file()]):
         raise ValueError(f"Its {keyword} file {name} is missing. Put it at {places[0]}.")
@@ -22,6 +22,7 @@ def included(name: str, parents: tuple[Path, ...], keyword: str) -> tuple[Path, 
 
 
 def numbers(words: Sequence[Any], kind: type, where: str) -> np.ndarray:
+    """Convert words to an array of `kind`. An error says that the bad one is in `where`."""
     try:
         return np.array(words, kind)
     except ValueError as error:

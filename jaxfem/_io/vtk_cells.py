@@ -1,4 +1,4 @@
-"""The blocks and groups of VTK's arrays of cells, from either of its formats."""
+"""Turn VTK's arrays of cells, from either of its formats, into blocks with groups."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -16,8 +16,8 @@ from .._mesh.elements import (
     Element,
 )
 from .blocks import (
-    Block,
-    Parts,
+    ElementBlock,
+    RawMesh,
     checked_points,
     grouped_by_tags,
     indexed_block,
@@ -40,26 +40,26 @@ _REFUSED = {6: "triangle strip", POLYGON: "polygon", 42: "polyhedron"}
 _DUPLICATE_OR_HIDDEN = 1 | 32  # bits of vtkGhostType
 
 
-class Cells(NamedTuple):
+class CellArrays(NamedTuple):
     types: np.ndarray
     offsets: np.ndarray  # where each cell starts in `connectivity`, and where the last ends
     connectivity: np.ndarray
 
 
-def joined_cells(lists: Sequence[Cells]) -> Cells:
+def joined_cells(lists: Sequence[CellArrays]) -> CellArrays:
     """Concatenate lists of cells that share their points."""
     sizes = np.concatenate([np.diff(own.offsets.astype(int)) for own in lists])
     types, _, connectivity = map(np.concatenate, zip(*lists, strict=True))
-    return Cells(types, np.r_[0, sizes.cumsum()], connectivity)
+    return CellArrays(types, np.r_[0, sizes.cumsum()], connectivity)
 
 
 def vtk_cell(kind: int) -> Element | None:
-    """The element of a type of VTK's that has a fixed number of nodes."""
+    """Return the element of a VTK cell type that has a fixed number of nodes, or else None."""
     return vtk_elements().get(_NAMES.get(kind, ""))
 
 
-def vtk_parts(points: np.ndarray, cells: Cells, data: Mapping[str, np.ndarray]) -> Parts:
-    """Cells are labelled by their place, from 0."""
+def vtk_mesh(points: np.ndarray, cells: CellArrays, data: Mapping[str, np.ndarray]) -> RawMesh:
+    """Return the points and blocks of a grid. Cells are labelled by their index, from 0."""
     points, (types, offsets, connectivity) = checked_points(points), (a.astype(int) for a in cells)
     sizes = np.diff(offsets)
     if len(sizes) != len(types) or (sizes < 0).any() or offsets[-1] > len(connectivity):
@@ -77,7 +77,9 @@ def vtk_parts(points: np.ndarray, cells: Cells, data: Mapping[str, np.ndarray]) 
     return points, _grouped(blocks, data, len(types))
 
 
-def _grouped(blocks: list[Block], data: dict[str, np.ndarray], count: int) -> list[Block]:
+def _grouped(
+    blocks: list[ElementBlock], data: dict[str, np.ndarray], count: int
+) -> list[ElementBlock]:
     """Group the elements by the masks that `write_vtu` writes, or else by their integer tags."""
     dim, on_faces = top_dimension(blocks), np.ones(count, int)
     for block in blocks:
@@ -101,7 +103,7 @@ def _grouped(blocks: list[Block], data: dict[str, np.ndarray], count: int) -> li
     return blocks
 
 
-def _block(kind: int, nodes: np.ndarray, labels: np.ndarray, points: np.ndarray) -> Block:
+def _block(kind: int, nodes: np.ndarray, labels: np.ndarray, points: np.ndarray) -> ElementBlock:
     size = nodes.shape[1]
     if (kind, size) in ((PIXEL, 4), (VOXEL, 8)):  # their corners run x fastest
         kind, nodes = kind + 1, nodes[:, [0, 1, 3, 2, 4, 5, 7, 6][:size]]
@@ -118,8 +120,8 @@ def _block(kind: int, nodes: np.ndarray, labels: np.ndarray, points: np.ndarray)
     return block
 
 
-def _is_revised(block: Block, points: np.ndarray) -> bool:
-    """Whether the last two edges are swapped. Writers do not all state the version that says so."""
+def _is_revised(block: ElementBlock, points: np.ndarray) -> bool:
+    """Tell whether the last two edges are swapped, as in VTK 9. The stated version may be wrong."""
     edges = [8 + edge * (block.element.order - 1) for edge in (10, 11)]
     x = points[block.nodes[:, [*edges, 2, 3]]]
     return np.sign(((x[:, 0] - x[:, 1]) * (x[:, 2] - x[:, 3])).sum(1)).sum() > 0

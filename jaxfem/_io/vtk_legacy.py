@@ -7,9 +7,9 @@ from urllib.parse import unquote
 import numpy as np
 
 from .._basis.polynomials import lattice
-from .blocks import Parts
+from .blocks import RawMesh
 from .text import numbers
-from .vtk_cells import PIXEL, POLY_LINE, POLYGON, VOXEL, Cells, joined_cells, vtk_parts
+from .vtk_cells import PIXEL, POLY_LINE, POLYGON, VOXEL, CellArrays, joined_cells, vtk_mesh
 
 _TYPES = {"char": "i1", "signed_char": "i1", "short": "i2", "int": "i4", "long": "i8"}
 _TYPES |= {f"unsigned_{name}": f"u{code[1]}" for name, code in _TYPES.items()}
@@ -27,7 +27,7 @@ _METADATA = re.compile(rb"\s*METADATA\s(?s:.*?)(?:\n\r?\n|\Z)")
 
 
 class _Stream:
-    """Lines of keywords, each followed by its numbers."""
+    """A stream reads lines of keywords, each followed by its numbers as text or binary."""
 
     def __init__(self, data: bytes):
         if not (header := _HEADER.search(data[:1024])):
@@ -80,10 +80,10 @@ class _Stream:
                 self._position = self._data.index(b"\n", self._position) + 1
 
 
-def read_legacy_vtk(path: Path) -> Parts:
+def read_legacy_vtk(path: Path) -> RawMesh:
     stream = _Stream(path.read_bytes())
     geometry: dict[str, np.ndarray] = {}
-    lists: list[Cells] = []
+    lists: list[CellArrays] = []
     data: dict[str, dict[str, np.ndarray]] = {"CELL_DATA": {}, "POINT_DATA": {}, "": {}}
     place, count = "", 0
     while words := stream.words():
@@ -101,34 +101,34 @@ def read_legacy_vtk(path: Path) -> Parts:
         elif key != "DATASET":
             data[place] |= _attributes(stream, key, given, count)
     if "DIMENSIONS" in geometry:
-        points, cells = _grid(geometry)
+        points, cells = _structured_grid(geometry)
     elif lists and "POINTS" in geometry and all(own.types.any() for own in lists if own.types.size):
         points, cells = geometry["POINTS"].reshape(-1, 3), joined_cells(lists)
     else:
         raise ValueError("It has no points, cells or types of cells. It may be truncated.")
-    return vtk_parts(points, cells, data["CELL_DATA"])
+    return vtk_mesh(points, cells, data["CELL_DATA"])
 
 
 def _count(word: str) -> int:
     return int(numbers([word], int, "a count")[0])
 
 
-def _cells(stream: _Stream, kind: int, count: int, size: int) -> Cells:
+def _cells(stream: _Stream, kind: int, count: int, size: int) -> CellArrays:
     if stream.comes(b"OFFSETS"):
         offsets = stream.array(count, stream.words()[1])
         connectivity = stream.array(size, stream.words()[1])
-        return Cells(np.full(len(offsets[1:]), kind), offsets, connectivity)
+        return CellArrays(np.full(len(offsets[1:]), kind), offsets, connectivity)
     # Before version 5, each cell's nodes follow their count.
     values, starts = stream.array(size, "int").astype(np.uint32), [0]
     view = memoryview(values)
     for _ in range(count):
         starts.append(starts[-1] + 1 + view[starts[-1]])
     offsets = np.array(starts) - np.arange(count + 1)
-    return Cells(np.full(count, kind), offsets, np.delete(values, starts[:-1]))
+    return CellArrays(np.full(count, kind), offsets, np.delete(values, starts[:-1]))
 
 
 def _attributes(stream: _Stream, key: str, given: list[str], count: int) -> dict[str, np.ndarray]:
-    """The arrays of a section of data, of which only those of scalars and fields matter."""
+    """Read one section of point or cell data, and return its scalar and field arrays."""
     found = {}
     if key == "FIELD":
         for _ in range(_count(given[1])):
@@ -153,8 +153,8 @@ def _attributes(stream: _Stream, key: str, given: list[str], count: int) -> dict
     return found
 
 
-def _grid(geometry: dict[str, np.ndarray]) -> tuple[np.ndarray, Cells]:
-    """The points and cells of a structured data set."""
+def _structured_grid(geometry: dict[str, np.ndarray]) -> tuple[np.ndarray, CellArrays]:
+    """Return the points and cells of a structured data set."""
     shape = geometry["DIMENSIONS"].astype(int)
     if "POINTS" in geometry:
         points = geometry["POINTS"].reshape(shape.prod(), 3)
@@ -167,4 +167,4 @@ def _grid(geometry: dict[str, np.ndarray]) -> tuple[np.ndarray, Cells]:
     strides = np.cumprod(np.r_[1, shape[:-1]])
     nodes = (lattice(*shape - 1) @ strides)[:, None] + lattice(*[2] * len(shape)) @ strides
     types = np.full(len(nodes), (3, PIXEL, VOXEL)[len(shape) - 1])
-    return points, Cells(types, np.arange(len(nodes) + 1) * nodes.shape[1], nodes.ravel())
+    return points, CellArrays(types, np.arange(len(nodes) + 1) * nodes.shape[1], nodes.ravel())

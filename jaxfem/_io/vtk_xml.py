@@ -12,16 +12,16 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from .blocks import Parts
+from .blocks import RawMesh
 from .text import included, numbers
-from .vtk_cells import Cells, joined_cells, vtk_parts
+from .vtk_cells import CellArrays, joined_cells, vtk_mesh
 
 _APPENDED = re.compile(rb"<AppendedData[^>]*encoding\s*=\s*[\"'](\w+)[^>]*>\s*_")
 _UNPACK = {"vtkZLibDataCompressor": zlib.decompress, "vtkLZMADataCompressor": lzma.decompress}
 
 
-def read_xml_vtk(path: Path) -> Parts:
-    """Each piece keeps its own points."""
+def read_xml_vtk(path: Path) -> RawMesh:
+    """Read a VTU or PVTU file. Its pieces are concatenated, and each keeps its own points."""
     try:
         pieces = list(_pieces((path,)))
     except (ElementTree.ParseError, binascii.Error, zlib.error, lzma.LZMAError) as error:
@@ -33,10 +33,12 @@ def read_xml_vtk(path: Path) -> Parts:
     joined = joined_cells([own._replace(connectivity=own.connectivity + n) for own, n in starts])
     shared = [name for name in data[0] if all(name in own for own in data)]
     arrays = {name: np.concatenate([own[name] for own in data]) for name in shared}
-    return vtk_parts(np.concatenate(points), joined, arrays)
+    return vtk_mesh(np.concatenate(points), joined, arrays)
 
 
-def _pieces(files: tuple[Path, ...]) -> Iterator[tuple[np.ndarray, Cells, dict[str, np.ndarray]]]:
+def _pieces(
+    files: tuple[Path, ...],
+) -> Iterator[tuple[np.ndarray, CellArrays, dict[str, np.ndarray]]]:
     file = _File(files[-1].read_bytes())
     for piece in file.root.iterfind("PUnstructuredGrid/Piece"):
         yield from _pieces(included(piece.attrib["Source"], files, "piece's"))
@@ -54,11 +56,11 @@ def _pieces(files: tuple[Path, ...]) -> Iterator[tuple[np.ndarray, Cells, dict[s
             raise ValueError("Its arrays do not have the sizes that it states. Export it again.")
         arrays = piece.iterfind("CellData/DataArray")
         data = {a.get("Name", ""): file.array(a) for a in arrays if "Int" in a.get("type", "")}
-        yield points.reshape(-1, 3), Cells(types, np.r_[0, ends], nodes), data
+        yield points.reshape(-1, 3), CellArrays(types, np.r_[0, ends], nodes), data
 
 
 class _File:
-    """The XML tree, and the data that follow it."""
+    """A VTU file consists of an XML tree and the data appended to it."""
 
     def __init__(self, content: bytes):
         self._appended, self._raw = memoryview(b""), False
@@ -95,7 +97,7 @@ class _File:
 
 
 def _reader(source: memoryview, raw: bool) -> Callable[[int], bytes]:
-    """A function that gives the next bytes. Base64 may be padded wherever one call ends."""
+    """Return a function that reads the next bytes. Base64 may be padded wherever a call ends."""
     position, spare = 0, b""
 
     def read(count: int) -> bytes:

@@ -105,7 +105,7 @@ def _frame_name(series: Path, index: int) -> str:
 
 
 def _frames_of(series: Path) -> set[str]:
-    """The files that `write_pvd` wrote for this series. Any others that it lists are the user's."""
+    """Return the files that `write_pvd` wrote for a series. Others that it lists are the user's."""
     try:
         listed = [entry.get("file") for entry in ElementTree.parse(series).iter("DataSet")]
     except (FileNotFoundError, ElementTree.ParseError):

@@ -1,4 +1,4 @@
-"""Matplotlib figures. Each function draws on `ax`, or in a new figure, and returns the axes."""
+"""Draw Matplotlib figures. Each function draws on `ax`, or in a new figure, and returns axes."""
 
 from ._fields import field as field
 from ._fields import slice as slice

@@ -1,4 +1,4 @@
-"""Axes, legends and colour bars. Matplotlib is imported when the first figure is drawn."""
+"""Make axes, legends and colour bars. Matplotlib is imported when the first figure is drawn."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ else:
     Axes = Any
 
 # Users' names are text, even with a $ in them.
-PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def new_axes(size: tuple[float, float], **options: Any) -> Axes:
@@ -23,7 +23,7 @@ def new_axes(size: tuple[float, float], **options: Any) -> Axes:
 
 
 def plane_axes(ax: Axes | None, x: np.ndarray, labels: Sequence[str] = "xy") -> Axes:
-    """Axes to scale, in a new figure that is shaped like the points `x` (..., 2)."""
+    """Return axes of equal scales: `ax`, or new ones shaped like the points `x` (..., 2)."""
     if ax is None:
         spans = np.ptp(x.reshape(-1, 2), axis=0)
         width, height = spans / max(spans / (7, 4))
@@ -38,11 +38,11 @@ def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], **options: An
     # Given directly, a name that starts with an underscore would be left out.
     texts = ax.legend(handles, ["-"] * len(names), frameon=False, **options).get_texts()
     for text, name in zip(texts, names, strict=True):
-        text.set(text=name, **PLAIN)
+        text.set(text=name, **PLAIN_TEXT)
 
 
-def beside(ax: Any) -> Any:
-    """Coordinates in inches to the right of the axes, and in shares of their height."""
+def right_margin(ax: Any) -> Any:
+    """Return a transform with x in inches right of the axes, and y in shares of their height."""
     from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
     inches = ax.figure.dpi_scale_trans + ScaledTranslation(1, 0, ax.transAxes)
@@ -50,11 +50,11 @@ def beside(ax: Any) -> Any:
 
 
 def colour_bar(ax: Axes, artist: Any, label: str) -> None:
-    place = ax.inset_axes((0.1, 0, 0.12, 1), transform=beside(ax))
-    ax.figure.colorbar(artist, cax=place).set_label(label, **PLAIN)
+    place = ax.inset_axes((0.1, 0, 0.12, 1), transform=right_margin(ax))
+    ax.figure.colorbar(artist, cax=place).set_label(label, **PLAIN_TEXT)
 
 
 def add_curves(ax: Axes, curves: np.ndarray, **style: Any) -> Any:
-    """Many curves as one line with gaps, which is much faster to draw."""
+    """Draw many curves as one line with gaps, which is much faster than a line for each."""
     joined = np.pad(curves, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)
     return ax.plot(*joined.reshape(-1, curves.shape[-1]).T, **style)[0]

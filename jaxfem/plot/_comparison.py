@@ -1,4 +1,4 @@
-"""The numbers behind the figure of a fit: data, predictions and their confidence intervals."""
+"""Compute what the figure of a fit shows: data, predictions and their confidence intervals."""
 
 from collections.abc import Callable
 from numbers import Real
@@ -16,7 +16,7 @@ _CURVE_POINTS = 200
 
 
 class DataSet(NamedTuple):
-    """A prediction has three rows: its value, and the ends of its confidence interval."""
+    """A set pairs data with predictions, whose rows are the value and its confidence limits."""
 
     name: str
     x: np.ndarray
@@ -38,7 +38,7 @@ def at_data(
     sigma: PyTree | None,
     level: float | None,
 ) -> list[DataSet]:
-    """A set for each array that `predict` gives. Its `x` is what was observed."""
+    """Return a data set for each array that `predict` gives, with the observations as its `x`."""
     shapes, parts = _intervals(result, predict, level, logarithmic=False)
     paths = [path for path, _ in jax.tree.leaves_with_path(shapes)]
     names = [jax.tree_util.keystr(path, simple=True, separator=".") for path in paths]
@@ -57,19 +57,20 @@ def along_curves(
     level: float | None,
     logarithmic: bool,
 ) -> list[DataSet]:
+    """Return a data set for each array in `x`, with the predicted curve on a finer grid."""
     is_numbers = lambda x: isinstance(x, list | tuple) and all(isinstance(n, Real) for n in x)
     x = jax.tree.map(lambda each: np.asarray(each, float), x, is_leaf=is_numbers)
     sets = at_data(result, lambda params: predict(params, x), observed, sigma, None)
     if [each.shape for each in jax.tree.leaves(x)] != [each.observed.shape for each in sets]:
         raise ValueError("x must have one number for each observed value, in 1D arrays.")
-    fine = jax.tree.map(lambda each: _between(each.min(), each.max(), logarithmic), x)
+    fine = jax.tree.map(lambda each: _curve_points(each.min(), each.max(), logarithmic), x)
     _, curves = _intervals(result, lambda params: predict(params, fine), level, logarithmic)
     rows = zip(sets, jax.tree.leaves(x), jax.tree.leaves(fine), curves, strict=True)
     return [each._replace(x=coarse, curve=(line, curve)) for each, coarse, line, curve in rows]
 
 
-def _between(low: float, high: float, logarithmic: bool) -> np.ndarray:
-    """Over decades the curve must be smooth on a logarithmic axis, which the user may set."""
+def _curve_points(low: float, high: float, logarithmic: bool) -> np.ndarray:
+    """Return points for a curve, spaced geometrically if they span decades, to suit a log axis."""
     geometric = logarithmic or 0 < 10 * low < high
     return (np.geomspace if geometric else np.linspace)(low, high, _CURVE_POINTS)
 
@@ -77,12 +78,13 @@ def _between(low: float, high: float, logarithmic: bool) -> np.ndarray:
 def _intervals(
     result: FitResult, f: Callable[[Any], PyTree], level: float | None, logarithmic: bool
 ) -> tuple[PyTree, list[np.ndarray]]:
-    """On a logarithmic axis they are symmetric in the logarithm, and so stay positive."""
+    """Return the shapes of `f`, and its values with their confidence limits at `level`."""
     if level is None:
         values = jax.tree.map(jnp.asarray, f(result.params))
         errors, factor = jax.tree.map(np.zeros_like, values), 1
     else:
         (values, errors), factor = result.propagate(f), result.coverage_factor(level)
+    # On a logarithmic axis the limits are symmetric in the logarithm, and so stay positive.
     parts = []
     for value, error in zip(*map(jax.tree.leaves, (values, errors)), strict=True):
         value, reach = np.ravel(value).astype(float), factor * np.ravel(error).astype(float)

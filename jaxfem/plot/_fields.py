@@ -1,4 +1,4 @@
-"""Fields in colour, slices and streamlines."""
+"""Draw fields in colour, on slices and as streamlines."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from .._checks import is_count
 from .._io.results import Quantity, Result, contents, even_points, sample
 from .._mesh.mesh import Mesh
 from .._operators.coefficients import Field
-from ._axes import PLAIN, Axes, add_curves, colour_bar, new_axes, plane_axes
+from ._axes import PLAIN_TEXT, Axes, add_curves, colour_bar, new_axes, plane_axes
 from ._pieces import Triangles, choose_plane, cut, on_grid, outlines, triangles
 
 _GRID_POINTS = 200_000  # on which streamlines are traced
@@ -29,7 +29,7 @@ def field(
     `name` picks the field from a flow or a mapping, by default the first. `PerCell` values on their
     own need `mesh`. `style` goes to Matplotlib's `tripcolor`, or in 1D to `plot`.
     """
-    mesh, name, quantity = _chosen(solution, name, mesh)
+    mesh, name, quantity = _one_field(solution, name, mesh)
     if mesh.dim == 3:
         raise ValueError("A 3D field is drawn on a plane through it. Use plot.slice.")
     if mesh.dim == 2:
@@ -39,7 +39,7 @@ def field(
     ax = ax or new_axes((6, 3.6))
     add_curves(ax, np.stack([sample(mesh, xi)[..., 0], values], -1), **style)
     ax.set_xlabel("x")
-    ax.set_ylabel(label, **PLAIN)
+    ax.set_ylabel(label, **PLAIN_TEXT)
     return ax
 
 
@@ -57,7 +57,7 @@ def slice(
     **style: Any,
 ) -> Axes:
     """Draw a 3D field as `field` does, on the plane at `x`, `y` or `z`; by default the middle z."""
-    mesh, name, quantity = _chosen(solution, name, mesh)
+    mesh, name, quantity = _one_field(solution, name, mesh)
     plane = choose_plane(mesh, x, y, z)
     ax = _paint(cut(mesh, quantity, plane), name, component, colorbar, ax, plane.labels, style)
     ax.set_title(str(plane))
@@ -78,7 +78,7 @@ def streamlines(
 
     `style` goes to Matplotlib's `streamplot`: `color`, `density` and `start_points`, say.
     """
-    mesh, name, vectors = _chosen(solution, name, None)
+    mesh, name, vectors = _one_field(solution, name, None)
     if not isinstance(vectors, Field) or not vectors.space.components == mesh.dim > 1:
         raise ValueError(
             f"Streamlines need a 2D or 3D Field with a component for each direction. {name!r} is "
@@ -107,7 +107,7 @@ def streamlines(
     return ax
 
 
-def _chosen(solution: Result, name: str | None, mesh: Mesh | None) -> tuple[Mesh, str, Quantity]:
+def _one_field(solution: Result, name: str | None, mesh: Mesh | None) -> tuple[Mesh, str, Quantity]:
     if isinstance(solution, Quantity) and name is not None:
         solution = {name: solution}
     mesh, quantities, *_ = contents(solution, mesh, only=[name])
@@ -115,7 +115,7 @@ def _chosen(solution: Result, name: str | None, mesh: Mesh | None) -> tuple[Mesh
 
 
 def _scalar(values: np.ndarray, name: str, component: int | None) -> tuple[np.ndarray, str]:
-    """One number from each of `values` (..., width), and what to call it."""
+    """Reduce `values` (..., width) to a component or magnitude, and return it with its label."""
     _check_finite(values, name)
     width, name = values.shape[-1], "shear rate" if name == "shear_rate" else name
     if component is not None and not is_count(component, 0, width - 1):

@@ -1,4 +1,4 @@
-"""A fit beside its data, with its confidence band and residuals."""
+"""Draw a fit beside its data, with its confidence band and residuals."""
 
 import inspect
 from collections.abc import Callable
@@ -44,7 +44,7 @@ def fit(
         observed = jax.tree.map(lambda curve: curve.viscosity, observed, is_leaf=is_curve)
         if isinstance(result.params, ViscosityLaw):
             predict = predict or jax.tree.map
-    predict = _taking(predict, ["params"] if x is None else ["params", "x"])
+    predict = _checked_predict(predict, ["params"] if x is None else ["params", "x"])
 
     if isinstance(observed, Measurements):
         sigma = observed.sigma if sigma is None else sigma
@@ -71,11 +71,11 @@ def fit(
         percent = each.predicted[0] / 100
         scale = percent if curves and sigma is None else each.sigma
         _draw(ax, below, each, scale, with_sigma=sigma is not None)
-    _explain(ax, level, sets[0].curve is not None)
+    _add_legend(ax, level, sets[0].curve is not None)
     return ax
 
 
-def _taking(predict: Any, arguments: list[str]) -> Callable[..., PyTree]:
+def _checked_predict(predict: Any, arguments: list[str]) -> Callable[..., PyTree]:
     try:
         inspect.signature(predict).bind(*arguments)
     except TypeError:
@@ -86,7 +86,7 @@ def _taking(predict: Any, arguments: list[str]) -> Callable[..., PyTree]:
 
 
 def _residual_axes(ax: Axes) -> Axes:
-    """The lowest quarter of the place of `ax`, made on the first call."""
+    """Return the axes for residuals, which take the lowest quarter of `ax` on the first call."""
     place = ax.get_subplotspec()
     if place is None:
         raise ValueError("ax must be a subplot, as from plt.subplots, to make room for residuals.")
@@ -123,7 +123,7 @@ def _draw(ax: Axes, below: Axes, data: DataSet, scale: np.ndarray, with_sigma: b
     below.set_ylim(-reach, reach)
 
 
-def _explain(ax: Axes, level: float | None, has_curve: bool) -> None:
+def _add_legend(ax: Axes, level: float | None, has_curve: bool) -> None:
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
 

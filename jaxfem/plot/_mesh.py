@@ -1,4 +1,4 @@
-"""A mesh with its named boundaries and regions."""
+"""Draw a mesh with its named boundaries and regions."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from .._io.results import Result, contents
 from .._mesh.mesh import Mesh
-from ._axes import Axes, add_curves, beside, legend, new_axes, plane_axes
+from ._axes import Axes, add_curves, legend, new_axes, plane_axes, right_margin
 from ._pieces import outlines, polygons, tiles
 
 
@@ -18,12 +18,14 @@ def mesh(mesh: Result, *, boundaries: bool = True, ax: Axes | None = None, **sty
     """
     mesh = contents(mesh, only=()).mesh
     named = mesh._topology.boundaries if boundaries else {}
-    ax, handles = (_solid if mesh.dim == 3 else _flat)(mesh, list(named.values()), ax, style)
+    draw = _draw_3d if mesh.dim == 3 else _draw_flat
+    ax, handles = draw(mesh, list(named.values()), ax, style)
     shades = _shade_regions(mesh, ax) if boundaries and mesh.dim == 2 else {}
     if names := [*named, *shades]:
         gap = 0.8 if ax.child_axes else 0.45 if mesh.dim == 3 else 0  # for a colour bar, or labels
-        place = {"loc": "center left", "bbox_to_anchor": (gap, 0.5), "bbox_transform": beside(ax)}
-        legend(ax, [*handles, *shades.values()], names, ncols=len(names) // 16 + 1, **place)
+        place = {"bbox_to_anchor": (gap, 0.5), "bbox_transform": right_margin(ax)}
+        handles += shades.values()
+        legend(ax, handles, names, loc="center left", ncols=len(names) // 16 + 1, **place)
     return ax
 
 
@@ -58,7 +60,7 @@ def _edge_style(style: dict[str, Any], width: float = 0.4) -> dict[str, Any]:
     return {"color": "0.35", "linewidth": width, **normalize_kwargs(style, Line2D)}
 
 
-def _flat(
+def _draw_flat(
     mesh: Mesh, groups: list[np.ndarray], ax: Axes | None, style: dict[str, Any]
 ) -> tuple[Axes, list[Any]]:
     style = _edge_style(style)
@@ -81,7 +83,7 @@ def _flat(
     return ax, handles
 
 
-def _solid(
+def _draw_3d(
     mesh: Mesh, groups: list[np.ndarray], ax: Any, style: dict[str, Any]
 ) -> tuple[Axes, list[Any]]:
     ax = ax or new_axes((7, 5), projection="3d")
@@ -116,7 +118,7 @@ def _solid(
 
 
 def _surface(mesh: Mesh) -> np.ndarray:
-    """The outer faces, and those across which the mesh is periodic."""
+    """Return the outer faces, and those across which the mesh is periodic."""
     forest = mesh._topology.forest
     seams = [level.seams[~split] for level, split in zip(forest.levels, forest.split, strict=True)]
     return np.flatnonzero(forest.outer | np.concatenate(seams))

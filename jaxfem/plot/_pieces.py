@@ -44,7 +44,7 @@ class Plane(NamedTuple):
 
 
 def choose_plane(mesh: Mesh, *position: float | None) -> Plane:
-    """From x, y and z, of which one at most is given. By default the plane is halfway along z."""
+    """Return the plane at x, y or z, of which one at most is given; by default the middle z."""
     given = [Plane(axis, float(at)) for axis, at in enumerate(position) if at is not None]
     if mesh.dim != 3:
         raise ValueError(f"Only a 3D mesh can be sliced, not one in {mesh.dim}D. Use plot.field.")
@@ -59,7 +59,7 @@ def divisions(cells: int, least: int, most: int) -> int:
 
 
 def _simplices(dim: int, count: int, cells: int) -> np.ndarray:
-    """The triangles or tetrahedra that fill the grids of `even_points` in so many cells."""
+    """Return the triangles or tetrahedra that fill the grids of `even_points` in all cells."""
     strides = [(count + 1) ** axis for axis in range(dim)]
     paths = np.cumsum([[0, *steps] for steps in itertools.permutations(strides)], 1)
     starts = lattice(*[count] * dim) @ strides
@@ -74,7 +74,7 @@ def triangles(mesh: Mesh, quantity: Quantity) -> Triangles:
 
 
 def cut(mesh: Mesh, quantity: Quantity, plane: Plane) -> Triangles:
-    """Where a plane passes through a 3D mesh. On a face it shows the cell above, if any."""
+    """Triangulate the slice of a 3D mesh by a plane. On a face it shows the cell above, if any."""
     along = np.asarray(mesh.nodes)[..., plane.axis]
     noise = 64 * np.finfo(along.dtype).eps * abs(along).max()
     # Curved cells bulge beyond their nodes.
@@ -105,7 +105,7 @@ def cut(mesh: Mesh, quantity: Quantity, plane: Plane) -> Triangles:
 
 
 def on_grid(pieces: Triangles, lines: list[np.ndarray]) -> np.ndarray:
-    """The values where evenly spaced lines cross, shaped (width, y, x); NaN outside."""
+    """Interpolate onto the grid of evenly spaced `lines`, shaped (width, y, x); NaN outside."""
     start, step = np.array([(line[0], line[1] - line[0]) for line in lines]).T
     corners = ((pieces.x - start) / step)[pieces.corners]
     first = np.ceil(corners.min(1) - 1e-6).astype(int)
@@ -125,7 +125,7 @@ def on_grid(pieces: Triangles, lines: list[np.ndarray]) -> np.ndarray:
 
 
 def outlines(mesh: Mesh, faces: np.ndarray) -> np.ndarray:
-    """Each face as a point, a curve or a closed loop, shaped (faces, points, dim)."""
+    """Return each face as a point, a curve or a closed loop, shaped (faces, points, dim)."""
     return _on_faces(mesh, faces, _reference_outline(mesh, mesh.dim - 1, len(faces)))
 
 
@@ -142,7 +142,7 @@ def _reference_outline(mesh: Mesh, dim: int, num_faces: int) -> np.ndarray:
 
 
 def tiles(mesh: Mesh, faces: np.ndarray) -> np.ndarray:
-    """The faces of a 3D mesh as nearly flat quadrilaterals, shaped (faces, tiles, 4, 3)."""
+    """Return the faces of a 3D mesh as nearly flat quadrilaterals, shaped (faces, tiles, 4, 3)."""
     count = 1 if mesh.degree == 1 else divisions(16 * len(faces), 1, 6)
     starts = lattice(count, count) @ [1, count + 1]
     corners = np.add.outer(starts, [0, 1, count + 2, count + 1])

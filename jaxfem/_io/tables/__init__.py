@@ -1,1 +1,1 @@
-"""One finder of tables in text files and workbooks, for flow curves and probes alike."""
+"""Find tables in text files and workbooks, for flow curves and probes alike."""

@@ -32,7 +32,7 @@ class Row(NamedTuple):
 
 
 class Sheet(NamedTuple):
-    """The rows that are not empty. Text has a separator, and a workbook's sheet a name."""
+    """A sheet holds the rows that are not empty. It has a separator, or in a workbook a name."""
 
     rows: list[Row]
     separator: str = ""
@@ -45,8 +45,8 @@ def to_float(cell: str) -> float:
     return float(cell.replace(",", ".") if NUMBER.fullmatch(cell) else "nan")
 
 
-def readings(path: FilePath) -> Iterator[list[Sheet]]:
-    """Each way to split the file, the likeliest first."""
+def candidate_sheets(path: FilePath) -> Iterator[list[Sheet]]:
+    """Yield each way to split the file into sheets of cells, the likeliest first."""
     content = Path(path).read_bytes()
     if content.startswith(_WORKBOOK_SIGNATURES):
         yield _workbook(content)
@@ -71,7 +71,7 @@ def readings(path: FilePath) -> Iterator[list[Sheet]]:
 
 
 def _words(lines: list[str]) -> Iterator[list[str]]:
-    """A name may hold spaces, as `Vector type [-]` does, where each name ends with its unit."""
+    """Split lines at spaces, but keep a name such as `Vector type [-]` whole if each has a unit."""
     rows = [_WORD.findall(line) for line in lines]
     widths = Counter(len(row) for row in rows if row and NUMBER.fullmatch(row[0]))
     width = max(widths, key=widths.__getitem__, default=0)
@@ -124,7 +124,7 @@ def _delimited(lines: list[str], separator: str) -> Iterator[Row]:
 
 
 def _tecplot(lines: list[str]) -> Iterator[Row]:
-    """Tecplot lists the columns after `VARIABLES =`, and starts each table with `ZONE`."""
+    """Yield the rows of a Tecplot file, whose `VARIABLES` name columns and `ZONE`s tables."""
     text = "".join(lines)
     variables = _VARIABLES.search(text)
     if not variables or not re.search(r"(?im)\bzone\b|^\s*variables", text):
@@ -144,7 +144,7 @@ def _tecplot(lines: list[str]) -> Iterator[Row]:
 
 
 def _davis(lines: list[str]) -> Iterator[Row]:
-    """DaVis quotes the units in its first line, and names no columns."""
+    """Yield the rows of a DaVis file, under a header made from the units in its first line."""
     declaration = re.match(r"(?i)#davis\b.*\b([23])D-vector", lines[0]) if lines else None
     units = re.findall(r'"([^"]*)"', lines[0])[1::2] if declaration else []
     if not declaration or len(units) < 3:

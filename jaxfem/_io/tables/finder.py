@@ -5,32 +5,32 @@ import re
 from collections.abc import Sequence
 
 from ..errors import FilePath
-from .cells import GAP, NUMBER, Row, Sheet, readings
-from .headers import Heading, Layout, headings_in, side_by_side, uncommented
+from .cells import GAP, NUMBER, Row, Sheet, candidate_sheets
+from .headers import Heading, TableSchema, headings_in, side_by_side, uncommented
 from .rows import (
     REMARK,
-    before_preamble,
+    data_runs,
     filled,
-    is_aside,
     is_caption,
+    is_comment,
     is_numbers,
     labels_in,
     other_header,
-    runs,
+    split_preamble,
 )
 from .table import Table
 from .units import NO_UNITS
 
 _COMMENT_COLUMN = re.compile(r"(?i)|(note|comment|remark)s?")
 
-Headers = dict[int, tuple[Layout, list[Heading]]]  # by the index of their row
+Headers = dict[int, tuple[TableSchema, list[Heading]]]  # by the index of their row
 
 
-def find_tables(path: FilePath, layouts: Sequence[Layout]) -> list[Table]:
-    """Every table whose header fits one of the `layouts`, in file order."""
+def find_tables(path: FilePath, schemas: Sequence[TableSchema]) -> list[Table]:
+    """Return every table whose header fits one of the `schemas`, in the order of the file."""
     nearest: tuple[int, str] = (0, "")
     has_header = False
-    for sheets in readings(path):
+    for sheets in candidate_sheets(path):
         tables, notes = [], []
         for sheet in sheets:
             headers: Headers = {}
@@ -38,10 +38,10 @@ def find_tables(path: FilePath, layouts: Sequence[Layout]) -> list[Table]:
                 if sum(cell[:1].isalpha() or cell[:1] in ("#", "%") for cell in cells) < 2:
                     continue
                 cells = uncommented(cells, sheet.separator)
-                for layout in layouts:
-                    headings = headings_in(cells, layout)
-                    if not (lacking := layout.lacks(headings)):
-                        headers[index] = layout, headings
+                for schema in schemas:
+                    headings = headings_in(cells, schema)
+                    if not (lacking := schema.lacks(headings)):
+                        headers[index] = schema, headings
                         break
                     if len(headings) > nearest[0]:
                         has = ", ".join(map(repr, filter(None, cells)))
@@ -57,7 +57,7 @@ def find_tables(path: FilePath, layouts: Sequence[Layout]) -> list[Table]:
         raise ValueError(
             "It has no rows of numbers below its header, or they have another separator."
         )
-    kinds = (", ".join(dict.fromkeys(group[0] for group in layout.needs)) for layout in layouts)
+    kinds = (", ".join(dict.fromkeys(group[0] for group in schema.needs)) for schema in schemas)
     raise ValueError(
         f"No line names the columns {', or '.join(kinds)}.{nearest[1]} "
         "Save the table as CSV or a workbook, with these names above its columns."
@@ -65,43 +65,43 @@ def find_tables(path: FilePath, layouts: Sequence[Layout]) -> list[Table]:
 
 
 def _without_legends(sheet: Sheet, headers: Headers) -> Headers:
-    """A line such as `x, y in mm, u in m/s` above a header without units is only a note."""
+    """Drop a line such as `x, y in mm` above a header without units, since it is only a note."""
     kept = dict(headers)
     for first, second in itertools.pairwise(headers):
-        layout, headings = headers[second]
-        is_bare = any(not h.unit and layout.quantities[h.name].units != NO_UNITS for h in headings)
+        schema, headings = headers[second]
+        is_bare = any(not h.unit and schema.quantities[h.name].units != NO_UNITS for h in headings)
         places = [heading.place for heading in headers[first][1]]
-        body, _ = before_preamble(sheet.rows[first + 1 : second], places)
-        if is_bare and not any(runs(body, places)):
+        body, _ = split_preamble(sheet.rows[first + 1 : second], places)
+        if is_bare and not any(data_runs(body, places)):
             del kept[first]
     return kept
 
 
 def _tables(sheet: Sheet, headers: Headers) -> tuple[list[Table], list[str]]:
-    """A sheet's tables, and all the text outside them."""
+    """Return a sheet's tables, and all the text outside them."""
     tables: list[Table] = []
     asides = [sheet.name, *sheet.notes]
     used = {sheet.rows[start].line for start in headers}
     labels = {"sheet": sheet.name} if sheet.name else {}
     notes = sheet.rows[: min(headers, default=0)]
     for start, stop in itertools.pairwise([*headers, len(sheet.rows)]):
-        layout, headings = headers[start]
+        schema, headings = headers[start]
         header = uncommented(sheet.rows[start].cells, sheet.separator)
-        groups = bare_groups = side_by_side(headings, layout)
+        groups = bare_groups = side_by_side(headings, schema)
         places = sorted({heading.place for group in groups for heading in group})
         body, preamble, titles = sheet.rows[start + 1 : stop], [], []
-        if notes and _is_units(notes[-1], headings, layout):
+        if notes and _is_units(notes[-1], headings, schema):
             body.insert(0, notes.pop())
         if stop < len(sheet.rows):
-            body, preamble = before_preamble(body, places)
-        for run, (above, rows) in enumerate(runs(body, places)):
-            unit_rows = [row for row in above if _is_units(row, headings, layout)]
+            body, preamble = split_preamble(body, places)
+        for run, (above, rows) in enumerate(data_runs(body, places)):
+            unit_rows = [row for row in above if _is_units(row, headings, schema)]
             if run and other_header([r for r in above if r not in unit_rows], rows, places, titles):
                 if not any(map(is_caption, above)):  # under a title they are plainly another step
                     tables[-1] = tables[-1]._replace(unread_line=rows[0].line)
                 break
             if run == 0 or unit_rows:
-                groups = [[_with_unit(h, above, layout, sheet) for h in g] for g in bare_groups]
+                groups = [[_with_unit(h, above, schema, sheet) for h in g] for g in bare_groups]
                 used |= {row.line for row in unit_rows}
                 above = [row for row in above if is_caption(row) or REMARK.match(row.cells[0])]
             notes = [*notes, *above]
@@ -113,9 +113,9 @@ def _tables(sheet: Sheet, headers: Headers) -> tuple[list[Table], list[str]]:
             nearest = list(itertools.takewhile(lambda row: not is_numbers(row), reversed(notes)))
             said = _texts([row for row in nearest if row.line not in used], sheet)
             titles = titles if run else said
-            continues = len(groups) == 1 and all(map(is_aside, notes))
+            continues = len(groups) == 1 and all(map(is_comment, notes))
             about = [sheet.name, *sheet.notes, *titles, *said]
-            asides += _beside(header, padded)
+            asides += _notes_in_columns(header, padded)
             shared = Table({}, header, padded, lines, {}, sheet.separator, continues, about, [])
             ends = [group[-1].place + 1 for group in groups[:-1]]
             for group, left, right in zip(groups, [0, *ends], [*ends, None], strict=True):
@@ -132,8 +132,8 @@ def _tables(sheet: Sheet, headers: Headers) -> tuple[list[Table], list[str]]:
     return tables, loose
 
 
-def _beside(header: list[str], rows: list[list[str]]) -> list[str]:
-    """The notes in a column of comments, in one without a name, or over an empty one."""
+def _notes_in_columns(header: list[str], rows: list[list[str]]) -> list[str]:
+    """Return the notes in a column of comments, in one without a name, or over an empty one."""
     notes = []
     columns = itertools.zip_longest(header, *rows, fillvalue="")
     for title, *cells in columns:
@@ -149,14 +149,14 @@ def _texts(rows: list[Row], sheet: Sheet) -> list[str]:
     return [separator.join(filter(None, row.cells)) for row in rows]
 
 
-def _is_units(row: Row, headings: list[Heading], layout: Layout) -> bool:
-    units = ((layout.quantities[h.name].units, filled(row, [h.place])) for h in headings)
+def _is_units(row: Row, headings: list[Heading], schema: TableSchema) -> bool:
+    units = ((schema.quantities[h.name].units, filled(row, [h.place])) for h in headings)
     return sum(kind.recognises(cell) for kind, cells in units for cell in cells) > 1
 
 
-def _with_unit(heading: Heading, below: list[Row], layout: Layout, sheet: Sheet) -> Heading:
-    """The heading, with the unit that stands between it and the numbers."""
-    units = layout.quantities[heading.name].units
+def _with_unit(heading: Heading, below: list[Row], schema: TableSchema, sheet: Sheet) -> Heading:
+    """Return the heading with the unit from the rows between it and the numbers."""
+    units = schema.quantities[heading.name].units
     known, unknown = [heading.unit] if heading.unit else [], []
     for row in below:
         for cell in filled(Row(row.line, uncommented(row.cells, sheet.separator)), [heading.place]):

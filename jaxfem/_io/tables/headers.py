@@ -8,18 +8,18 @@ from .units import NO_UNITS, Units
 
 
 def spaced(names: str) -> str:
-    """A pattern in which each space is any punctuation or none."""
+    """Return the regular expression with each space matching any punctuation, or none."""
     return names.replace(" ", r"[\s_.:-]*")
 
 
-class Quantity(NamedTuple):
-    """What a column may hold. `names` is a pattern, to be `spaced`."""
+class ColumnKind(NamedTuple):
+    """A kind of column is known by a pattern of `names`, to be `spaced`, and by its units."""
 
     names: str
     units: Units = NO_UNITS
 
     def unit_in(self, heading: str) -> str | None:
-        """The unit that follows this quantity's name: '' for none, None for another name."""
+        """Return the unit after this kind's name: '' for none, and None for another name."""
         named = lambda rest: self._match(rest, heading)
         if named(r"[.:]?"):
             return ""
@@ -29,7 +29,7 @@ class Quantity(NamedTuple):
         return match["unit"] if match and self.units.recognises(match["unit"]) else None
 
     def unit_after(self, label: str, heading: str) -> str | None:
-        """Likewise where a label follows the name, as in `viscosity 20 °C [cP]`."""
+        """Return the unit where a label follows the name, as in `viscosity 20 °C [cP]`."""
         if not (match := self._match(rf"[\s_.,:(-]+(?P<rest>{label}.*)", heading)):
             return None
         rest = match["rest"]
@@ -55,10 +55,10 @@ class Quantity(NamedTuple):
         return re.fullmatch(rf"(?is)(?:{spaced(self.names)}){rest}", heading)
 
 
-class Layout(NamedTuple):
-    """A kind of table. Its header names a quantity from each group in `needs`."""
+class TableSchema(NamedTuple):
+    """A schema lists the columns that a table may have. It needs one of each group in `needs`."""
 
-    quantities: dict[str, Quantity]
+    quantities: dict[str, ColumnKind]
     needs: Sequence[Sequence[str]]
     repeatable: Sequence[str] = ()  # these may have a labelled column for each of several tables
 
@@ -75,22 +75,23 @@ class Heading(NamedTuple):
 
 
 def uncommented(cells: list[str], separator: str) -> list[str]:
-    """A row without the mark that numpy.savetxt or MATLAB puts before a header."""
+    """Return a row without the comment mark that numpy.savetxt or MATLAB puts before a header."""
     if separator == " " and cells[0] in ("#", "%"):
         return cells[1:]
     return [cell.lstrip("#% ") for cell in cells]
 
 
-def headings_in(cells: list[str], layout: Layout) -> list[Heading]:
+def headings_in(cells: list[str], schema: TableSchema) -> list[Heading]:
+    """Return a heading for each cell of a row that names one of the schema's columns."""
     found = {
         place: Heading(name, place, cell, unit)
         for place, cell in enumerate(cells)
         if cell[:1].isalpha()
-        for name, quantity in layout.quantities.items()
+        for name, quantity in schema.quantities.items()
         if (unit := quantity.unit_in(cell)) is not None
     }
-    for name in layout.repeatable:
-        quantity = layout.quantities[name]
+    for name in schema.repeatable:
+        quantity = schema.quantities[name]
         plain = [h.place for h in found.values() if h.name == name and quantity.fits(h)]
         # Beside a plain `viscosity`, `viscosity 2` is another, but `viscosity error` is not.
         labelled = {
@@ -104,32 +105,32 @@ def headings_in(cells: list[str], layout: Layout) -> list[Heading]:
     return [found[place] for place in sorted(found)]
 
 
-def side_by_side(headings: list[Heading], layout: Layout) -> list[list[Heading]]:
-    """The headings of each table in a row. Another table starts where the first name recurs."""
+def side_by_side(headings: list[Heading], schema: TableSchema) -> list[list[Heading]]:
+    """Return the headings of each table in a row. The next starts where the first name recurs."""
     starts = [i for i, heading in enumerate(headings) if heading.name == headings[0].name]
     groups = [headings[i:j] for i, j in zip(starts, [*starts[1:], None], strict=True)]
-    if any(layout.lacks(group) for group in groups):
+    if any(schema.lacks(group) for group in groups):
         groups = [headings]
-    return [table for group in groups for table in _one_of_each(group, layout)]
+    return [table for group in groups for table in _split_repeated(group, schema)]
 
 
-def _one_of_each(headings: list[Heading], layout: Layout) -> list[list[Heading]]:
-    """One table, or one for each column of the first repeatable quantity, which share the rest."""
+def _split_repeated(headings: list[Heading], schema: TableSchema) -> list[list[Heading]]:
+    """Return the headings of one table, or of one for each column of a repeatable quantity."""
     single, repeated = [], {}
     # Where the columns with units make a whole table, a bare `x` beside `x [mm]` is an index.
-    explicit = [h for h in headings if layout.quantities[h.name].units.knows(h.unit)]
-    explicit = [] if layout.repeatable or layout.lacks(explicit) else explicit
+    explicit = [h for h in headings if schema.quantities[h.name].units.knows(h.unit)]
+    explicit = [] if schema.repeatable or schema.lacks(explicit) else explicit
     for name in dict.fromkeys(heading.name for heading in headings):
         rivals = [heading for heading in headings if heading.name == name]
         rivals = [heading for heading in rivals if heading in explicit] or rivals
-        best = list(filter(layout.quantities[name].fits, rivals)) or rivals[:1]
+        best = list(filter(schema.quantities[name].fits, rivals)) or rivals[:1]
         if len(best) > 1:
             repeated[name] = best
         else:
             single += best
-    name = next((name for name in layout.repeatable for h in headings if h.name == name), "")
+    name = next((name for name in schema.repeatable for h in headings if h.name == name), "")
     own = repeated.get(name, [])
-    if not repeated or (name and not layout.lacks(single + own)):
+    if not repeated or (name and not schema.lacks(single + own)):
         return [[*single, heading] for heading in own] or [single]
     first, second, *_ = next(iter(repeated.values()))
     raise ValueError(

@@ -45,24 +45,25 @@ def _is_data(row: Row, places: Sequence[int]) -> bool:
 
 
 def _starts_part(row: Row) -> bool:
-    """A note such as `Sample: A` or `# frame 2`, which parts what is below it from the rest."""
+    """Tell whether a row is a note such as `Sample: A` or `# frame 2`, which starts a part."""
     text = _text(row.cells)
     return bool(_LABELLED.fullmatch(text) or _NEW_PART.fullmatch(text))
 
 
-def is_aside(row: Row) -> bool:
+def is_comment(row: Row) -> bool:
+    """Tell whether a row is a comment that does not start a new sample or step."""
     return bool(REMARK.match(row.cells[0])) and not _starts_part(row)
 
 
 def is_caption(row: Row) -> bool:
-    """A note such as `Sample: A`, or one that stands alone at the start of its row."""
+    """Tell whether a row is a note such as `Sample: A`, or has only its first cell filled."""
     return _first(row).endswith(":") or not any(row.cells[1:])
 
 
 def other_header(
     notes: list[Row], rows: list[Row], places: Sequence[int], titles: list[str]
 ) -> bool:
-    """Whether these `notes` name other columns for the `rows`, rather than a further sample."""
+    """Tell whether the `notes` name other columns for the `rows`, and not a further sample."""
     like_a_title = {word for title in titles for word in title.replace(",", " ").split()[:1]}
     for note in notes:
         first, count = _first(note), sum(map(bool, note.cells))
@@ -76,13 +77,13 @@ def other_header(
 
 
 def is_numbers(row: Row) -> bool:
-    """A row of some table, be it another step's."""
+    """Tell whether a row holds the numbers of any table, including one that is not wanted."""
     count = sum(bool(NUMBER.fullmatch(cell)) for cell in row.cells)
     return count > 1 and bool(NUMBER.fullmatch(_first(row)))
 
 
-def before_preamble(body: list[Row], places: Sequence[int]) -> tuple[list[Row], list[Row]]:
-    """Part a table's rows from the next one's settings, which may hold numbers too."""
+def split_preamble(body: list[Row], places: Sequence[int]) -> tuple[list[Row], list[Row]]:
+    """Split a table's rows from the next one's settings, which may hold numbers too."""
     end = len(body)
     for index in reversed(range(end)):
         row = body[index]
@@ -93,12 +94,12 @@ def before_preamble(body: list[Row], places: Sequence[int]) -> tuple[list[Row], 
     return body[:end], body[end:]
 
 
-def runs(body: list[Row], places: Sequence[int]) -> Iterator[tuple[list[Row], list[Row]]]:
-    """Each unbroken run of data, after the notes above it."""
+def data_runs(body: list[Row], places: Sequence[int]) -> Iterator[tuple[list[Row], list[Row]]]:
+    """Yield the notes above each unbroken run of data, and its rows."""
     notes, rows = [], []
     counts = Counter(map(_first, body))
     for row in body:
-        if rows and (is_aside(row) or _is_summary(row, rows[-1], places, counts)):
+        if rows and (is_comment(row) or _is_summary(row, rows[-1], places, counts)):
             continue
         if _is_data(row, places) or (rows and _is_gap(row, places)):
             rows.append(row)
@@ -117,7 +118,7 @@ def _is_gap(row: Row, places: Sequence[int]) -> bool:
 
 
 def _is_summary(row: Row, previous: Row, places: Sequence[int], counts: Counter[str]) -> bool:
-    """A row of totals or means, as opposed to one of a sample or probe that is called so."""
+    """Tell whether a row holds totals or means, and not a sample or probe that is called so."""
     first = _first(row)
     if not (_TOTAL.fullmatch(first) or _STATISTIC.fullmatch(first)):
         return False
@@ -128,7 +129,7 @@ def _is_summary(row: Row, previous: Row, places: Sequence[int], counts: Counter[
 
 
 def labels_in(notes: list[list[str]]) -> dict[str, str]:
-    """What the notes above a table call it: their `Sample: A` and the like, or the last one."""
+    """Return a table's labels from the notes above it: those like `Sample: A`, or the last."""
     texts = [_text(cells) for cells in notes if any(cells)]
     labels = {}
     for match in filter(None, map(_LABELLED.fullmatch, texts)):

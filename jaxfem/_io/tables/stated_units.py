@@ -1,4 +1,4 @@
-"""The unit of a column, wherever the file states it: header, column of units, title or footer."""
+"""Find a column's unit wherever the file states it: header, column of units, title or footer."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .cells import GAP, NUMBER
-from .headers import Quantity, spaced
+from .headers import ColumnKind, spaced
 from .table import Table
 from .units import ANY_UNITS, VISCOSITY, is_pixels
 
@@ -22,7 +22,7 @@ _UNIT_COLUMN = re.compile(r"(?i)(?:(.*?)[\s_.]*(?:units?|einheit)|units?[\s_]+(?
 
 
 class _Mention(NamedTuple):
-    """A unit in a note, with the text before and after it."""
+    """A mention is a unit in a note, with the text before and after it."""
 
     unit: str
     before: str
@@ -35,7 +35,7 @@ class _Mention(NamedTuple):
 
     @property
     def is_amount(self) -> bool:
-        """It belongs to a number, as in `gap 1 mm` or `gap [mm]: 1`."""
+        """Tell whether the unit belongs to a number, as in `gap 1 mm` or `gap [mm]: 1`."""
         number_follows = re.match(r"[])]?[\s:=,]*[-+]?\d[\d.,eE+-]*\s*($|[,;])", self.after)
         return bool(re.search(r"\d,?\s*$", self.before) or number_follows)
 
@@ -47,7 +47,7 @@ class _Mention(NamedTuple):
 
     @property
     def is_general(self) -> bool:
-        """It is said of no column in particular, as in `Units: mm, mm/s`."""
+        """Tell whether the unit is of no column in particular, as in `Units: mm, mm/s`."""
         return not self.subject or bool(_ALL_COLUMNS.search(self.before, len(self.subject)))
 
     def names(self, pattern: str) -> bool:
@@ -56,8 +56,8 @@ class _Mention(NamedTuple):
         return bool(re.search(rf"(?i){start}({spaced(pattern)}){others}$", self.subject))
 
 
-def units_of(table: Table, name: str, quantity: Quantity, is_checked: bool = False) -> np.ndarray:
-    """The unit in each row of a column, or '' where the file states none.
+def units_of(table: Table, name: str, quantity: ColumnKind, is_checked: bool = False) -> np.ndarray:
+    """Return the unit in each row of a column, or '' where the file states none.
 
     A note that may or may not give the unit is refused, unless the caller `is_checked` otherwise.
     """
@@ -91,8 +91,8 @@ def units_of(table: Table, name: str, quantity: Quantity, is_checked: bool = Fal
     return np.array([units[cell] for cell in cells], str)
 
 
-def sizes_of(units: np.ndarray, name: str, quantity: Quantity) -> np.ndarray:
-    """The factor to SI in each row."""
+def si_factors(units: np.ndarray, name: str, quantity: ColumnKind) -> np.ndarray:
+    """Return the factor that converts each row's unit to SI."""
     distinct, owners = np.unique(units, return_inverse=True)
     sizes = [quantity.units.size(unit, name) if unit else 1.0 for unit in distinct.tolist()]
     return np.array(sizes)[owners]
@@ -102,7 +102,7 @@ def mentions_units(notes: Iterable[str]) -> bool:
     return any(mention.is_statement for note in notes for mention in _units_in(note, note))
 
 
-def _casts_doubt(mention: _Mention, quantity: Quantity) -> bool:
+def _casts_doubt(mention: _Mention, quantity: ColumnKind) -> bool:
     kind, unit = quantity.units, mention.unit
     if kind.is_si(unit) or _APPARATUS.search(mention.subject):
         return False
@@ -117,7 +117,7 @@ def _casts_doubt(mention: _Mention, quantity: Quantity) -> bool:
     return kind is VISCOSITY or is_scale or (is_named and not re.search(r"\d", mention.before[-3:]))
 
 
-def _mentions(notes: list[str], quantity: Quantity) -> list[_Mention]:
+def _mentions(notes: list[str], quantity: ColumnKind) -> list[_Mention]:
     slash = re.compile(rf"(?i)\b({spaced(quantity.names)})[/_](?=\w)")
     found = (m for note in notes for m in _units_in(slash.sub(r"\1 in ", note), note))
     return [mention for mention in found if quantity.units.recognises(mention.unit)]
@@ -138,20 +138,20 @@ def _units_in(text: str, note: str) -> Iterator[_Mention]:
                 # The u of `u [m/s]` and the P of `P in kPa` are names.
                 if len(unit) > 1 or not re.match(r"\s*([(\[]|in\b)", text[end:]):
                     mention = _Mention(unit, text[done : word.start()][-80:], text[end:], note)
-                    done, last_mention = end, _in_list(last_mention, mention)
+                    done, last_mention = end, _inherit_subject(last_mention, mention)
                     yield last_mention
                 break
 
 
-def _in_list(first: _Mention | None, second: _Mention) -> _Mention:
-    """The second unit of `gap in mm, µm` is no more general than the first."""
+def _inherit_subject(first: _Mention | None, second: _Mention) -> _Mention:
+    """Give a listed unit the subject of the one before it, as in `gap in mm, µm`."""
     if first and not second.subject and not (first.is_general and first.is_statement):
         return second._replace(before=(first.before + first.unit + second.before)[-80:])
     return second
 
 
-def _unit_cells(table: Table, name: str, quantity: Quantity) -> list[str]:
-    """What a column of units says of this column in each row. Its own goes before a shared one."""
+def _unit_cells(table: Table, name: str, quantity: ColumnKind) -> list[str]:
+    """Return each row's entry in this column's own column of units, or else in a shared one."""
     place, shared = table.headings[name].place, []
     is_bare, measured = not table.headings[name].unit, table.places
     for column, title in enumerate(table.header):

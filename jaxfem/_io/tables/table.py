@@ -1,4 +1,4 @@
-"""A table of text cells: its numbers, and the choice of one table among several."""
+"""Parse the numbers in a table of text cells, and choose one table among several."""
 
 import itertools
 import operator
@@ -31,11 +31,11 @@ class Table(NamedTuple):
 
     @property
     def places(self) -> set[int]:
-        """These are the indices of the columns whose quantity is known."""
+        """Return the indices of the columns whose quantity is known."""
         return {heading.place for heading in self.headings.values()}
 
     def unread(self) -> list[str]:
-        """A warning, if numbers below the table were left out."""
+        """Return a warning in a list if numbers below the table were left out."""
         message = "The numbers from line {} are under another header, and are left out."
         return [message.format(self.unread_line)] if self.unread_line else []
 
@@ -44,12 +44,12 @@ class Table(NamedTuple):
         return self._replace(rows=[self.rows[row] for row in rows], lines=lines)
 
     def labels_at(self, place: int) -> list[str]:
-        """A column of labels. A merged cell holds its label in the first row alone."""
+        """Return a column of labels, filled downwards, as a merged cell fills only one row."""
         column = (row[place] for row in self.rows)
         return list(itertools.accumulate(column, lambda above, cell: cell or above))
 
     def grouped(self, columns: dict[str, list[str]]) -> list[tuple[dict[str, str], np.ndarray]]:
-        """The labels and rows of each group that agrees in these `columns`."""
+        """Return the labels and row indices of each group that agrees in these `columns`."""
         groups: dict[tuple[str, ...], list[int]] = {}
         for row in range(len(self.rows)):
             key = tuple(cells[row].lower() for cells in columns.values())
@@ -59,7 +59,7 @@ class Table(NamedTuple):
         return [(labels(rows[0]), np.array(rows)) for rows in groups.values()]
 
     def floats(self, place: int) -> np.ndarray:
-        """A column with NaN for all that is not a number."""
+        """Return a column as floats, with NaN for each cell that is not a number."""
         return np.array([to_float(row[place]) for row in self.rows], float)
 
     def cells(self, name: str) -> list[str]:
@@ -67,6 +67,7 @@ class Table(NamedTuple):
         return [row[place] for row in self.rows]
 
     def require(self, name: str, good: Sequence[object] | np.ndarray, demand: str) -> None:
+        """Raise a ValueError that names the first row of a column which is not `good`."""
         if not all(good):
             row = next(row for row, is_good in enumerate(good) if not is_good)
             sheet = f"Sheet {self.labels['sheet']!r}, row" if "sheet" in self.labels else "Line"
@@ -78,7 +79,7 @@ class Table(NamedTuple):
     def numbers(
         self, names: Sequence[str], rows: np.ndarray | slice = slice(None)
     ) -> dict[str, np.ndarray]:
-        """These `rows` of these columns as floats, in the file's units. Gaps become NaN.
+        """Return these `rows` of these columns as floats in the file's units, and gaps as NaN.
 
         The other rows only help to show what a comma means.
         """
@@ -115,7 +116,7 @@ class Table(NamedTuple):
 def choose(
     labels: Sequence[dict[str, str]], sizes: Sequence[int], keys: Choice, word: str
 ) -> list[tuple[int, str]]:
-    """The index and name of each table that `keys` mean. `word` is what the user calls one."""
+    """Return the index and name of each table that `keys` select. Errors call one a `word`."""
     keys_listed = list(keys) if isinstance(keys, Sequence) and not isinstance(keys, str) else [keys]
     if not keys_listed:
         raise ValueError(f"{word}= is empty. List at least one index or name.")

@@ -1,4 +1,4 @@
-"""Units as people write them, and their sizes in SI."""
+"""Recognise units as people write them, and convert them to SI."""
 
 import functools
 import re
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Units(NamedTuple):
-    """The units of one kind of quantity, by their `_spelling`."""
+    """These are the units of one kind of quantity, with their factors to SI by `_spelling`."""
 
     sizes: dict[str, float]
     examples: str
@@ -24,10 +24,11 @@ class Units(NamedTuple):
         return self.sizes.get(_spelling(unit)) == 1
 
     def recognises(self, unit: str) -> bool:
+        """Tell whether this is a unit of the kind, even one that cannot be converted."""
         return self.knows(unit) or bool(re.fullmatch(self.others, _spelling(unit)))
 
     def size(self, unit: str, what: str) -> float:
-        """The factor to SI. `what` names the column, for errors."""
+        """Return the factor that converts a unit to SI. Errors call the column `what`."""
         if not self.knows(unit):
             remedy = "Calibrate it to" if is_pixels(unit) else "Use"
             raise ValueError(f"{what} has the unit {unit!r}. {remedy} one of {self.examples}.")
@@ -43,7 +44,7 @@ class Units(NamedTuple):
         return self.sizes[spelling]
 
     def agreed(self, units: list[str], what: str) -> str:
-        """The one unit that all these statements mean, or '' if there are none."""
+        """Return the one unit that all of these mean, or '' if there are none."""
         units = list(dict.fromkeys(filter(None, units)))
         if len(units) > 1 and len({self.size(unit, what) for unit in units}) > 1:
             raise ValueError(f"{what} has two units, {' and '.join(units)}. Remove one.")
@@ -56,7 +57,7 @@ def is_pixels(unit: str) -> bool:
 
 @functools.lru_cache(1024)
 def _spelling(unit: str) -> str:
-    """One spelling for m/s, [m s^-1], m_per_sec and so on. `(m)[m]` is said twice, and is no mm."""
+    """Normalise m/s, [m s^-1], m_per_sec and so on. `(m)[m]` repeats a unit, and is not mm."""
     parts = re.split(r"(?<=[\w)\]])\s*(?=[(\[])", unit)
     return "&".join(dict.fromkeys(filter(None, map(_abbreviated, parts))))
 
