@@ -1,4 +1,4 @@
-"""The nodes, elements, sets and surfaces of an Abaqus model, with each instance in its place."""
+"""Collect the nodes, elements, sets and surfaces of an Abaqus model and of its instances."""
 
 import dataclasses
 import functools
@@ -16,23 +16,15 @@ from .text import numbers
 LABELS, SIDES = 2**32, 8
 FREE_FACES, WHOLE = 0, 7
 
-_GENERATORS = {
-    "NGEN",
-    "NFILL",
-    "NCOPY",
-    "NMAP",
-    "ELGEN",
-    "ELCOPY",
-    "IMPORT",
-    "SYMMETRICMODELGENERATION",
-}
+_GENERATORS = {"NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY", "IMPORT"}
+_GENERATORS |= {"SYMMETRICMODELGENERATION"}
 _COMBINE = {"UNION": np.union1d, "INTERSECTION": np.intersect1d, "DIFFERENCE": np.setdiff1d}
 _NONE = np.zeros(0, int)
 
 
 @dataclasses.dataclass
 class Scope:
-    """What an instance defines, or the model outside all instances."""
+    """A scope holds what one instance defines, or what the model does outside all instances."""
 
     name: str = ""
     index: int = 0
@@ -43,6 +35,8 @@ class Scope:
     elements: list[tuple[Element, np.ndarray]] = dataclasses.field(default_factory=list)
     # By kind and by name in capitals: the name as first written, and the members
     sets: dict[tuple[str, str], tuple[str, np.ndarray]] = dataclasses.field(default_factory=dict)
+    # The keys of the sets that Abaqus/CAE made for its own use, and that have no section
+    internal: set[tuple[str, str]] = dataclasses.field(default_factory=set)
     system: Keyword | None = None
 
     def read(self, keyword: Keyword) -> None:
@@ -67,6 +61,10 @@ class Scope:
         elif name in ("NSET", "ELSET"):
             owner = self._instance(options["INSTANCE"]) if "INSTANCE" in options else self
             self._add(name, keyword.option(name), owner._members(keyword))
+            if "INTERNAL" in options:
+                self.internal.add((name, options[name].upper()))
+        elif name.endswith("SECTION"):
+            self.internal.discard(("ELSET", options.get("ELSET", "").upper()))
         elif name == "SURFACE":
             self._read_surface(keyword)
 
@@ -81,7 +79,7 @@ class Scope:
         return self.instances[name.upper()]
 
     def _find(self, kind: str, word: str) -> np.ndarray:
-        """The members that a number or a set's name stands for, perhaps after an instance's."""
+        """Return the members that a number or a set's name stands for, as in `instance.set`."""
         if word.isdigit():
             return np.array([self.index * LABELS + int(word)])
         if (kind, word.upper()) in self.sets:
@@ -147,7 +145,7 @@ def _side(word: str = "") -> int:
 
 
 def read_model(keywords: list[Keyword]) -> Scope:
-    """Each instance reads its part's keywords anew."""
+    """Return the model's scope, in which each instance has read its part's keywords anew."""
     model, parts = Scope(), dict[str, list[Keyword]]()
     scope, part, unclosed = model, None, []
     for keyword in keywords:
@@ -174,9 +172,6 @@ def read_model(keywords: list[Keyword]) -> Scope:
     if parts and not model.instances:
         if len(parts) > 1:
             raise ValueError("It has several parts, but no *INSTANCE that places them.")
-        return read_model([*parts.popitem()[1], *keywords[_after_part(keywords) :]])
+        end = [keyword.name for keyword in keywords].index("ENDPART")
+        return read_model([*parts.popitem()[1], *keywords[end + 1 :]])
     return model
-
-
-def _after_part(keywords: list[Keyword]) -> int:
-    return 1 + [keyword.name for keyword in keywords].index("ENDPART")

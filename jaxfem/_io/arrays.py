@@ -9,7 +9,14 @@ from numpy.typing import ArrayLike
 from .._mesh.joining import Periodic, join
 from .._mesh.mesh import Mesh
 from .assembly import assemble
-from .blocks import Block, checked_points, indexed_block, sides_of, times_listed
+from .blocks import (
+    ElementBlock,
+    checked_points,
+    count_matches,
+    indexed_block,
+    sides_of,
+    top_dimension,
+)
 from .errors import naming
 from .node_orders import unsupported, vtk_elements
 
@@ -21,10 +28,11 @@ def mesh_from_arrays(
     cells: Rows,
     boundaries: Mapping[str, Rows] | None = None,
     *,
+    regions: Mapping[str, ArrayLike] | None = None,
     periodic: Periodic = (),
     weld: bool | None = None,
 ) -> Mesh:
-    """A mesh from coordinates and the indices of each cell's points, as `read_mesh` makes it.
+    """Make a mesh from coordinates and the indices of each cell's points, as `read_mesh` does.
 
     Args:
         points: Shaped (count, dim). Last coordinates that are constant are dropped.
@@ -32,6 +40,7 @@ def mesh_from_arrays(
             its bottom, then its top), then any nodes of order 2. A row's length gives its shape.
             For mixed cells, a list of rows or of arrays, or a dictionary by meshio's type names.
         boundaries: For each name, its faces, given like cells. Their corners are enough.
+        regions: For each name, the indices of its cells, counted from 0 through all of `cells`.
         periodic: As for `read_mesh`.
         weld: As for `read_mesh`.
     """
@@ -39,24 +48,50 @@ def mesh_from_arrays(
     extent = np.ptp(x, axis=0)
     dim = 1 + int(np.flatnonzero(extent >= 1e-6 * extent.max())[-1])
     blocks = _blocks(cells, "cells", dim, len(x))
-    dim = max(block.element.dim for block in blocks)
+    dim = top_dimension(blocks)
     named = {
         name: _blocks(rows, f"boundaries[{name!r}]", dim - 1, len(x))
         for name, rows in (boundaries or {}).items()
     }
     faces = [b.named(name) for name, parts in named.items() for b in parts]
+    labels = np.concatenate([block.labels for block in blocks if block.element.dim == dim])
+    sets = _checked_regions({} if regions is None else regions, labels)
+    blocks = [block.with_sets(sets) if block.element.dim == dim else block for block in blocks]
     mesh = assemble(x, blocks + faces)
     corners = np.concatenate([np.zeros(0, int), *(block.corners.ravel() for block in faces)])
     candidates = sides_of([block for block in blocks if block.element.dim == dim]) if faces else []
     candidates = [b._replace(nodes=b.nodes[np.isin(b.nodes, corners).all(1)]) for b in candidates]
     for name, parts in named.items():
-        if (times_listed(parts, candidates) != 1).any():
+        if (count_matches(parts, candidates) != 1).any():
             raise ValueError(f"boundaries[{name!r}] has a row that is no face of the boundary.")
     return join(mesh, periodic, weld)
 
 
-def checked_block(kind: str, rows: ArrayLike, labels: np.ndarray, num_points: int) -> Block:
-    """Elements of a type of meshio's."""
+def _checked_regions(regions: Mapping[str, ArrayLike], cells: np.ndarray) -> dict[str, np.ndarray]:
+    """Return each region as an array, whose entries are all among the indices `cells`."""
+    if not isinstance(regions, Mapping) or not all(isinstance(name, str) for name in regions):
+        raise TypeError("regions must map names to indices of cells, as {'steel': [0, 1]} does.")
+    sets, is_cell = {name: np.asarray(own) for name, own in regions.items()}, np.bincount(cells)
+    for name, members in sets.items():
+        if not members.size:
+            raise ValueError(f"regions[{name!r}] is empty.")
+        if members.ndim != 1 or members.dtype.kind not in "iu":
+            raise ValueError(
+                f"regions[{name!r}] must list indices of cells, not {members.dtype} of shape "
+                f"{members.shape}. For a mask, pass np.flatnonzero(mask)."
+            )
+        known = (members >= 0) & (members < len(is_cell))
+        known[known] = is_cell[members[known]]
+        if not known.all():
+            raise ValueError(
+                f"regions[{name!r}] has {members[~known][0]}, which is not the index of a cell. "
+                f"The {len(cells)} cells have indices from {cells.min()} to {cells.max()}."
+            )
+    return sets
+
+
+def checked_block(kind: str, rows: ArrayLike, labels: np.ndarray, num_points: int) -> ElementBlock:
+    """Return a block of the type that meshio calls `kind`, having checked its rows of nodes."""
     nodes = np.asarray(rows)
     if kind == "polygon":
         kind = {3: "triangle", 4: "quad"}.get(nodes.shape[-1], kind)
@@ -70,8 +105,8 @@ def checked_block(kind: str, rows: ArrayLike, labels: np.ndarray, num_points: in
     return indexed_block(element, nodes, labels, num_points)
 
 
-def _blocks(given: Rows, argument: str, dim: int, num_points: int) -> list[Block]:
-    """Rows are labelled by their place in the whole of `given`."""
+def _blocks(given: Rows, argument: str, dim: int, num_points: int) -> list[ElementBlock]:
+    """Return one block for each type, whose labels are the rows' indices in all of `given`."""
     by_kind: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
     count = 0
     with naming(argument):

@@ -6,14 +6,13 @@ from .._mesh.joining import Periodic, join
 from .._mesh.mesh import Mesh
 from .abaqus import read_abaqus
 from .assembly import assemble
-from .blocks import Parts
+from .blocks import RawMesh
 from .conversions import refuse_foreign
 from .errors import FilePath, naming
 from .exodus import read_exodus
 from .med import read_med
 from .medit import read_medit
-from .meshio_blocks import blocks_of
-from .meshio_files import load, meshio_format
+from .meshio_files import meshio_format, read_with_meshio
 from .msh import read_msh
 from .nastran import read_nastran
 from .su2 import read_su2
@@ -33,10 +32,11 @@ _FORMATS = [
 
 
 def read_mesh(path: FilePath, *, periodic: Periodic = (), weld: bool | None = None) -> Mesh:
-    """A mesh from a file of Gmsh, VTK, Abaqus, Exodus, MED, Nastran, SU2 or meshio's other formats.
+    """Read a mesh from Gmsh, VTK, Abaqus, Exodus, MED, Nastran, SU2 or meshio's other formats.
 
     Triangles, tetrahedra, pyramids and prisms are split into quadrilaterals and hexahedra.
-    Groups of faces become the boundaries; one without a name is called by its number.
+    Groups of faces become the boundaries, and groups of cells the regions. A group without a name
+    is called by its number.
 
     Args:
         periodic: Axes, or pairs of boundary names, whose sides are joined by a shift.
@@ -51,7 +51,7 @@ def read_mesh(path: FilePath, *, periodic: Periodic = (), weld: bool | None = No
         return join(assemble(*parts), periodic, weld)
 
 
-def _read(path: Path) -> Parts:
+def _read(path: Path) -> RawMesh:
     refuse_foreign(path)
     with path.open("rb") as file:
         if not (start := file.read(1024)):
@@ -69,4 +69,4 @@ def _read(path: Path) -> Parts:
                     "It may be truncated or damaged. Export it again."
                 ) from None
     other = meshio_format(path)
-    return blocks_of(load(path, other)) if other else read_msh(path.read_bytes())
+    return read_with_meshio(path, other) if other else read_msh(path.read_bytes())

@@ -1,4 +1,4 @@
-"""What files and figures show: named fields on one mesh, and their values inside its cells."""
+"""Collect the named fields that files and figures show, and sample them inside cells."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
@@ -26,13 +26,14 @@ class Contents(NamedTuple):
     mesh: Mesh
     quantities: dict[str, Quantity]
     boundaries: dict[str, np.ndarray]  # those of a Mesh that was itself given
+    regions: dict[str, np.ndarray]  # likewise
     is_ours: bool  # of the processes that share a result, one writes it
 
 
 def contents(
     result: Result, mesh: Mesh | None = None, only: Collection[str | None] | None = None
 ) -> Contents:
-    """Check and name what `result` holds, or `only` some fields, of which None is the first.
+    """Check and name the fields of `result`, or `only` some, where None means the first.
 
     What is split between devices is gathered, so every process must call this.
     """
@@ -40,7 +41,7 @@ def contents(
     for name, item in [*items.items(), *([] if mesh is None else [("mesh", mesh)])]:
         _check(name, item)
     meshes = [each for item in (*items.values(), mesh) if (each := _mesh_of(item)) is not None]
-    mesh, makers = _common_mesh([each.whole() for each in meshes]), _makers(items)
+    mesh, makers = _common_mesh([each.whole() for each in meshes]), _lazy_fields(items)
     quantities = {}
     for name in makers if only is None else only:
         if not makers:
@@ -55,13 +56,15 @@ def contents(
                 f"{name!r} must have a row for each of the {mesh.num_cells} cells, not the shape "
                 f"{quantity.array.shape}."
             )
-    named = [item._topology.boundaries for item in items.values() if isinstance(item, Mesh)]
-    boundaries = {name: faces for each in named for name, faces in each.items()}
-    return Contents(mesh, quantities, boundaries, all(each._devices.leads for each in meshes))
+    given = [item._topology for item in items.values() if isinstance(item, Mesh)]
+    boundaries = {name: faces for each in given for name, faces in each.boundaries.items()}
+    regions = {name: cells for each in given for name, cells in each.regions.items()}
+    is_ours = all(each._devices.leads for each in meshes)
+    return Contents(mesh, quantities, boundaries, regions, is_ours)
 
 
-def _makers(items: dict[str, Showable]) -> dict[str, Callable[[], Quantity]]:
-    """Functions, so that a flow derives only the fields that are shown."""
+def _lazy_fields(items: dict[str, Showable]) -> dict[str, Callable[[], Quantity]]:
+    """Return a function for each field, so that a flow derives only those that are shown."""
     pairs, flows = [], sum(isinstance(item, FlowSolution) for item in items.values())
     for name, item in items.items():
         if isinstance(item, FlowSolution):
@@ -109,12 +112,12 @@ def _common_mesh(meshes: list[Mesh]) -> Mesh:
 
 
 def even_points(dim: int, divisions: int) -> np.ndarray:
-    """An equispaced grid on the reference cell, shaped (points, dim), x fastest."""
+    """Return an equispaced grid on the reference cell, shaped (points, dim), x fastest."""
     return lattice(*[divisions + 1] * dim) * 2 / divisions - 1
 
 
 def sample(item: Mesh | Quantity, xi: np.ndarray, cells: Any = slice(None)) -> np.ndarray:
-    """Positions or values at the same reference points in each cell: (cells, points, width)."""
+    """Evaluate positions or values at reference points `xi`, shaped (cells, points, width)."""
     if isinstance(item, Mesh):
         return tensor_values(item.degree, xi) @ np.asarray(item.nodes)[cells]
     if isinstance(item, PerCell):

@@ -6,16 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from .._mesh.elements import Element
-from .blocks import Block, Parts, checked_points, indexed_block
+from .blocks import ElementBlock, RawMesh, checked_points, indexed_block
 from .node_orders import unsupported
 from .text import lines_of, numbers
 from .vtk_cells import vtk_cell
 
-_COUNTED = "NELEM", "NPOIN", "MARKER_ELEMS"
 
-
-def read_su2(path: Path) -> Parts:
-    """The markers become groups."""
+def read_su2(path: Path) -> RawMesh:
+    """Read the points and elements, with a group of faces for each marker."""
     sections: list[tuple[str, str, list[list[str]]]] = []
     for line in lines_of(path):
         key, equals, value = line.partition("%")[0].partition("=")
@@ -31,7 +29,7 @@ def read_su2(path: Path) -> Parts:
             raise ValueError(f"It has no {key} section: it is truncated, or is no SU2 mesh.")
     for key, value, rows in sections:
         held = keys.count("MARKER_ELEMS") if key == "NMARK" else len(rows)
-        if key in (*_COUNTED, "NMARK") and not re.match(rf"{held}\b", value):
+        if key in ("NELEM", "NPOIN", "MARKER_ELEMS", "NMARK") and not re.match(rf"{held}\b", value):
             raise ValueError(f"It says {key}= {value}, but holds {held}. It may be truncated.")
     dim = int(numbers([sections[keys.index("NDIME")][1]], int, "NDIME")[0])
     rows = sections[keys.index("NPOIN")][2]
@@ -45,8 +43,8 @@ def read_su2(path: Path) -> Parts:
     return points, blocks
 
 
-def _blocks(rows: list[list[str]], key: str, num_points: int) -> list[Block]:
-    """A row has VTK's number for its type, its nodes, and perhaps its own number."""
+def _blocks(rows: list[list[str]], key: str, num_points: int) -> list[ElementBlock]:
+    """Make blocks from rows of a VTK cell type, the nodes, and perhaps the element's number."""
     by_type: dict[Element, list[int]] = {}
     for label, kind in enumerate(numbers([row[0] for row in rows], int, key).tolist()):
         if not (element := vtk_cell(kind)):
@@ -57,7 +55,6 @@ def _blocks(rows: list[list[str]], key: str, num_points: int) -> list[Block]:
         nodes = [rows[label][1 : 1 + element.num_nodes] for label in labels]
         if min(map(len, nodes)) < element.num_nodes:
             raise ValueError(f"An element of {key} has too few nodes. It may be truncated.")
-        blocks.append(
-            indexed_block(element, numbers(nodes, int, key), np.array(labels), num_points)
-        )
+        indices = numbers(nodes, int, key)
+        blocks.append(indexed_block(element, indices, np.array(labels), num_points))
     return blocks

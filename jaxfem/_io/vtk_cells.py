@@ -1,6 +1,6 @@
-"""The blocks and groups of VTK's arrays of cells, from either of its formats."""
+"""Turn VTK's arrays of cells, from either of its formats, into blocks with groups."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +15,19 @@ from .._mesh.elements import (
     TRIANGLE,
     Element,
 )
-from .blocks import Block, Parts, checked_points, indexed_block, numbered_groups, rows_by_tag
+from .blocks import (
+    ElementBlock,
+    RawMesh,
+    checked_points,
+    grouped_by_tags,
+    indexed_block,
+    rows_by_tag,
+    top_dimension,
+)
 from .node_orders import gmsh_element_with, lagrange_element, unsupported, vtk_elements
 
 POLY_LINE, POLYGON, PIXEL, VOXEL = 4, 7, 8, 11
+REGION_PREFIX = "region:"  # starts the name of the array that marks the cells of a region
 
 _NAMES = {1: "vertex", 3: "line", 5: "triangle", 9: "quad", 10: "tetra", 12: "hexahedron"}
 _NAMES |= {13: "wedge", 14: "pyramid", 21: "line3", 22: "triangle6", 23: "quad8", 24: "tetra10"}
@@ -31,19 +40,26 @@ _REFUSED = {6: "triangle strip", POLYGON: "polygon", 42: "polyhedron"}
 _DUPLICATE_OR_HIDDEN = 1 | 32  # bits of vtkGhostType
 
 
-class Cells(NamedTuple):
+class CellArrays(NamedTuple):
     types: np.ndarray
     offsets: np.ndarray  # where each cell starts in `connectivity`, and where the last ends
     connectivity: np.ndarray
 
 
+def joined_cells(lists: Sequence[CellArrays]) -> CellArrays:
+    """Concatenate lists of cells that share their points."""
+    sizes = np.concatenate([np.diff(own.offsets.astype(int)) for own in lists])
+    types, _, connectivity = map(np.concatenate, zip(*lists, strict=True))
+    return CellArrays(types, np.r_[0, sizes.cumsum()], connectivity)
+
+
 def vtk_cell(kind: int) -> Element | None:
-    """The element of a type of VTK's that has a fixed number of nodes."""
+    """Return the element of a VTK cell type that has a fixed number of nodes, or else None."""
     return vtk_elements().get(_NAMES.get(kind, ""))
 
 
-def vtk_parts(points: np.ndarray, cells: Cells, data: Mapping[str, np.ndarray]) -> Parts:
-    """Cells are labelled by their place, from 0."""
+def vtk_mesh(points: np.ndarray, cells: CellArrays, data: Mapping[str, np.ndarray]) -> RawMesh:
+    """Return the points and blocks of a grid. Cells are labelled by their index, from 0."""
     points, (types, offsets, connectivity) = checked_points(points), (a.astype(int) for a in cells)
     sizes = np.diff(offsets)
     if len(sizes) != len(types) or (sizes < 0).any() or offsets[-1] > len(connectivity):
@@ -58,22 +74,36 @@ def vtk_parts(points: np.ndarray, cells: Cells, data: Mapping[str, np.ndarray]) 
             nodes = connectivity[offsets[rows, None] + np.arange(size)]
             blocks.append(_block(kind, nodes, rows, points))
     blocks.sort(key=lambda block: block.labels[0])
-    dim = max((block.element.dim for block in blocks), default=0)
-    on_faces = np.ones(len(types), int)
+    return points, _grouped(blocks, data, len(types))
+
+
+def _grouped(
+    blocks: list[ElementBlock], data: dict[str, np.ndarray], count: int
+) -> list[ElementBlock]:
+    """Group the elements by the masks that `write_vtu` writes, or else by their integer tags."""
+    dim, on_faces = top_dimension(blocks), np.ones(count, int)
     for block in blocks:
         on_faces[block.labels] = block.element.dim < dim
-    # `write_vtu` marks each boundary by an array of bytes that are 1 on its faces alone.
-    masks = [name for name, v in data.items() if v.dtype == np.uint8 and (v <= on_faces).all()]
-    masks = masks if any(data[name].any() for name in masks) else []
+    masks = {name: v for name, v in data.items() if v.dtype == np.uint8 and v.max(initial=0) == 1}
+    boundaries = {name: v for name, v in masks.items() if (v <= on_faces).all()}
+    regions = {
+        name.removeprefix(REGION_PREFIX): values
+        for name, values in masks.items()
+        if name.startswith(REGION_PREFIX) and name not in boundaries
+    }
+    if not boundaries:
+        tags = {name: values for name, values in data.items() if not name.startswith(REGION_PREFIX)}
+        blocks = grouped_by_tags(
+            blocks, [{n: v[b.labels] for n, v in tags.items()} for b in blocks]
+        )
     for index, block in enumerate(blocks):
-        if block.element.dim == dim - 1:
-            own = {name: values[block.labels] for name, values in data.items()}
-            groups = {name: np.flatnonzero(own[name]) for name in masks} or numbered_groups(own)
+        if named := {dim: regions, dim - 1: boundaries}.get(block.element.dim):
+            groups = {name: np.flatnonzero(mask[block.labels]) for name, mask in named.items()}
             blocks[index] = block._replace(groups=groups)
-    return points, blocks
+    return blocks
 
 
-def _block(kind: int, nodes: np.ndarray, labels: np.ndarray, points: np.ndarray) -> Block:
+def _block(kind: int, nodes: np.ndarray, labels: np.ndarray, points: np.ndarray) -> ElementBlock:
     size = nodes.shape[1]
     if (kind, size) in ((PIXEL, 4), (VOXEL, 8)):  # their corners run x fastest
         kind, nodes = kind + 1, nodes[:, [0, 1, 3, 2, 4, 5, 7, 6][:size]]
@@ -90,8 +120,8 @@ def _block(kind: int, nodes: np.ndarray, labels: np.ndarray, points: np.ndarray)
     return block
 
 
-def _is_revised(block: Block, points: np.ndarray) -> bool:
-    """Whether the last two edges are swapped. Writers do not all state the version that says so."""
+def _is_revised(block: ElementBlock, points: np.ndarray) -> bool:
+    """Tell whether the last two edges are swapped, as in VTK 9. The stated version may be wrong."""
     edges = [8 + edge * (block.element.order - 1) for edge in (10, 11)]
     x = points[block.nodes[:, [*edges, 2, 3]]]
     return np.sign(((x[:, 0] - x[:, 1]) * (x[:, 2] - x[:, 3])).sum(1)).sum() > 0

@@ -28,7 +28,7 @@ def write_vtu(
     """Write a `FlowSolution`, `Field`, `PerCell` or `Mesh`, or a mapping of names to them.
 
     Cells are VTK's Lagrange cells, by default of a `degree` that holds the mesh and the fields.
-    A `Mesh` adds its named boundaries. `PerCell` values on their own need `mesh`.
+    A `Mesh` adds its boundaries and regions. `PerCell` values on their own need `mesh`.
     Processes that share a result all call this, and the first writes it.
     """
     with naming(path):
@@ -105,7 +105,7 @@ def _frame_name(series: Path, index: int) -> str:
 
 
 def _frames_of(series: Path) -> set[str]:
-    """The files that `write_pvd` wrote for this series. Any others that it lists are the user's."""
+    """Return the files that `write_pvd` wrote for a series. Others that it lists are the user's."""
     try:
         listed = [entry.get("file") for entry in ElementTree.parse(series).iter("DataSet")]
     except (FileNotFoundError, ElementTree.ParseError):

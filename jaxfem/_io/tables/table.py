@@ -1,4 +1,4 @@
-"""A table of text cells: its numbers, and the choice of one table among several."""
+"""Parse the numbers in a table of text cells, and choose one table among several."""
 
 import itertools
 import operator
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cells import GAP, NUMBER
+from .cells import GAP, to_float
 from .headers import Heading
 
 Choice = int | str | Sequence[int | str] | None
@@ -29,50 +29,45 @@ class Table(NamedTuple):
     other_notes: list[str]  # the rest of the file's
     unread_line: int = 0  # where numbers follow it under an unknown header without a title
 
+    @property
+    def places(self) -> set[int]:
+        """Return the indices of the columns whose quantity is known."""
+        return {heading.place for heading in self.headings.values()}
+
     def unread(self) -> list[str]:
-        """A warning, if numbers below the table were left out."""
-        message = (
-            f"The numbers from line {self.unread_line} are under another header, and are left out."
-        )
-        return [message] if self.unread_line else []
+        """Return a warning in a list if numbers below the table were left out."""
+        message = "The numbers from line {} are under another header, and are left out."
+        return [message.format(self.unread_line)] if self.unread_line else []
 
     def only(self, rows: Sequence[int] | np.ndarray) -> "Table":
         lines = [self.lines[row] for row in rows]
         return self._replace(rows=[self.rows[row] for row in rows], lines=lines)
 
     def labels_at(self, place: int) -> list[str]:
-        """A column of labels. A merged cell holds its label in the first row alone."""
+        """Return a column of labels, filled downwards, as a merged cell fills only one row."""
         column = (row[place] for row in self.rows)
         return list(itertools.accumulate(column, lambda above, cell: cell or above))
 
     def grouped(self, columns: dict[str, list[str]]) -> list[tuple[dict[str, str], np.ndarray]]:
-        """The labels and rows of each group that agrees in these `columns`."""
+        """Return the labels and row indices of each group that agrees in these `columns`."""
         groups: dict[tuple[str, ...], list[int]] = {}
         for row in range(len(self.rows)):
-            groups.setdefault(tuple(cells[row].lower() for cells in columns.values()), []).append(
-                row
-            )
+            key = tuple(cells[row].lower() for cells in columns.values())
+            groups.setdefault(key, []).append(row)
         label = lambda title, cell: cell if cell[:1].isalpha() else f"{title} {cell}".strip()
-        return [
-            (
-                {title: label(title, cells[rows[0]]) for title, cells in columns.items()},
-                np.array(rows),
-            )
-            for rows in groups.values()
-        ]
+        labels = lambda row: {title: label(title, cells[row]) for title, cells in columns.items()}
+        return [(labels(rows[0]), np.array(rows)) for rows in groups.values()]
 
     def floats(self, place: int) -> np.ndarray:
-        """A column with NaN for all that is not a number."""
-        cells = (row[place] for row in self.rows)
-        return np.array(
-            [c.replace(",", ".") if NUMBER.fullmatch(c) else "nan" for c in cells], float
-        )
+        """Return a column as floats, with NaN for each cell that is not a number."""
+        return np.array([to_float(row[place]) for row in self.rows], float)
 
     def cells(self, name: str) -> list[str]:
         place = self.headings[name].place
         return [row[place] for row in self.rows]
 
     def require(self, name: str, good: Sequence[object] | np.ndarray, demand: str) -> None:
+        """Raise a ValueError that names the first row of a column which is not `good`."""
         if not all(good):
             row = next(row for row, is_good in enumerate(good) if not is_good)
             sheet = f"Sheet {self.labels['sheet']!r}, row" if "sheet" in self.labels else "Line"
@@ -84,7 +79,7 @@ class Table(NamedTuple):
     def numbers(
         self, names: Sequence[str], rows: np.ndarray | slice = slice(None)
     ) -> dict[str, np.ndarray]:
-        """These `rows` of these columns as floats, in the file's units. Gaps become NaN.
+        """Return these `rows` of these columns as floats in the file's units, and gaps as NaN.
 
         The other rows only help to show what a comma means.
         """
@@ -121,7 +116,7 @@ class Table(NamedTuple):
 def choose(
     labels: Sequence[dict[str, str]], sizes: Sequence[int], keys: Choice, word: str
 ) -> list[tuple[int, str]]:
-    """The index and name of each table that `keys` mean. `word` is what the user calls one."""
+    """Return the index and name of each table that `keys` select. Errors call one a `word`."""
     keys_listed = list(keys) if isinstance(keys, Sequence) and not isinstance(keys, str) else [keys]
     if not keys_listed:
         raise ValueError(f"{word}= is empty. List at least one index or name.")
