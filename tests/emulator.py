@@ -7,7 +7,7 @@ from unittest import mock
 import jax
 import numpy as np
 
-from jaxfem._kernels import dispatch, machine, program
+from jaxfem._kernels import dispatch, machine, program, thread_block
 
 NOBODY, SEVERAL = -1, -2
 
@@ -87,7 +87,7 @@ class Blocks:
     """Every block at once: a value has the shape (blocks, lanes)."""
 
     def __init__(self, blocks, shared, dtype):
-        self.index, self.lane = np.indices((blocks, machine.LANES), np.int32)
+        self.index, self.lane = np.indices((blocks, thread_block.LANES), np.int32)
         self.mask, self.depth = np.ones(self.lane.shape, bool), 0
         self.shared = SharedMemory(self, blocks, shared, dtype)
         self.apply = functools.partial(program.calculate, np, dtype)

@@ -19,7 +19,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, gpu, llvm, math, scf
 from jaxtyping import Array
 
-from .machine import LANES, Body, Output
+from .thread_block import LANES, Body, Output
 
 _MATH_NAMES = {"abs": "absf", "pow": "powf"}
 _COMPARISONS = {"eq": "OEQ", "ne": "UNE", "lt": "OLT", "le": "OLE", "gt": "OGT", "ge": "OGE"}

@@ -19,7 +19,8 @@ from jaxfem._flow.traced_law import TracedLaw
 from jaxfem._kernels import dispatch, machine
 from jaxfem._kernels.cell.gpu_layout import padded_layout
 from jaxfem._kernels.cell.gpu_lines import contract
-from jaxfem._kernels.machine import LANES, gpu_obstacle
+from jaxfem._kernels.machine import gpu_obstacle
+from jaxfem._kernels.thread_block import LANES
 
 needs_mosaic = pytest.mark.skipif(bool(gpu_obstacle()), reason="needs a later JAX")
 LAW = jf.Carreau(1.0, 0.1, 2.0, 0.5)

@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from .. import machine
 from ..dispatch import Unsupported
-from ..machine import LANES, Block, Lane, Memory, Output
+from ..thread_block import LANES, Block, Lane, Memory, Output
 from .batch import Batch
 from .form import Form, Nodal, Per
 from .gpu_body import work

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._basis.contraction import is_identity
-from ..machine import CACHE_LINE, Lane
+from ..thread_block import CACHE_LINE, Lane
 from .form import Nodal, Per
 from .gpu_lane import CellLane
 from .gpu_lines import Line, contract, total

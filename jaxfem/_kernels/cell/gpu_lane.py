@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._basis.contraction import is_identity
-from ..machine import Block, Lane, Memory
+from ..thread_block import Block, Lane, Memory
 from .gpu_lines import Line, contract
 from .gpu_plan import Plan
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..machine import CACHE_LINE, LANES, Lane
+from ..thread_block import CACHE_LINE, LANES, Lane
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..machine import Lane
+from ..thread_block import Lane
 
 Line = list[Lane]
 

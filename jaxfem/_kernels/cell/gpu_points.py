@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 
-from ..machine import Lane
+from ..thread_block import Lane
 from .form import Along, Nodal, Per
 from .gpu_lane import CellLane
 from .gpu_lines import Line, contract, total

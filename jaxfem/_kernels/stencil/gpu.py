@@ -14,7 +14,7 @@ from jaxtyping import Array
 
 from .. import machine
 from ..dispatch import Unsupported
-from ..machine import LANES, Block, Lane, Memory, Output
+from ..thread_block import LANES, Block, Lane, Memory, Output
 from .stencil import Offset, Stencil, grid_of
 
 _MIN_LANES = 2**17  # fewer would leave part of a large card idle
