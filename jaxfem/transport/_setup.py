@@ -1,20 +1,15 @@
 """From a problem as the user states it, in SI units, to the arrays of the scheme."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from .._kernels.stencil import Slabs
 from ._grid import Grid, scalar_on, vector_on
-from ._placement import split_fields
-from ._scheme import Prescribed, Scheme, Solute
-from ._species import FixedFlux, Species
-
-if TYPE_CHECKING:
-    from ._transport import Transport
+from ._scheme import Prescribed, Solute
+from ._species import FixedFlux, Species, named_species
 
 _CHARGE, _AVOGADRO, _BOLTZMANN = 1.602176634e-19, 6.02214076e23, 1.380649e-23  # exact in SI
 FARADAY = _CHARGE * _AVOGADRO
@@ -24,55 +19,31 @@ def thermal_voltage(temperature: Array) -> Array:
     return temperature * (_BOLTZMANN / _CHARGE)
 
 
-def is_species(node: Any) -> bool:
-    return isinstance(node, Species)
-
-
-def build_scheme(problem: "Transport", dtype: Any) -> Scheme:
-    """Also checks every shape."""
-    grid, slabs, volt = problem.grid, problem._slabs, thermal_voltage(problem.temperature)
-
-    def scaled(name: str, on_grid: Any, unit: Any) -> Array | None:
-        value = getattr(problem, name)
-        return None if value is None else on_grid(grid, value, name, slabs) / unit
-
-    walls = None if problem.walls is None else scalar_on(grid, problem.walls, "walls", slabs) != 0
-    named = jax.tree.leaves_with_path(problem.species, is_leaf=is_species)
-    solutes = [
-        _solute(grid, slabs, one, walls, f"species{jax.tree_util.keystr(p)}") for p, one in named
-    ]
-    closed = [solute.flux.where for solute in solutes if solute.flux]
-    walls = functools.reduce(jnp.logical_and, closed) if len(closed) == len(solutes) else None
-    electric_field = scaled("electric_field", vector_on, volt / grid.spacing)
-    if electric_field is not None and electric_field[0].size > 1:
-        raise ValueError("electric_field must be one vector; give one that varies as a potential.")
-    scheme = Scheme(
-        solutes,
-        walls,
-        None if problem.velocity is None else _velocity(grid, slabs, problem.velocity, walls),
-        electric_field,
-        scaled("potential", scalar_on, volt),
-        scaled("fixed_charge", scalar_on, FARADAY),
-        _coupling(problem),
-        problem.backend,
-        slabs,
-    )
-    return split_fields(slabs, jax.tree.map(lambda array: array.astype(dtype), scheme))
-
-
-def _coupling(problem: "Transport") -> Array | None:
-    if problem.permittivity is None:
+def poisson_coupling(
+    spacing: Array, temperature: Array, permittivity: Array | None
+) -> Array | None:
+    if permittivity is None:
         return None
     # In this order, no factor leaves the range of float32 on a grid of nanometres.
-    spacing, volt = problem.grid.spacing, thermal_voltage(problem.temperature)
-    return FARADAY / volt * spacing / problem.permittivity * spacing
+    return FARADAY / thermal_voltage(temperature) * spacing / permittivity * spacing
 
 
-def _velocity(grid: Grid, slabs: Slabs | None, value: Any, walls: Array | None) -> Array:
+def scaled_velocity(grid: Grid, slabs: Slabs | None, value: Any, walls: Array | None) -> Array:
     velocity = vector_on(grid, value, "velocity", slabs)
     if walls is not None and velocity[0].size > 1:
         velocity = jnp.where(walls[None], 0, velocity)  # outside a mesh it is NaN
     return velocity / grid.spacing
+
+
+def build_solutes(
+    grid: Grid, slabs: Slabs | None, species: PyTree[Species], walls: Any
+) -> tuple[list[Solute], Array | None]:
+    walls = None if walls is None else scalar_on(grid, walls, "walls", slabs) != 0
+    named = named_species(species, "species")
+    solutes = [_solute(grid, slabs, one, walls, name) for name, one in named]
+    closed = [solute.flux.where for solute in solutes if solute.flux]
+    walls = functools.reduce(jnp.logical_and, closed) if len(closed) == len(solutes) else None
+    return solutes, walls
 
 
 def _solute(

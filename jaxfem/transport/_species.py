@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxtyping import Array, ArrayLike, Float
+import jax
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from .._checks import checked_number
 from .._ranges import parameter
@@ -70,3 +71,12 @@ class Species(Summarised):
     def _facts(self) -> Facts:
         boundaries = self.boundaries or None
         return {"diffusivity": self.diffusivity, "valency": self.valency, "boundaries": boundaries}
+
+
+def is_species(node: Any) -> bool:
+    return isinstance(node, Species)
+
+
+def named_species(tree: PyTree[Species], root: str) -> list[tuple[str, Species]]:
+    pairs = jax.tree.leaves_with_path(tree, is_leaf=is_species)
+    return [(root + jax.tree_util.keystr(path), species) for path, species in pairs]

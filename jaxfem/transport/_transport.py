@@ -16,11 +16,12 @@ from .._kernels.stencil import Slabs
 from .._loops import checkpointed_scan
 from .._summary import Facts, Summarised
 from .._tracing import Coefficient, Snapshot, as_coefficient, position_snapshots
-from ._grid import Grid, scalar_on
+from ._grid import Grid, scalar_on, vector_on
 from ._limits import Guard, Rates, largest_step
 from ._placement import adopt_field, split_fields, split_given
-from ._setup import build_scheme, is_species, thermal_voltage
-from ._species import Species
+from ._scheme import Scheme
+from ._setup import FARADAY, build_solutes, poisson_coupling, scaled_velocity, thermal_voltage
+from ._species import Species, is_species, named_species
 
 # A loop copies each step's result back, unless it takes two steps a turn between two buffers.
 _CELLS_WORTH_UNROLLING = 2**20
@@ -90,7 +91,7 @@ class Transport(Summarised):
         self.temperature = checked_number("temperature", temperature, "positive")
 
     def __check_init__(self) -> None:
-        jax.eval_shape(lambda problem: build_scheme(problem, float), self)
+        jax.eval_shape(lambda problem: problem._scheme(float), self)
 
     def advance(
         self, density: PyTree, dt: ArrayLike, steps: int = 1, *, throw: bool = True
@@ -148,9 +149,34 @@ class Transport(Summarised):
     def _split(self, fields: PyTree) -> PyTree:
         return split_fields(self._slabs, fields)
 
+    def _scheme(self, dtype: Any) -> Scheme:
+        grid, slabs, volt = self.grid, self._slabs, thermal_voltage(self.temperature)
+
+        def scaled(name: str, on_grid: Any, unit: Any) -> Array | None:
+            value = getattr(self, name)
+            return None if value is None else on_grid(grid, value, name, slabs) / unit
+
+        solutes, walls = build_solutes(grid, slabs, self.species, self.walls)
+        electric_field = scaled("electric_field", vector_on, volt / grid.spacing)
+        if electric_field is not None and electric_field[0].size > 1:
+            raise ValueError(
+                "electric_field must be one vector; give one that varies as a potential."
+            )
+        scheme = Scheme(
+            solutes,
+            walls,
+            None if self.velocity is None else scaled_velocity(grid, slabs, self.velocity, walls),
+            electric_field,
+            scaled("potential", scalar_on, volt),
+            scaled("fixed_charge", scalar_on, FARADAY),
+            poisson_coupling(grid.spacing, self.temperature, self.permittivity),
+            self.backend,
+            slabs,
+        )
+        return self._split(jax.tree.map(lambda array: array.astype(dtype), scheme))
+
     def _densities(self, density: PyTree) -> list[Array]:
-        named = jax.tree.leaves_with_path(self.species, is_leaf=is_species)
-        names = [f"density{jax.tree_util.keystr(path)}" for path, _ in named]
+        names = [name for name, _ in named_species(self.species, "density")]
         try:
             values = self._structure.flatten_up_to(density)
         except ValueError:
@@ -180,7 +206,7 @@ def _nothing(_: PyTree) -> None:
 
 @jax.jit
 def _rates(problem: Transport, densities: list[Array]) -> Rates:
-    scheme, densities = build_scheme(problem, densities[0].dtype), problem._split(densities)
+    scheme, densities = problem._scheme(densities[0].dtype), problem._split(densities)
     rates = scheme.rates(densities, scheme.potential(densities))
     # Constructors cannot check traced values, so those that are not positive allow no step.
     positive = jax.tree.leaves([problem.grid.spacing, problem.temperature, problem.permittivity])
@@ -197,7 +223,7 @@ def _start(problem: Transport, densities: list[Array], dt: Array, throw: bool) -
 @jax.jit
 def _electric_potential(problem: Transport, densities: list[Array]) -> Array:
     like = densities[0]
-    potential = build_scheme(problem, like.dtype).potential(problem._split(densities))
+    potential = problem._scheme(like.dtype).potential(problem._split(densities))
     volt = thermal_voltage(problem.temperature).astype(like.dtype)
     return problem._split(jnp.full_like(like, 0 if potential is None else potential * volt))
 
@@ -212,7 +238,7 @@ def _evolve(
     records: int,
     every: int,
 ) -> tuple[PyTree, PyTree]:
-    scheme, structure = build_scheme(problem, dt.dtype), problem._structure
+    scheme, structure = problem._scheme(dt.dtype), problem._structure
     self_consistent = scheme.coupling is not None  # only then do the limits change with time
     densities, cells_each = problem._split(densities), densities[0].size // problem._devices.count
     unroll = 2 if cells_each >= _CELLS_WORTH_UNROLLING and not self_consistent else 1
