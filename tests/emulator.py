@@ -12,7 +12,7 @@ from jaxfem._kernels import dispatch, machine, program, thread_block
 NOBODY, SEVERAL = -1, -2
 
 
-class Memory:
+class EmulatedArray:
     def __init__(self, block, data):
         self.block, self.data = block, data
 
@@ -46,7 +46,7 @@ class Memory:
         self.places(index, offset)
 
 
-class SharedMemory(Memory):
+class EmulatedSharedArray(EmulatedArray):
     """Remembers which lane has touched each place since the last barrier."""
 
     def __init__(self, block, blocks, size, dtype):
@@ -83,13 +83,13 @@ class SharedMemory(Memory):
         super().store(index, offset, value)
 
 
-class Blocks:
+class EmulatedBlocks:
     """Every block at once: a value has the shape (blocks, lanes)."""
 
     def __init__(self, blocks, shared, dtype):
         self.index, self.lane = np.indices((blocks, thread_block.LANES), np.int32)
         self.mask, self.depth = np.ones(self.lane.shape, bool), 0
-        self.shared = SharedMemory(self, blocks, shared, dtype)
+        self.shared = EmulatedSharedArray(self, blocks, shared, dtype)
         self.apply = functools.partial(program.calculate, np, dtype)
 
     def barrier(self):
@@ -106,11 +106,11 @@ class Blocks:
 
 def emulated_launch(body, inputs, outputs, blocks, shared, registers=None):
     def on_host(*arrays):
-        block = Blocks(blocks, shared, outputs[0].dtype)
+        block = EmulatedBlocks(blocks, shared, outputs[0].dtype)
         results = [np.full(o.size, 0 if o.summed else np.nan, o.dtype) for o in outputs]
-        sources = [Memory(block, np.asarray(array).ravel()) for array in arrays]
+        sources = [EmulatedArray(block, np.asarray(array).ravel()) for array in arrays]
         with np.errstate(all="ignore"):
-            body(block, sources, [Memory(block, result) for result in results])
+            body(block, sources, [EmulatedArray(block, result) for result in results])
         return results
 
     shapes = [jax.ShapeDtypeStruct((o.size,), o.dtype) for o in outputs]

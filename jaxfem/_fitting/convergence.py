@@ -3,10 +3,10 @@
 import numpy as np
 
 from .coordinates import choose_coordinates
-from .problem import Point, Problem
+from .problem import LeastSquares, Point
 
 
-def decrement(problem: Problem, point: Point) -> float:
+def decrement(problem: LeastSquares, point: Point) -> float:
     """How far a Gauss–Newton step would lower χ².
 
     The step keeps to the bounds, and changes a logarithmic unknown by no more than its own size,
@@ -23,24 +23,24 @@ def decrement(problem: Problem, point: Point) -> float:
     return float(removed @ (2 * wanted - removed))
 
 
-def negligible(problem: Problem, chi_squared: float, tolerance: float) -> float:
+def negligible_decrement(problem: LeastSquares, chi_squared: float, tolerance: float) -> float:
     """The fall in χ² from a step of `tolerance` standard errors, or from rounding."""
     variance = chi_squared / max(problem.num_data - len(problem.unknowns.start), 1)
     return tolerance**2 * variance + (problem.eps**0.8 * problem.data_norm) ** 2
 
 
-def blur(problem: Problem, chi_squared: float) -> float:
+def chi_squared_error(problem: LeastSquares, chi_squared: float) -> float:
     """The change in χ² that the prediction's own error can hide."""
     error = problem.accuracy * problem.data_norm
     return error * (2 * np.sqrt(chi_squared) + error)
 
 
-def acceptable(problem: Problem, chi_squared: float) -> float:
+def acceptable_decrement(problem: LeastSquares, chi_squared: float) -> float:
     """The decrement that may remain when a search can get no further."""
-    return negligible(problem, chi_squared, 0.1) + blur(problem, chi_squared)
+    return negligible_decrement(problem, chi_squared, 0.1) + chi_squared_error(problem, chi_squared)
 
 
-def settle_on_bounds(problem: Problem, point: Point, start: Point) -> Point:
+def settle_on_bounds(problem: LeastSquares, point: Point, start: Point) -> Point:
     """Put unknowns on the bounds that they have all but reached; optimisers stay inside."""
     unknowns = problem.unknowns
     _, scale, _, lower, upper = choose_coordinates(unknowns, start, abs(start.values))
@@ -48,12 +48,14 @@ def settle_on_bounds(problem: Problem, point: Point, start: Point) -> Point:
     room = abs(bound - point.values)
     near = room < 1e-3 * np.where(unknowns.logarithmic, point.values - unknowns.origin, scale)
     effect = np.where(near, room, 0) * point.sensitivities
-    near &= effect**2 <= negligible(problem, point.chi_squared, 0.01) + blur(problem, 0)
+    near &= effect**2 <= negligible_decrement(problem, point.chi_squared, 0.01) + chi_squared_error(
+        problem, 0
+    )
     values = np.where(near, bound, point.values)
     return Point(values, point.residuals + point.jacobian @ (values - point.values), point.jacobian)
 
 
-def draw_back_runaways(problem: Problem, point: Point, start: Point) -> Point:
+def draw_back_runaways(problem: LeastSquares, point: Point, start: Point) -> Point:
     """Move scales whose best value is 0 or infinite towards the start, while χ² stays the same.
 
     Far out, rounding hides what they do, and the other parameters would look too certain.
@@ -64,7 +66,7 @@ def draw_back_runaways(problem: Problem, point: Point, start: Point) -> Point:
     _, singular, directions = np.linalg.svd(point.jacobian[:, scales] * sizes, False)
     flat = directions[singular < problem.accuracy * problem.data_norm]
     way = flat.T @ (flat @ (np.log(first) - np.log(sizes)))
-    limit = point.chi_squared + negligible(problem, point.chi_squared, 0.03)
+    limit = point.chi_squared + negligible_decrement(problem, point.chi_squared, 0.03)
     while np.linalg.norm(way) > 2:
         way, values = way / 2, point.values.copy()
         values[scales] = unknowns.origin[scales] + (values - unknowns.origin)[scales] * np.exp(way)

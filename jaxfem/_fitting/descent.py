@@ -10,14 +10,14 @@ import numpy as np
 import optax
 from jaxtyping import Array, PyTree
 
-from .convergence import acceptable, decrement, negligible
+from .convergence import acceptable_decrement, decrement, negligible_decrement
 from .failures import unless_failed
 from .history import History
 from .loss import Loss, build_loss
-from .problem import Point, Problem
+from .problem import LeastSquares, Point
 
 _TOLERANCE = 1e-3  # standard errors
-_SHORTEST_STRIDE = 1e-6
+_MIN_STEP_SCALE = 1e-6
 
 
 class _Iterate(NamedTuple):
@@ -44,22 +44,24 @@ def _update(loss: Loss, optimizer: Any, at: _Iterate) -> tuple[Array, PyTree]:
     return (at.z + updates).astype(at.z.dtype), _strongly_typed(state)
 
 
-def _is_search(state: PyTree) -> bool:
+def _is_line_search(state: PyTree) -> bool:
     kinds = optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState
     return isinstance(state, kinds) and state.grad is not None
 
 
 def _kept_by_line_search(state: Any) -> tuple[Array, Array] | None:
     """The loss and its gradient after the step, unless a later link of a chain can alter it."""
-    if _is_search(state):
+    if _is_line_search(state):
         return jnp.asarray(state.value), jnp.asarray(state.grad)
     return _kept_by_line_search(state[-1]) if type(state) is tuple and state else None
 
 
-class _Descent:
+class _OptaxDescent:
     """Takes steps, and after one that fails starts again from the best with a shorter stride."""
 
-    def __init__(self, problem: Problem, start: Point, optimizer: optax.GradientTransformation):
+    def __init__(
+        self, problem: LeastSquares, start: Point, optimizer: optax.GradientTransformation
+    ):
         self._loss, z = build_loss(problem, start)
         self._unit = float(self._loss.unit)
         self._optimizer = optax.with_extra_args_support(optimizer)
@@ -67,7 +69,7 @@ class _Descent:
 
     @property
     def is_stuck(self) -> bool:
-        return float(self._loss.stride) < _SHORTEST_STRIDE
+        return float(self._loss.step_scale) < _MIN_STEP_SCALE
 
     @property
     def chi_squared(self) -> float:
@@ -107,17 +109,21 @@ class _Descent:
 
     def _retreat(self) -> None:
         # However short its start, a line search may run into the same failure, so step without it.
-        trial = _attempt(self._steepest_step) if self._searches else None
+        trial = _attempt(self._steepest_step) if self._has_line_search else None
         if trial is not None and self._improves(trial):
             self._restart(trial)
         else:
-            self._loss = eqx.tree_at(lambda loss: loss.stride, self._loss, self._loss.stride / 4)
+            self._loss = eqx.tree_at(
+                lambda loss: loss.step_scale, self._loss, self._loss.step_scale / 4
+            )
             self._restart(self._best._replace(z=4 * self._best.z, grad=self._best.grad / 4))
 
     def _restart(self, at: _Iterate) -> None:
         state = _strongly_typed(self._optimizer.init(at.z))
         self._current = self._best = at._replace(state=state)
-        self._searches = any(map(_is_search, jax.tree.leaves(state, is_leaf=_is_search)))
+        self._has_line_search = any(
+            map(_is_line_search, jax.tree.leaves(state, is_leaf=_is_line_search))
+        )
         self.idle_steps = 0
 
 
@@ -129,19 +135,19 @@ def _attempt(step: Callable[[], _Iterate]) -> _Iterate | None:
 
 
 def minimise(
-    problem: Problem, start: Point, history: History, optimizer: optax.GradientTransformation
+    problem: LeastSquares, start: Point, history: History, optimizer: optax.GradientTransformation
 ) -> Point:
-    descent, next_test = _Descent(problem, start, optimizer), 0
+    descent, next_test = _OptaxDescent(problem, start, optimizer), 0
     while not (history.exhausted or descent.is_stuck):
         before = descent.chi_squared
         succeeded = descent.step()
         history.record(descent.best_chi_squared, failed=not succeeded)
-        enough = negligible(problem, descent.best_chi_squared, _TOLERANCE)
+        enough = negligible_decrement(problem, descent.best_chi_squared, _TOLERANCE)
         stalled = descent.idle_steps > 20 + history.steps // 4
         # The test needs a Jacobian, so it waits until χ² has settled, and longer each time.
         if history.steps >= next_test and (stalled or abs(before - descent.chi_squared) <= enough):
             point = problem.attempt(descent.best_values())
-            allowed = acceptable(problem, descent.best_chi_squared) if stalled else enough
+            allowed = acceptable_decrement(problem, descent.best_chi_squared) if stalled else enough
             if point is not None and decrement(problem, point) <= allowed:
                 return point
             wait = np.clip(len(start.values), history.steps // 8, history.steps)

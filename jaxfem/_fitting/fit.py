@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import PyTree
 
 from .._tracing import is_concrete
-from .convergence import acceptable, decrement, draw_back_runaways, settle_on_bounds
+from .convergence import acceptable_decrement, decrement, draw_back_runaways, settle_on_bounds
 from .history import History
-from .problem import Point, Problem
+from .problem import LeastSquares, Point
 from .result import FitResult, Params
 from .summary import Findings
 from .uncertainty import estimate_uncertainty
@@ -54,7 +54,7 @@ def fit(
     _check_concrete((initial, observed, sigma))
     fixed = (fixed,) if isinstance(fixed, str) else tuple(map(str, fixed))
     unknowns = Unknowns(initial, fixed, bounds)
-    problem = Problem(predict, unknowns, observed, 1.0 if sigma is None else sigma)
+    problem = LeastSquares(predict, unknowns, observed, 1.0 if sigma is None else sigma)
     _check_concrete(problem.residuals)
     if optimizer is None and problem.num_data < len(unknowns.start):
         raise ValueError(
@@ -65,7 +65,7 @@ def fit(
         history = History(max_steps, bar)
         start = problem.start()
         point = _minimise(problem, start, history, optimizer)
-    converged = bool(decrement(problem, point) <= acceptable(problem, point.chi_squared))
+    converged = bool(decrement(problem, point) <= acceptable_decrement(problem, point.chi_squared))
     if throw and not converged:
         raise RuntimeError(
             f"The fit did not converge in {history.steps} steps; χ² is {point.chi_squared:.6g}. "
@@ -74,11 +74,11 @@ def fit(
     point = settle_on_bounds(problem, draw_back_runaways(problem, point, start), start)
     findings = _assess(problem, point, estimate_noise=sigma is None)
     params = unknowns.params(point.values)
-    std = unknowns.spread(findings.uncertainty.standard_errors())
+    std = unknowns.zero_filled(findings.uncertainty.standard_errors())
     return FitResult(params, std, converged, point.chi_squared, history.steps, findings, fixed)
 
 
-def _assess(problem: Problem, point: Point, estimate_noise: bool) -> Findings:
+def _assess(problem: LeastSquares, point: Point, estimate_noise: bool) -> Findings:
     uncertainty = estimate_uncertainty(problem, point, estimate_noise)
     names, sizes = zip(*problem.parts, strict=True)
     parts = zip(names, np.split(point.residuals, np.cumsum(sizes)[:-1]), strict=True)
@@ -88,7 +88,10 @@ def _assess(problem: Problem, point: Point, estimate_noise: bool) -> Findings:
 
 
 def _minimise(
-    problem: Problem, start: Point, history: History, optimizer: "GradientTransformation | None"
+    problem: LeastSquares,
+    start: Point,
+    history: History,
+    optimizer: "GradientTransformation | None",
 ) -> Point:
     if optimizer is None:
         from . import trust_region  # SciPy's optimisers and Optax are slow to import

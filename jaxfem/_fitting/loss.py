@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array
 
 from .coordinates import Coordinates, choose_coordinates
-from .problem import Point, Problem, Residuals
+from .problem import LeastSquares, Point, Residuals
 
 
-class _Folding(NamedTuple):
+class _BoundsTransform(NamedTuple):
     """A smooth map of all numbers into the bounds; clipping would mislead line searches.
 
     It turns round at a bound, so that a minimum there becomes an ordinary one.
@@ -23,17 +23,17 @@ class _Folding(NamedTuple):
     width: np.ndarray  # 0 without a second bound
 
     @classmethod
-    def between(cls, lower: np.ndarray, upper: np.ndarray) -> "_Folding":
+    def between(cls, lower: np.ndarray, upper: np.ndarray) -> "_BoundsTransform":
         finite = [np.isfinite(lower), np.isfinite(upper)]
         width = np.where(finite[0] & finite[1], upper - lower, 0)
         return cls(np.select(finite, [lower, upper]), np.select(finite, [1.0, -1.0]), width)
 
-    def fold(self, z: Array) -> Array:
+    def to_bounded(self, z: Array) -> Array:
         two_sided = self.width * jnp.sin(z / jnp.sqrt(jnp.where(self.width, self.width, 1))) ** 2
         depth = jnp.where(self.width, two_sided, z**2 / (1 + jnp.sqrt(1 + z**2)))
         return jnp.where(self.inwards, self.edge + self.inwards * depth, z)
 
-    def unfold(self, x: np.ndarray) -> np.ndarray:
+    def to_unbounded(self, x: np.ndarray) -> np.ndarray:
         depth = self.inwards * (x - self.edge)
         share = depth / np.where(self.width, self.width, np.inf)
         two_sided = np.sqrt(self.width) * np.arcsin(np.sqrt(share))
@@ -46,24 +46,24 @@ class Loss(eqx.Module):
 
     residuals: Residuals
     coordinates: Coordinates
-    folding: _Folding
+    transform: _BoundsTransform
     unit: Array
-    stride: Array
+    step_scale: Array
 
     @eqx.filter_jit
     def values(self, z: Array) -> Array:
-        return self.coordinates.values(self.folding.fold(self.stride * z), jnp)
+        return self.coordinates.values(self.transform.to_bounded(self.step_scale * z), jnp)
 
     def __call__(self, z: Array) -> Array:
         return jnp.sum((self.residuals(self.values(z)) / self.unit) ** 2).astype(z.dtype)
 
 
-def build_loss(problem: Problem, start: Point) -> tuple[Loss, Array]:
+def build_loss(problem: LeastSquares, start: Point) -> tuple[Loss, Array]:
     """The loss, and the variables to start from."""
     unknowns = problem.unknowns
     coordinates = choose_coordinates(unknowns, start, unknowns.typical)
-    folding = _Folding.between(*coordinates.bounds())
-    z = folding.unfold(coordinates.inside(start.values))
-    parts = coordinates, folding, np.sqrt(start.chi_squared) or 1.0, 1.0, z
+    transform = _BoundsTransform.between(*coordinates.bounds())
+    z = transform.to_unbounded(coordinates.inside(start.values))
+    parts = coordinates, transform, np.sqrt(start.chi_squared) or 1.0, 1.0, z
     *fields, z = jax.tree.map(lambda array: jnp.asarray(array, unknowns.dtype), parts)
     return Loss(problem.residuals, *fields), z

@@ -15,7 +15,9 @@ def _children(node: Any) -> dict[str, Any]:
     return {jax.tree_util.keystr(path): child for path, child in pairs if path}
 
 
-def _pairs(shapes: PyTree, given: PyTree, name: str) -> Iterator[tuple[tuple[int, ...], Any, str]]:
+def _matched_parts(
+    shapes: PyTree, given: PyTree, name: str
+) -> Iterator[tuple[tuple[int, ...], Any, str]]:
     """For each predicted array its shape, the part of `given` that belongs to it, and a name."""
     if isinstance(shapes, jax.ShapeDtypeStruct):
         yield shapes.shape, given, name
@@ -29,7 +31,7 @@ def _pairs(shapes: PyTree, given: PyTree, name: str) -> Iterator[tuple[tuple[int
             f"but it {'has ' + ', '.join(parts) if parts else 'is one array'}."
         )
     for key, child in expected.items():
-        yield from _pairs(child, parts[key], name + key)
+        yield from _matched_parts(child, parts[key], name + key)
 
 
 def _numbers(given: Any, name: str) -> np.ndarray:
@@ -74,6 +76,6 @@ def flatten(shapes: PyTree, observed: PyTree, sigma: PyTree) -> tuple[np.ndarray
     if not sum(leaf.size for leaf in jax.tree.leaves(shapes)):
         raise ValueError("predict returned no numbers.")
     return (
-        np.concatenate([_observed(*pair) for pair in _pairs(shapes, observed, "observed")]),
-        np.concatenate([_sigma(*pair) for pair in _pairs(shapes, sigma, "sigma")]),
+        np.concatenate([_observed(*pair) for pair in _matched_parts(shapes, observed, "observed")]),
+        np.concatenate([_sigma(*pair) for pair in _matched_parts(shapes, sigma, "sigma")]),
     )

@@ -66,7 +66,7 @@ def linearise(residuals: Residuals, values: Array) -> tuple[Array, Array]:
     return result, rows.T if forward else rows
 
 
-class Problem:
+class LeastSquares:
     """A least-squares problem, evaluated from the host."""
 
     def __init__(

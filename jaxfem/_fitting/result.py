@@ -15,7 +15,7 @@ from .._tracing import Snapshot, float_array
 from . import summary
 from .problem import Residuals, linearise
 from .unknowns import Unknowns
-from .verdicts import Verdict
+from .verdicts import ParameterVerdict
 
 Params = TypeVar("Params")
 
@@ -49,7 +49,7 @@ class FitResult(eqx.Module, Generic[Params]):
     def undetermined(self) -> tuple[str, ...]:
         """The names of the parameters that the data do not determine."""
         verdicts = self._verdicts()
-        return tuple(name for name in verdicts if verdicts[name] == Verdict.NOT_DETERMINED)
+        return tuple(name for name in verdicts if verdicts[name] == ParameterVerdict.NOT_DETERMINED)
 
     @property
     def covariance(self) -> Float[np.ndarray, "free free"]:
@@ -90,10 +90,12 @@ class FitResult(eqx.Module, Generic[Params]):
         freedom, tail = max(self._findings.uncertainty.freedom, 1), (1 + level) / 2
         return float(stdtrit(freedom, tail) if self._findings.noise_is_estimated else ndtri(tail))
 
-    def _verdicts(self) -> dict[str, Verdict]:
-        return dict(zip(self.names, map(Verdict, self._findings.verdicts.tolist()), strict=True))
+    def _verdicts(self) -> dict[str, ParameterVerdict]:
+        return dict(
+            zip(self.names, map(ParameterVerdict, self._findings.verdicts.tolist()), strict=True)
+        )
 
-    def _summary(self) -> list[summary.Block]:
+    def _summary(self) -> list[summary.TextOrTable]:
         findings, verdicts = self._findings, self._verdicts()
         outcome = "converged" if self.converged else "did NOT converge"
         return [

@@ -10,10 +10,10 @@ from jaxtyping import PyTree
 
 from .uncertainty import Uncertainty
 from .unknowns import entry_names, named_numbers
-from .verdicts import Verdict
+from .verdicts import ParameterVerdict
 
 Table = list[tuple[str, ...]]  # the first row is the heading
-Block = str | Table
+TextOrTable = str | Table
 
 _MOST_ROWS = 30  # beyond this, an array has one row
 _MOST_NAMES = 6
@@ -35,14 +35,14 @@ def _listed(items: list[str]) -> str:
     return " and ".join([", ".join(items[:-1]), items[-1]] if len(items) > 1 else items)
 
 
-def parameter_table(params: PyTree, std: PyTree, verdicts: dict[str, Verdict]) -> Table:
+def parameter_table(params: PyTree, std: PyTree, verdicts: dict[str, ParameterVerdict]) -> Table:
     numbers, errors = named_numbers(params), jax.tree.leaves(std)
     is_long = sum(np.size(array) for _, array in numbers.values()) > _MOST_ROWS
     table: Table = [("parameter", "value", "standard error", "")]
     for index, (name, array) in numbers.items():
         names = entry_names(name, np.shape(array))
         if is_long and len(names) > 1:
-            unknown = sum(verdicts.get(entry) == Verdict.NOT_DETERMINED for entry in names)
+            unknown = sum(verdicts.get(entry) == ParameterVerdict.NOT_DETERMINED for entry in names)
             remark = f"{unknown} not determined" if unknown else ""
             remark = remark if names[0] in verdicts else "fixed"
             table.append((name, f"{len(names)} numbers", "", remark))
@@ -57,14 +57,16 @@ def parameter_table(params: PyTree, std: PyTree, verdicts: dict[str, Verdict]) -
     return table
 
 
-def remarks_on_parameters(verdicts: dict[str, Verdict], uncertainty: Uncertainty) -> Iterator[str]:
+def remarks_on_parameters(
+    verdicts: dict[str, ParameterVerdict], uncertainty: Uncertainty
+) -> Iterator[str]:
     having = lambda *kinds: [name for name, verdict in verdicts.items() if verdict in kinds]
-    if unknown := having(Verdict.NOT_DETERMINED):
+    if unknown := having(ParameterVerdict.NOT_DETERMINED):
         yield (
             f"The data do not determine {_listed(unknown)}: very different values fit as well. "
             "Measure over a wider range, hold some parameters in `fixed`, or use a simpler model."
         )
-    if bounded := having(Verdict.ON_LOWER_BOUND, Verdict.ON_UPPER_BOUND):
+    if bounded := having(ParameterVerdict.ON_LOWER_BOUND, ParameterVerdict.ON_UPPER_BOUND):
         yield (
             f"The fit ended on a bound of {_listed(bounded)}. Standard errors ignore bounds; "
             "`fixed` holds a parameter there."
@@ -76,7 +78,7 @@ def remarks_on_parameters(verdicts: dict[str, Verdict], uncertainty: Uncertainty
             yield f"Strong correlations: {_listed(strong)}."
 
 
-def remarks_on_data(findings: Findings, chi_squared: float) -> Iterator[Block]:
+def remarks_on_data(findings: Findings, chi_squared: float) -> Iterator[TextOrTable]:
     freedom = findings.uncertainty.freedom
     scatter = np.sqrt(chi_squared / max(freedom, 1))
     if findings.noise_is_estimated and freedom:
@@ -102,7 +104,7 @@ def _text_table(table: Table) -> str:
     return "\n" + "\n".join(map(line, table)) + "\n"
 
 
-def as_text(blocks: list[Block]) -> str:
+def as_text(blocks: list[TextOrTable]) -> str:
     return "\n".join(b if isinstance(b, str) else _text_table(b) for b in blocks).rstrip()
 
 
@@ -117,7 +119,7 @@ def _html_table(table: Table) -> str:
     return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
 
 
-def as_html(blocks: list[Block]) -> str:
+def as_html(blocks: list[TextOrTable]) -> str:
     body = "".join(_element("p", b) if isinstance(b, str) else _html_table(b) for b in blocks)
     # Without these classes a notebook typesets what stands between dollar signs.
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'

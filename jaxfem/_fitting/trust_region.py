@@ -5,10 +5,10 @@ import contextlib
 import numpy as np
 from scipy.optimize import least_squares
 
-from .convergence import blur, decrement, negligible
+from .convergence import chi_squared_error, decrement, negligible_decrement
 from .coordinates import choose_coordinates
 from .history import History
-from .problem import Point, Problem
+from .problem import LeastSquares, Point
 
 _TOLERANCE = 1e-4  # standard errors
 
@@ -17,10 +17,10 @@ class _Finished(Exception):
     """Leaves SciPy's loop, whose own tests depend on units and spend more evaluations."""
 
 
-class _Search:
+class _ScipyCallbacks:
     """Answers SciPy's calls for residuals and Jacobian from one evaluation."""
 
-    def __init__(self, problem: Problem, start: Point, history: History):
+    def __init__(self, problem: LeastSquares, start: Point, history: History):
         self.problem, self.history = problem, history
         self.coordinates = choose_coordinates(problem.unknowns, start, abs(start.values))
         # SciPy's first radius is the norm of its start, which must therefore not be tiny.
@@ -60,14 +60,14 @@ class _Search:
         return point
 
     def _has_converged(self, best: Point, improved: bool) -> bool:
-        enough = negligible(self.problem, best.chi_squared, _TOLERANCE)
+        enough = negligible_decrement(self.problem, best.chi_squared, _TOLERANCE)
         if not improved:
-            enough += blur(self.problem, best.chi_squared)
+            enough += chi_squared_error(self.problem, best.chi_squared)
         return decrement(self.problem, best) <= enough
 
 
-def minimise(problem: Problem, start: Point, history: History) -> Point:
-    search = _Search(problem, start, history)
+def minimise(problem: LeastSquares, start: Point, history: History) -> Point:
+    search = _ScipyCallbacks(problem, start, history)
     lower, upper = search.coordinates.bounds()
     with contextlib.suppress(_Finished), np.errstate(all="ignore"):
         least_squares(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .problem import Point, Problem
+from .problem import LeastSquares, Point
 
 _NO_EFFECT = 1e-100  # stands for a sensitivity of 0, so that it can divide
 
@@ -50,7 +50,7 @@ class Uncertainty(NamedTuple):
         return np.where(unseen, np.inf, errors)
 
 
-def estimate_uncertainty(problem: Problem, point: Point, estimate_noise: bool) -> Uncertainty:
+def estimate_uncertainty(problem: LeastSquares, point: Point, estimate_noise: bool) -> Uncertainty:
     sensitivities = np.maximum(point.sensitivities, _NO_EFFECT)
     _, singular, directions = np.linalg.svd(point.jacobian / sensitivities, full_matrices=False)
     seen = singular > problem.accuracy * singular[0]

@@ -93,10 +93,10 @@ class Unknowns:
         self.start = np.concatenate(arrays)
         self.dtype = jnp.result_type(*self._free.values())
         self.eps = max(float(jnp.finfo(array.dtype).eps) for array in self._free.values())
-        self.typical = self._each(np.linalg.norm(a) / np.sqrt(a.size or 1) for a in arrays)
+        self.typical = self._per_entry(np.linalg.norm(a) / np.sqrt(a.size or 1) for a in arrays)
         ranges = [declared[index] for index in self._free]
-        self.logarithmic = self._each(limits.logarithmic for limits in ranges)
-        self.lower, self.upper = self._each(map(_closed, ranges, self._free.values())).T
+        self.logarithmic = self._per_entry(limits.logarithmic for limits in ranges)
+        self.lower, self.upper = self._per_entry(map(_closed_range, ranges, self._free.values())).T
         self.origin = self.lower  # of a logarithmic scale, whatever `bounds` says
         if not isinstance(bounds, Mapping | None):
             raise ValueError(f"bounds must map names to pairs, as {{'n': (0, 1)}}, not {bounds!r}.")
@@ -112,17 +112,17 @@ class Unknowns:
         """`initial`, with `values` in its free entries."""
         return self._fill(self._leaves, values)
 
-    def spread(self, values: np.ndarray) -> PyTree:
+    def zero_filled(self, values: np.ndarray) -> PyTree:
         """Like `params`, with zero in the fixed entries."""
         zero = lambda leaf: jnp.zeros_like(float_array(leaf)) if _is_number(leaf) else leaf
         others = [None if i in self._free else zero(leaf) for i, leaf in enumerate(self._leaves)]
         return self._fill(others, values)
 
     def _narrow(self, leaves: set[int], lower: float, upper: float) -> None:
-        chosen = self._each(index in leaves for index in self._free)
+        chosen = self._per_entry(index in leaves for index in self._free)
         with np.errstate(over="ignore"):  # rounded as the start is, so that it may be on a bound
             rounded = (np.array([lower, upper], like.dtype) for like in self._free.values())
-            low, high = self._each(rounded).T
+            low, high = self._per_entry(rounded).T
         self.lower = np.where(chosen, np.maximum(self.lower, low), self.lower)
         self.upper = np.where(chosen, np.minimum(self.upper, high), self.upper)
         for i in np.flatnonzero(chosen & ((self.start < low) | (self.start > high))):
@@ -140,11 +140,11 @@ class Unknowns:
             leaves[index] = jnp.asarray(own.reshape(like.shape), like.dtype)
         return jax.tree.unflatten(self._structure, leaves)
 
-    def _each(self, per_leaf: Iterable[Any]) -> np.ndarray:
+    def _per_entry(self, per_leaf: Iterable[Any]) -> np.ndarray:
         return np.repeat(list(per_leaf), self._sizes, axis=0)
 
 
-def _closed(limits: Range, like: Array) -> tuple[float, float]:
+def _closed_range(limits: Range, like: Array) -> tuple[float, float]:
     """The range, with each strict bound moved inwards until it survives rounding."""
     info = jnp.finfo(like.dtype)
     margins = [

@@ -10,7 +10,7 @@ from .unknowns import Unknowns
 _ENTANGLED = 100  # how much trading off against others must have widened an error
 
 
-class Verdict(enum.IntEnum):
+class ParameterVerdict(enum.IntEnum):
     DETERMINED = 0
     NOT_DETERMINED = 1
     ON_LOWER_BOUND = 2
@@ -28,9 +28,9 @@ def judge(unknowns: Unknowns, values: np.ndarray, uncertainty: Uncertainty) -> n
     is_magnitude = unknowns.logarithmic | (unknowns.lower >= 0)
     is_entangled = errors * uncertainty.sensitivities > _ENTANGLED * uncertainty.noise
     cases = [
-        (errors >= unknowns.upper - unknowns.lower, Verdict.NOT_DETERMINED),
-        (values <= unknowns.lower, Verdict.ON_LOWER_BOUND),
-        (values >= unknowns.upper, Verdict.ON_UPPER_BOUND),
-        ((errors > size) & (is_magnitude | is_entangled), Verdict.NOT_DETERMINED),
+        (errors >= unknowns.upper - unknowns.lower, ParameterVerdict.NOT_DETERMINED),
+        (values <= unknowns.lower, ParameterVerdict.ON_LOWER_BOUND),
+        (values >= unknowns.upper, ParameterVerdict.ON_UPPER_BOUND),
+        ((errors > size) & (is_magnitude | is_entangled), ParameterVerdict.NOT_DETERMINED),
     ]
     return np.select([holds for holds, _ in cases], [verdict for _, verdict in cases])

@@ -25,13 +25,13 @@ _MATH_NAMES = {"abs": "absf", "pow": "powf"}
 _COMPARISONS = {"eq": "OEQ", "ne": "UNE", "lt": "OLT", "le": "OLE", "gt": "OGT", "ge": "OGE"}
 
 
-def _emitted(value: Any, kind: Any) -> Any:
+def _as_mlir(value: Any, kind: Any) -> Any:
     return value.value if isinstance(value, _Lane) else utils.c(np.asarray(value).item(), kind)
 
 
 def _operator(on_floats: str, on_integers: Callable[..., Any] | None, swap: bool = False) -> Any:
     def method(self: "_Lane", other: Any) -> "_Lane":
-        pair = (self.value, _emitted(other, self.value.type))[:: -1 if swap else 1]
+        pair = (self.value, _as_mlir(other, self.value.type))[:: -1 if swap else 1]
         if on_integers and isinstance(self.value.type, ir.IntegerType):
             return _Lane(on_integers(*pair))
         # `contract` lets a product and a sum become one instruction.
@@ -59,7 +59,7 @@ class _Lane:
     __lt__ = _operator("", functools.partial(arith.cmpi, arith.CmpIPredicate.slt))
 
 
-class _Memory:
+class _MosaicArray:
     def __init__(self, ref: Any):
         self.element = ir.MemRefType(ref.type).element_type
         self.base = utils.memref_ptr(ref)
@@ -68,7 +68,7 @@ class _Memory:
             self.base = llvm.addrspacecast(llvm.PointerType.get(1), self.base)
 
     def _address(self, index: _Lane | int, offset: int) -> Any:
-        start = _emitted(index, ir.IntegerType.get_signless(32))
+        start = _as_mlir(index, ir.IntegerType.get_signless(32))
         row = utils.getelementptr(self.base, [start], self.element)
         return utils.getelementptr(row, [int(offset)], self.element)
 
@@ -77,18 +77,18 @@ class _Memory:
         return _Lane(llvm.load(self.element, address, invariant=self.is_global))
 
     def store(self, index: _Lane, offset: int, value: Any) -> None:
-        llvm.store(_emitted(value, self.element), self._address(index, offset))
+        llvm.store(_as_mlir(value, self.element), self._address(index, offset))
 
     def add(self, index: _Lane, offset: int, value: Any) -> None:
         register = {"f64": "d", "f32": "f"}[str(self.element)]
-        operands = [self._address(index, offset), _emitted(value, self.element)]
-        _assembly(f"red.global.add.{self.element} [$0], $1;", f"l,{register}", operands)
+        operands = [self._address(index, offset), _as_mlir(value, self.element)]
+        _inline_ptx(f"red.global.add.{self.element} [$0], $1;", f"l,{register}", operands)
 
     def prefetch(self, index: _Lane, offset: int = 0) -> None:
-        _assembly("prefetch.global.L2 [$0];", "l", [self._address(index, offset)])
+        _inline_ptx("prefetch.global.L2 [$0];", "l", [self._address(index, offset)])
 
 
-def _assembly(text: str, registers: str, operands: list[Any]) -> None:
+def _inline_ptx(text: str, registers: str, operands: list[Any]) -> None:
     llvm.inline_asm(ir.Type.parse("!llvm.void"), operands, text, registers, has_side_effects=True)
 
 
@@ -100,9 +100,9 @@ def _reciprocal(x: _Lane) -> _Lane:
     return _Lane(arith.select(arith.cmpf(arith.CmpFPredicate.ORD, fine, fine), fine, rough))
 
 
-class _Block:
+class _MosaicBlock:
     def __init__(self, shared: Any):
-        self.shared = _Memory(shared)
+        self.shared = _MosaicArray(shared)
         as_lane = lambda index: _Lane(arith.index_cast(ir.IntegerType.get_signless(32), index))
         self.lane = as_lane(gpu.thread_id(gpu.Dimension.x))
         self.index = as_lane(gpu.block_id(gpu.Dimension.x))
@@ -114,14 +114,14 @@ class _Block:
         """Mosaic takes no launch bounds. ptxas heeds this instruction even though it never runs."""
         never = ".reg .pred never; setp.eq.u32 never, $0, 0x7ffffffe;"
         limit = f"@never setmaxnreg.inc.sync.aligned.u32 {count};"
-        _assembly(f"{{{never} {limit}}}", "r", [self.index.value])
+        _inline_ptx(f"{{{never} {limit}}}", "r", [self.index.value])
 
     def when(self, condition: _Lane, run: Callable[[], Any]) -> Any:
         # The types that a branch yields must be known before it, so it is filled elsewhere first.
         draft: Any = scf.IfOp(condition.value)
         with ir.InsertionPoint(draft.then_block):
             results, structure = jax.tree.flatten(run())
-            values = [_emitted(result, self.shared.element) for result in results]
+            values = [_as_mlir(result, self.shared.element) for result in results]
             scf.yield_(values)
         branch: Any = scf.IfOp(condition.value, [value.type for value in values], has_else=True)
         for operation in list(draft.then_block):
@@ -133,7 +133,7 @@ class _Block:
 
     def apply(self, name: str, *arguments: Any) -> _Lane:
         kind = self.shared.element
-        values = [_emitted(argument, kind) for argument in arguments]
+        values = [_as_mlir(argument, kind) for argument in arguments]
         if name in _COMPARISONS:
             holds = arith.cmpf(getattr(arith.CmpFPredicate, _COMPARISONS[name]), *values)
             return _Lane(arith.select(holds, utils.c(1, kind), utils.c(0, kind)))
@@ -171,9 +171,9 @@ def launch(
 
     @plgpu.inline_mgpu(arg_types=tuple(kinds))
     def emit(_: Any, *refs: Any) -> None:
-        memories = [_Memory(ref) for ref in refs[:-1]]
+        memories = [_MosaicArray(ref) for ref in refs[:-1]]
         targets = memories[len(inputs) :]
-        block = _Block(refs[-1])
+        block = _MosaicBlock(refs[-1])
         if registers and utils.get_arch().major >= 9:
             block.limit_registers(registers)
         body(block, memories[: len(inputs)], in_order(targets, targets[len(sums) :]))

@@ -13,7 +13,7 @@ CACHE_LINE = 128  # bytes, and as many as the banks of shared memory serve at on
 Lane = Any
 
 
-class Memory(Protocol):
+class GpuArray(Protocol):
     """A flat array, addressed by `index + offset`; only the index may differ between lanes."""
 
     def load(self, index: Lane, offset: int = 0) -> Lane:
@@ -31,12 +31,12 @@ class Memory(Protocol):
         ...
 
 
-class Block(Protocol):
+class ThreadBlock(Protocol):
     """`LANES` lanes that run together and share some memory."""
 
     lane: Lane
     index: Lane
-    shared: Any  # a Memory
+    shared: Any  # a GpuArray
 
     def barrier(self) -> None:
         """Wait for all lanes. Never inside `when`."""
@@ -57,4 +57,4 @@ class Output(NamedTuple):
     summed: bool = False  # starts at zero; otherwise the kernel must store every entry
 
 
-Body = Callable[[Block, Sequence[Memory], Sequence[Memory]], None]
+Body = Callable[[ThreadBlock, Sequence[GpuArray], Sequence[GpuArray]], None]

@@ -6,14 +6,14 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 
-class Curve(NamedTuple):
+class LogCurve(NamedTuple):
     """Logarithms, in the order of rising shear rate."""
 
     rate: np.ndarray
     viscosity: np.ndarray
 
     @classmethod
-    def of(cls, shear_rate: ArrayLike, viscosity: ArrayLike) -> "Curve":
+    def of(cls, shear_rate: ArrayLike, viscosity: ArrayLike) -> "LogCurve":
         rates, viscosities = np.asarray(shear_rate, float), np.asarray(viscosity, float)
         if rates.shape != viscosities.shape or not rates.size:
             raise ValueError(
@@ -42,7 +42,7 @@ class Curve(NamedTuple):
         """The viscosity at low rates, the time at which the steepest part meets it, and its n."""
         length = min(max(len(self.rate) // 3, 2), len(self.rate))
         windows = np.lib.stride_tricks.sliding_window_view(np.array(self), length, axis=1)
-        parts = [Curve(*part) for part in windows.swapaxes(0, 1)[:: 1 + length // 10]]
+        parts = [LogCurve(*part) for part in windows.swapaxes(0, 1)[:: 1 + length // 10]]
         trend = np.sign(self.slope())
         consistency, n = max(parts, key=lambda part: trend * part.slope()).power_law()
         plateau = np.median(self.viscosity[:3])
@@ -53,4 +53,4 @@ class Curve(NamedTuple):
         """Half the least stress, and the power law of the rest at the higher rates."""
         stress, upper = np.exp(self.rate + self.viscosity), slice((len(self.rate) - 1) // 2, None)
         rest = np.log(stress - stress.min() / 2) - self.rate
-        return float(stress.min() / 2), *Curve(self.rate[upper], rest[upper]).power_law()
+        return float(stress.min() / 2), *LogCurve(self.rate[upper], rest[upper]).power_law()

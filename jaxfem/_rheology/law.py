@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from .._ranges import check_ranges
 from .._summary import Summarised
 from .._tracing import float_array
-from .curve import Curve
+from .curve import LogCurve
 
 Scalar = Float[Array, ""]
 
@@ -48,10 +48,10 @@ class ViscosityLaw(Summarised):
     @classmethod
     def guess(cls, shear_rate: ArrayLike, viscosity: ArrayLike, **known: Any) -> Self:
         """A start for `fit`, read off a flow curve. `known` sets fields instead."""
-        return cls(**cls._read_off(Curve.of(shear_rate, viscosity)) | known)
+        return cls(**cls._guess_fields(LogCurve.of(shear_rate, viscosity)) | known)
 
     @classmethod
-    def _read_off(cls, curve: Curve) -> dict[str, float]:
+    def _guess_fields(cls, curve: LogCurve) -> dict[str, float]:
         raise TypeError(f"{cls.__name__} cannot guess its parameters. Build a start by hand.")
 
 

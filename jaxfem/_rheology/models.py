@@ -8,7 +8,7 @@ from jaxtyping import ArrayLike
 
 from .._ranges import parameter
 from .._tracing import float_array
-from .curve import Curve
+from .curve import LogCurve
 from .law import Scalar, ViscosityLaw
 
 # Exactly at rest the stress is 0, whatever the viscosity. That of this rate gives Newton a start.
@@ -28,7 +28,7 @@ class Newtonian(ViscosityLaw):
         return self.eta * jnp.ones_like(rate_squared)
 
     @classmethod
-    def _read_off(cls, curve: Curve) -> dict[str, float]:
+    def _guess_fields(cls, curve: LogCurve) -> dict[str, float]:
         return {"eta": math.exp(curve.viscosity.mean())}
 
 
@@ -52,7 +52,7 @@ class Carreau(ViscosityLaw):
         return self.eta_inf + (self.eta_0 - self.eta_inf) * thinning
 
     @classmethod
-    def _read_off(cls, curve: Curve) -> dict[str, float]:
+    def _guess_fields(cls, curve: LogCurve) -> dict[str, float]:
         eta_0, time, n = curve.plateau_and_power_law()
         return {"eta_0": eta_0, "eta_inf": 0, "relaxation_time": time, "n": n}
 
@@ -82,8 +82,8 @@ class CarreauYasuda(ViscosityLaw):
         return self.eta_inf + (self.eta_0 - self.eta_inf) * thinning
 
     @classmethod
-    def _read_off(cls, curve: Curve) -> dict[str, float]:
-        return Carreau._read_off(curve) | {"a": 2}
+    def _guess_fields(cls, curve: LogCurve) -> dict[str, float]:
+        return Carreau._guess_fields(curve) | {"a": 2}
 
     @classmethod
     def from_feat3_carreau(
@@ -139,7 +139,7 @@ class Cross(ViscosityLaw):
         return self.eta_inf + (self.eta_0 - self.eta_inf) * thinning
 
     @classmethod
-    def _read_off(cls, curve: Curve) -> dict[str, float]:
+    def _guess_fields(cls, curve: LogCurve) -> dict[str, float]:
         eta_0, time, n = curve.plateau_and_power_law()
         return {"eta_0": eta_0, "eta_inf": 0, "relaxation_time": time, "m": max(1 - n, 0.3)}
 
@@ -163,7 +163,7 @@ class PowerLaw(ViscosityLaw):
         return self.consistency * _rate_power(rate_squared, self.min_rate, self.n - 1)
 
     @classmethod
-    def _read_off(cls, curve: Curve) -> dict[str, float]:
+    def _guess_fields(cls, curve: LogCurve) -> dict[str, float]:
         consistency, n = curve.power_law()
         return {"consistency": consistency, "n": n}
 
@@ -189,7 +189,7 @@ class HerschelBulkley(ViscosityLaw):
         return self.yield_stress * power(-1) + self.consistency * power(self.n - 1)
 
     @classmethod
-    def _read_off(cls, curve: Curve) -> dict[str, float]:
+    def _guess_fields(cls, curve: LogCurve) -> dict[str, float]:
         yield_stress, consistency, n = curve.yield_stress_and_power_law()
         return {"yield_stress": yield_stress, "consistency": consistency, "n": n}
 

@@ -24,7 +24,7 @@ LINKS = (
 """The offsets to 13 of a cell's 26 neighbours, in the order of a flux's first axis."""
 # fmt: on
 
-Cells = tuple[tuple[int, ...], ...]  # the chosen indices along each axis
+CellIndices = tuple[tuple[int, ...], ...]  # the chosen indices along each axis
 
 
 def continuity(
@@ -54,7 +54,7 @@ def continuity(
     return _update(rho, flux, cells, checked_backend(backend), slabs)
 
 
-def _chosen_cells(shape: tuple[int, ...], region: Any, ghosts: int) -> Cells:
+def _chosen_cells(shape: tuple[int, ...], region: Any, ghosts: int) -> CellIndices:
     if not isinstance(ghosts, int) or ghosts < 0 or (ghosts and 2 * ghosts >= min(shape)):
         raise ValueError(
             f"ghost_layers must be a count that leaves cells inside rho of shape {shape}, "
@@ -72,13 +72,15 @@ def _chosen_cells(shape: tuple[int, ...], region: Any, ghosts: int) -> Cells:
 
 
 @eqx.filter_jit
-def _update(rho: Array, flux: Array, cells: Cells, backend: Backend, slabs: Slabs | None) -> Array:
+def _update(
+    rho: Array, flux: Array, cells: CellIndices, backend: Backend, slabs: Slabs | None
+) -> Array:
     dtype = jnp.result_type(rho, flux)
     rho, flux = split_fields(slabs, (rho.astype(dtype), flux.astype(dtype)))
     if not all(cells):
         return rho
     masks = [np.isin(range(count), chosen) for count, chosen in zip(rho.shape, cells, strict=True)]
-    window = tuple(map(_reach, masks))
+    window = tuple(map(_with_neighbours, masks))
     if slabs:  # fewer planes would have to be shared out anew
         window = tuple(slice(None) if a == slabs.axis else window[a] for a in range(-3, 0))
     if 3 * math.prod(rho[window].shape) > rho.size:  # cutting it out would cost more than it saves
@@ -93,7 +95,7 @@ def _update(rho: Array, flux: Array, cells: Cells, backend: Backend, slabs: Slab
     return split_fields(slabs, updated)
 
 
-def _reach(mask: np.ndarray) -> slice:
+def _with_neighbours(mask: np.ndarray) -> slice:
     """The chosen cells along an axis with their neighbours; the whole axis if those wrap."""
     first, last = np.flatnonzero(mask)[[0, -1]].tolist()
     return slice(None) if mask[0] or mask[-1] else slice(first - 1, last + 2)

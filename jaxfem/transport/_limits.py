@@ -26,15 +26,15 @@ class Rates(NamedTuple):
     advection: Float[Array, "dim *#cells"]  # u / h
 
 
-def _staying(advection: Array, dt: Array) -> Array:
+def _retained_fraction(advection: Array, dt: Array) -> Array:
     """The least share of any cell that the flow leaves in it; negative if it skips a cell."""
     shares = 1 - dt * abs(advection)
     return jnp.where((shares >= 0).all(0), shares.prod(0), -1).min()
 
 
-def _allows(rates: Rates, dt: Array, staying: Array) -> Bool[Array, ""]:
+def _allows(rates: Rates, dt: Array, retained: Array) -> Bool[Array, ""]:
     leaving = dt * rates.diffusion * (1 + rates.peclet / 2) * total_weight(len(rates.advection))
-    positive = (leaving <= staying) & (rates.peclet <= MAX_PECLET) & (rates.diffusion >= 0)
+    positive = (leaving <= retained) & (rates.peclet <= MAX_PECLET) & (rates.diffusion >= 0)
     # The shortest wave of charge decays by both diffusion and conduction, and must not overshoot.
     stable = dt * (4 * rates.diffusion.max() + rates.relaxation) <= 2
     return positive.all() & stable & (dt >= 0)
@@ -49,7 +49,7 @@ def largest_step(rates: Rates) -> Array:
 
     def halve(_: Any, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (bounds[0] + bounds[1]) / 2
-        allowed = _allows(rates, middle, _staying(rates.advection, middle))
+        allowed = _allows(rates, middle, _retained_fraction(rates.advection, middle))
         return jnp.where(allowed, middle, bounds[0]), jnp.where(allowed, bounds[1], middle)
 
     halvings = jnp.finfo(fastest.dtype).nmant + 6
@@ -89,11 +89,11 @@ def _refuse_on(devices: Devices, dt: Array, largest: Array, peclet: Array) -> Ar
     return devices.guard(on_each, dt, largest, peclet, axes=None)
 
 
-class Guard(eqx.Module):
+class TimeStepGuard(eqx.Module):
     """Lets a time step through while it is allowed, also under `jit`."""
 
     tested: Array
-    staying: Array  # costly to find, and the same in all steps
+    retained: Array  # costly to find, and the same in all steps
     throw: bool = eqx.field(static=True)
     devices: Devices = eqx.field(static=True)
 
@@ -101,11 +101,11 @@ class Guard(eqx.Module):
         self.throw, self.devices = throw, devices
         # A step at the very limit must pass whichever way round-off falls.
         self.tested = jax.lax.stop_gradient(dt) * (1 - 16 * float(jnp.finfo(dt.dtype).eps))
-        self.staying = _staying(rates.advection, self.tested)
+        self.retained = _retained_fraction(rates.advection, self.tested)
 
     def __call__(self, dt: Array, rates: Rates) -> Array:
         """`dt`, which this was built for. If it is not allowed, raises or returns NaN."""
-        allowed = _allows(rates, self.tested, self.staying)
+        allowed = _allows(rates, self.tested, self.retained)
         if not self.throw:
             return dt * jnp.where(allowed, 1, jnp.nan).astype(dt.dtype)
         if is_concrete((allowed, dt, rates)):

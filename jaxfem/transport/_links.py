@@ -12,7 +12,7 @@ from .._kernels.stencil import Link, links, reverse
 _WEIGHT_SCALE = 1 + 2 * math.sqrt(2) + 4 / math.sqrt(3)  # makes the sum of w c cᵀ the identity
 
 
-class Cell(NamedTuple):
+class LinkEnd(NamedTuple):
     """What a link sees of the cell at one of its ends. `None` leaves a term out of the kernel."""
 
     density: Any = None
@@ -37,7 +37,7 @@ def total_weight(dim: int) -> float:
     return sum(weight(link) for link in links(dim) if any(link))
 
 
-def gain(link: Link, here: Cell, there: Cell) -> Array:
+def gain(link: Link, here: LinkEnd, there: LinkEnd) -> Array:
     """One term of a cell's next density."""
     if not any(link):
         return here.density
@@ -45,34 +45,36 @@ def gain(link: Link, here: Cell, there: Cell) -> Array:
     return -_flux(link, here, there) if link < reverse(link) else _flux(reverse(link), there, here)
 
 
-def open_drop(link: Link, here: Cell, there: Cell) -> Array:
+def open_voltage_drop(link: Link, here: LinkEnd, there: LinkEnd) -> Array:
     """The voltage along a link, if anything can migrate along it."""
-    drop = _drop(link, here, there)
+    drop = _voltage_drop(link, here, there)
     return drop if here.blocked is None else jnp.where(here.blocked + there.blocked > 0, 0, drop)
 
 
-def _flux(link: Link, here: Cell, there: Cell) -> Array:
+def _flux(link: Link, here: LinkEnd, there: LinkEnd) -> Array:
     force = here.density - there.density
     if here.valency is not None:
-        force += here.valency / 2 * _drop(link, here, there) * (here.density + there.density)
+        force += (
+            here.valency / 2 * _voltage_drop(link, here, there) * (here.density + there.density)
+        )
     flux = here.dt * here.diffusivity * weight(link) * force
     if here.velocity is not None:
-        flux += _carried(link, here) - _carried(reverse(link), there)
+        flux += _advected(link, here) - _advected(reverse(link), there)
     if here.blocked is None:
         return flux
-    return jnp.where(here.blocked + there.blocked > 0, _prescribed(link, here, there), flux)
+    return jnp.where(here.blocked + there.blocked > 0, _prescribed_flux(link, here, there), flux)
 
 
 def _along(link: Link, vector: Any) -> Any:
     return sum(c * component for c, component in zip(link, vector, strict=True) if c)
 
 
-def _drop(link: Link, here: Cell, there: Cell) -> Any:
+def _voltage_drop(link: Link, here: LinkEnd, there: LinkEnd) -> Any:
     drop = 0.0 if here.potential is None else here.potential - there.potential
     return drop if here.electric_field is None else drop + _along(link, here.electric_field)
 
 
-def _carried(link: Link, cell: Cell) -> Array:
+def _advected(link: Link, cell: LinkEnd) -> Array:
     """The part of a cell's content that overlaps a neighbour once the flow has moved it."""
     amount = cell.density
     for c, component in zip(link, cell.velocity, strict=True):
@@ -83,7 +85,7 @@ def _carried(link: Link, cell: Cell) -> Array:
     return amount
 
 
-def _prescribed(link: Link, here: Cell, there: Cell) -> Any:
+def _prescribed_flux(link: Link, here: LinkEnd, there: LinkEnd) -> Any:
     if here.fixed_flux is None:
         return 0
     links_through_face = 3 ** (len(link) - 1)

@@ -10,11 +10,11 @@ from jaxtyping import Array
 from .._kernels.dispatch import Backend
 from .._kernels.stencil import Slabs, reduce_links
 from ._limits import Rates
-from ._links import Cell, gain, open_drop
+from ._links import LinkEnd, gain, open_voltage_drop
 from ._poisson import solve_poisson
 
 
-class Prescribed(NamedTuple):
+class MaskedValue(NamedTuple):
     where: Array  # 0 or 1
     value: Array | None
 
@@ -22,8 +22,8 @@ class Prescribed(NamedTuple):
 class Solute(NamedTuple):
     diffusivity: Array
     valency: Array | None
-    flux: Prescribed | None  # walls too
-    density: Prescribed | None
+    flux: MaskedValue | None  # walls too
+    density: MaskedValue | None
 
 
 class Scheme(eqx.Module):
@@ -56,7 +56,7 @@ class Scheme(eqx.Module):
         return [self._move(solute, density, potential, dt) for solute, density in pairs]
 
     def _move(self, solute: Solute, density: Array, potential: Array | None, dt: Array) -> Array:
-        cell = Cell(density, dt, solute.diffusivity, velocity=self.velocity)
+        cell = LinkEnd(density, dt, solute.diffusivity, velocity=self.velocity)
         driven = potential is not None or self.electric_field is not None
         if solute.valency is not None and driven:
             cell = cell._replace(
@@ -87,8 +87,10 @@ class Scheme(eqx.Module):
         charged = any(solute.valency is not None for solute in self.solutes)
         if not charged or (potential is None and self.electric_field is None):
             return jnp.zeros((), like.dtype)
-        cell = Cell(potential=potential, electric_field=self.electric_field, blocked=self.walls)
-        return reduce_links(open_drop, cell, like.ndim, self.backend, self.slabs, "max").max()
+        cell = LinkEnd(potential=potential, electric_field=self.electric_field, blocked=self.walls)
+        return reduce_links(
+            open_voltage_drop, cell, like.ndim, self.backend, self.slabs, "max"
+        ).max()
 
     def _outside_walls(self, field: Array) -> Array:
         return field if self.walls is None else jnp.where(self.walls > 0, 0, field)

@@ -8,7 +8,7 @@ from jaxtyping import Array, PyTree
 
 from .._kernels.stencil import Slabs
 from ._grid import Grid, scalar_on, vector_on
-from ._scheme import Prescribed, Solute
+from ._scheme import MaskedValue, Solute
 from ._species import FixedFlux, Species, named_species
 
 _CHARGE, _AVOGADRO, _BOLTZMANN = 1.602176634e-19, 6.02214076e23, 1.380649e-23  # exact in SI
@@ -49,7 +49,7 @@ def build_solutes(
 def _solute(
     grid: Grid, slabs: Slabs | None, species: Species, walls: Array | None, name: str
 ) -> Solute:
-    flux, density = None if walls is None else Prescribed(walls, None), None
+    flux, density = None if walls is None else MaskedValue(walls, None), None
     for number, boundary in enumerate(species.boundaries):
         label = f"{name}.boundaries[{number}]"
         where = scalar_on(grid, boundary.where, f"{label}.where", slabs) != 0
@@ -62,7 +62,7 @@ def _solute(
     return Solute(species.diffusivity / grid.spacing / grid.spacing, species.valency, flux, density)
 
 
-def _overlaid(earlier: Prescribed | None, where: Array, value: Array) -> Prescribed:
+def _overlaid(earlier: MaskedValue | None, where: Array, value: Array) -> MaskedValue:
     covered, below = earlier or (False, None)
     chosen = where.reshape((1,) * (value.ndim - where.ndim) + where.shape)
-    return Prescribed(covered | where, jnp.where(chosen, value, 0 if below is None else below))
+    return MaskedValue(covered | where, jnp.where(chosen, value, 0 if below is None else below))

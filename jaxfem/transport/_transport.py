@@ -17,7 +17,7 @@ from .._loops import checkpointed_scan
 from .._summary import Facts, Summarised
 from .._tracing import Coefficient, Snapshot, as_coefficient, position_snapshots
 from ._grid import Grid, scalar_on, vector_on
-from ._limits import Guard, Rates, largest_step
+from ._limits import Rates, TimeStepGuard, largest_step
 from ._placement import adopt_field, split_fields, split_given
 from ._scheme import Scheme
 from ._setup import FARADAY, build_solutes, poisson_coupling, scaled_velocity, thermal_voltage
@@ -217,7 +217,7 @@ def _rates(problem: Transport, densities: list[Array]) -> Rates:
 @eqx.filter_jit
 def _start(problem: Transport, densities: list[Array], dt: Array, throw: bool) -> Any:
     rates = _rates(problem, densities)
-    return Guard(rates, dt, throw, problem._devices), rates
+    return TimeStepGuard(rates, dt, throw, problem._devices), rates
 
 
 @jax.jit
@@ -233,7 +233,7 @@ def _evolve(
     problem: Transport,
     densities: list[Array],
     dt: Array,
-    guard: Guard,
+    guard: TimeStepGuard,
     observe: Snapshot,
     records: int,
     every: int,

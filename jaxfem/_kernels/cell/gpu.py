@@ -10,13 +10,13 @@ from jaxtyping import Array
 
 from .. import machine
 from ..dispatch import Unsupported
-from ..thread_block import LANES, Block, Lane, Memory, Output
+from ..thread_block import LANES, GpuArray, Lane, Output, ThreadBlock
 from .batch import Batch
 from .form import Form, Nodal, Per
-from .gpu_body import work
+from .gpu_body import apply_form
 from .gpu_lane import CellLane
 from .gpu_layout import padded_layout
-from .gpu_plan import Plan
+from .gpu_plan import KernelPlan
 
 _INDEX_LIMIT = 2**31
 
@@ -29,11 +29,11 @@ def run(*arguments: Array, form: Form, batch: Batch) -> list[Array]:
     if max(*sizes, *results) >= _INDEX_LIMIT:
         raise Unsupported("an array has over 2³¹ entries")
     largest = max(results + [size for size, own in zip(sizes, batch.levels, strict=True) if own])
-    launch = functools.partial(_run_in_any_order, form)
+    launch = functools.partial(_run_in_any_layout, form)
     return batch.split(launch, arguments, (_INDEX_LIMIT - 1) // largest)
 
 
-def _run_in_any_order(form: Form, batch: Batch, *arguments: Array) -> list[Array]:
+def _run_in_any_layout(form: Form, batch: Batch, *arguments: Array) -> list[Array]:
     turn = lambda kind, x, *axes: jnp.moveaxis(x, *axes) if kind is Per.POINT_CELLS_LAST else x
     first = lambda kinds: tuple(Per.POINT if k is Per.POINT_CELLS_LAST else k for k in kinds)
     turned = dataclasses.replace(form, operands=first(form.operands), results=first(form.results))
@@ -43,10 +43,10 @@ def _run_in_any_order(form: Form, batch: Batch, *arguments: Array) -> list[Array
 
 
 @dataclasses.dataclass(frozen=True)
-class _Share:
+class _MemberSlice:
     """One member's part of an array."""
 
-    whole: Memory
+    whole: GpuArray
     start: Lane
 
     def load(self, index: Lane, offset: int = 0) -> Lane:
@@ -62,17 +62,19 @@ class _Share:
         self.whole.prefetch(self.start + index, offset)
 
 
-def _share(batch: Batch, member: Lane, memory: Memory, levels: Sequence[int], size: int) -> Memory:
+def _member_slice(
+    batch: Batch, member: Lane, memory: GpuArray, levels: Sequence[int], size: int
+) -> GpuArray:
     """Of an array with `size` entries in all, and a leading axis for each of `levels`."""
     if not levels:
         return memory
     if len(levels) == len(batch.sizes):
-        return _Share(memory, member * (size // batch.members))
+        return _MemberSlice(memory, member * (size // batch.members))
     starts = []
     for level in levels:
         size //= batch.sizes[level]
         starts.append(member // math.prod(batch.sizes[level + 1 :]) % batch.sizes[level] * size)
-    return _Share(memory, sum(starts[1:], starts[0]))
+    return _MemberSlice(memory, sum(starts[1:], starts[0]))
 
 
 def _run_cells_first(
@@ -85,8 +87,8 @@ def _run_cells_first(
     if extent ** (dim - 1) > LANES:
         raise Unsupported(f"in 3D the kernel takes 11 nodes or points a direction, not {extent}")
     shared_bytes = machine.card().shared_bytes
-    plan = Plan(form, padded_layout(dim, extent, form.dtype.itemsize), shared_bytes)
-    if not plan.fitting:
+    plan = KernelPlan(form, padded_layout(dim, extent, form.dtype.itemsize), shared_bytes)
+    if not plan.resident_blocks:
         raise Unsupported(
             f"so many components at this degree do not fit in the card's {shared_bytes // 1024} kB "
             "of shared memory"
@@ -99,18 +101,20 @@ def _run_cells_first(
         for shape, kind in zip(shapes, form.results, strict=True)
     ]
 
-    def body(block: Block, sources: Sequence[Memory], targets: Sequence[Memory]) -> None:
+    def body(block: ThreadBlock, sources: Sequence[GpuArray], targets: Sequence[GpuArray]) -> None:
         group, by_argument = block.index, dict(zip(inputs, sources, strict=True))
         if batch.sizes:
             # Members take the same cells at the same time, so the cache serves what they share.
             group = block.index // batch.members
-            share = functools.partial(_share, batch, block.index % batch.members)
+            of_member = functools.partial(_member_slice, batch, block.index % batch.members)
             by_argument = {
-                i: share(m, batch.levels[i], inputs[i].size) for i, m in by_argument.items()
+                i: of_member(m, batch.levels[i], inputs[i].size) for i, m in by_argument.items()
             }
             pairs = zip(targets, outputs, strict=True)
-            targets = [share(memory, batch.every_level, output.size) for memory, output in pairs]
-        work(CellLane(plan, block, group, by_argument, targets))
+            targets = [
+                of_member(memory, batch.every_level, output.size) for memory, output in pairs
+            ]
+        apply_form(CellLane(plan, block, group, by_argument, targets))
 
     blocks = batch.members * math.ceil(form.cells / plan.layout.cells)
     arrays = list(inputs.values())

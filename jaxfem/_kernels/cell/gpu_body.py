@@ -14,7 +14,7 @@ from ..thread_block import CACHE_LINE, Lane
 from .form import Nodal, Per
 from .gpu_lane import CellLane
 from .gpu_lines import Line, contract, total
-from .gpu_plan import Scalar
+from .gpu_plan import NodalComponent
 from .gpu_points import at_points
 
 
@@ -25,17 +25,17 @@ def _node(lane: CellLane, kind: Nodal, within_cell: Lane, offset: int) -> Lane:
     return lane.inputs[len(lane.form.operands) + kind.table].load(local, offset)
 
 
-def _gather(lane: CellLane, operand: int, scalars: list[Scalar]) -> list[Line]:
-    kind, entries = scalars[0].kind, scalars[-1].entry + 1
+def _gather(lane: CellLane, operand: int, components: list[NodalComponent]) -> list[Line]:
+    kind, entries = components[0].kind, components[-1].entry + 1
     inside, line = lane.within(kind.nodes)
 
     def run() -> list[Line]:
         plane = kind.nodes**lane.last
         nodes = [_node(lane, kind, line, k * plane) * entries for k in range(kind.nodes)]
         lines = [[lane.inputs[operand].load(n, e) for n in nodes] for e in range(entries)]
-        lines = [contract(each.chain[-1], lines[each.entry]) for each in scalars]
-        for each, values in zip(scalars, lines, strict=True):
-            lane.store(each.home, lane.last, values)
+        lines = [contract(each.chain[-1], lines[each.entry]) for each in components]
+        for each, values in zip(components, lines, strict=True):
+            lane.store(each.value_buffer, lane.last, values)
         return lines
 
     return lane.when(inside, run)
@@ -53,49 +53,55 @@ def _prefetch(lane: CellLane) -> None:
 
 def _evaluate(lane: CellLane) -> list[Line]:
     """Leaves slopes across the lines in the buffers, and returns the lines of values."""
-    scalars = [each for part in lane.plan.operands.values() for each in part]
+    components = [each for part in lane.plan.operands.values() for each in part]
     prefetch = lambda: lane.block.when(lane.active, lambda: _prefetch(lane))
-    if not lane.plan.streams:
+    if not lane.plan.is_memory_bound:
         prefetch()
     lines = [line for i, part in lane.plan.operands.items() for line in _gather(lane, i, part)]
     lane.synchronise()
-    if lane.plan.streams:  # any sooner, and so much data leaves the cache before its turn
+    if lane.plan.is_memory_bound:  # any sooner, and so much data leaves the cache before its turn
         prefetch()
     for axis in range(lane.last):
-        lane.sweep((each.chain[axis], axis, each.home, each.home) for each in scalars)
-    if not all(is_identity(matrix) for each in scalars for matrix in each.chain[:-1]):
+        lane.sweep(
+            (each.chain[axis], axis, each.value_buffer, each.value_buffer) for each in components
+        )
+    if not all(is_identity(matrix) for each in components for matrix in each.chain[:-1]):
         points = range(lane.form.grid[-1])
-        reload = lambda: [lane.load(each.home, lane.last, points) for each in scalars]
+        reload = lambda: [lane.load(each.value_buffer, lane.last, points) for each in components]
         lines = lane.when(lane.active, reload)
     for axis in range(lane.last):
         if axis == lane.last - 1:
             lane.synchronise()  # these slopes overwrite the values
-        sloped = (each for each in scalars if axis in each.slopes)
-        lane.sweep((each.derivative, axis, each.home, each.buffers[axis]) for each in sloped)
+        sloped = (each for each in components if axis in each.slopes)
+        lane.sweep(
+            (each.derivative, axis, each.value_buffer, each.buffers[axis]) for each in sloped
+        )
     return lines
 
 
 def _integrate(lane: CellLane, lines: list[Line]) -> None:
-    scalars = [each for part in lane.plan.results.values() for each in part]
+    components = [each for part in lane.plan.results.values() for each in part]
     across = lambda each: {a: each.buffers[a] for a in each.slopes if a != lane.last}
-    lane.sweep((e.derivative.T, a, b, b) for e in scalars for a, b in across(e).items())
+    lane.sweep((e.derivative.T, a, b, b) for e in components for a, b in across(e).items())
 
     def combine() -> None:
-        for each, line in zip(scalars, lines, strict=True):
+        for each, line in zip(components, lines, strict=True):
             parts = [lane.load(b, lane.last, range(len(line))) for b in across(each).values()]
             line = list(map(total, zip(line, *parts, strict=True)))
-            lane.store(each.home, lane.last, contract(each.chain[-1].T, line))
+            lane.store(each.value_buffer, lane.last, contract(each.chain[-1].T, line))
 
     lane.when(lane.active, combine)
     lane.synchronise()
     for axis in range(lane.last):
-        lane.sweep((each.chain[axis].T, axis, each.home, each.home) for each in scalars)
+        lane.sweep(
+            (each.chain[axis].T, axis, each.value_buffer, each.value_buffer) for each in components
+        )
 
 
-def _scatter(lane: CellLane, result: int, scalars: list[Scalar]) -> None:
+def _scatter(lane: CellLane, result: int, components: list[NodalComponent]) -> None:
     """Neighbouring lanes take neighbouring entries of a node, so that their writes coalesce."""
-    kind, entries, output = scalars[0].kind, scalars[-1].entry + 1, lane.outputs[result]
-    plane, spacing = kind.nodes**lane.last, len(scalars[0].buffers) * lane.layout.buffer
+    kind, entries, output = components[0].kind, components[-1].entry + 1, lane.outputs[result]
+    plane, spacing = kind.nodes**lane.last, len(components[0].buffers) * lane.layout.buffer
     write = output.store if kind.table is None else output.add
 
     def job(index: Lane) -> list[Callable[[], None]]:
@@ -104,16 +110,18 @@ def _scatter(lane: CellLane, result: int, scalars: list[Scalar]) -> None:
         start = lane.layout.place(lane.block.lane, across) + entry * spacing
 
         def at(k: int) -> Callable[[], None]:
-            offsets = (each.home + k * lane.layout.strides[-2] for each in scalars[::entries])
+            offsets = (
+                each.value_buffer + k * lane.layout.strides[-2] for each in components[::entries]
+            )
             place = _node(lane, kind, line, k * plane) * entries + entry
             return lambda: write(place, 0, total(lane.block.shared.load(start, o) for o in offsets))
 
         return list(map(at, range(kind.nodes)))
 
-    lane.share_out(plane * entries, job)
+    lane.distribute(plane * entries, job)
 
 
-def _sum_lines(lane: CellLane, result: int, buffer: int) -> None:
+def _sum_over_cell(lane: CellLane, result: int, buffer: int) -> None:
     layout, entries = lane.layout, lane.form.program.results[result].size
 
     def job(entry: Lane) -> list[Callable[[], None]]:
@@ -123,16 +131,16 @@ def _sum_lines(lane: CellLane, result: int, buffer: int) -> None:
         value = total(lane.block.shared.load(start, buffer + offset) for offset in offsets)
         return [lambda: lane.outputs[result].store(lane.cell * entries + entry, 0, value)]
 
-    lane.share_out(entries, job)
+    lane.distribute(entries, job)
 
 
-def work(lane: CellLane) -> None:
+def apply_form(lane: CellLane) -> None:
     lines = _evaluate(lane)
     inside, line = lane.within(lane.form.grid[-1])
     lines = lane.when(inside, lambda: at_points(lane, lines, line))
     lane.synchronise()
     for result, buffer in lane.plan.sums.items():
-        _sum_lines(lane, result, buffer)
+        _sum_over_cell(lane, result, buffer)
     _integrate(lane, lines)
-    for result, scalars in lane.plan.results.items():
-        _scatter(lane, result, scalars)
+    for result, components in lane.plan.results.items():
+        _scatter(lane, result, components)

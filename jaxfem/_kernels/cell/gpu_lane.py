@@ -7,38 +7,38 @@ from typing import Any
 import numpy as np
 
 from ..._basis.contraction import is_identity
-from ..thread_block import Block, Lane, Memory
+from ..thread_block import GpuArray, Lane, ThreadBlock
 from .gpu_lines import Line, contract
-from .gpu_plan import Plan
+from .gpu_plan import KernelPlan
 
 
 class CellLane:
     def __init__(
         self,
-        plan: Plan,
-        block: Block,
+        plan: KernelPlan,
+        block: ThreadBlock,
         group: Lane,
-        inputs: dict[int, Memory],
-        outputs: Sequence[Memory],
+        inputs: dict[int, GpuArray],
+        outputs: Sequence[GpuArray],
     ):
         """`group` numbers the block among those that share out the cells."""
         self.plan, self.form, self.layout, self.block = plan, plan.form, plan.layout, block
         self.inputs, self.outputs = inputs, outputs
         lane, layout = block.lane, plan.layout
         self.cell = group * layout.cells + lane // layout.lines
-        self.sweeps = lane < layout.cells * layout.lines
-        self.active = self.sweeps & (self.cell < plan.form.cells)
+        self.has_line = lane < layout.cells * layout.lines
+        self.active = self.has_line & (self.cell < plan.form.cells)
         self.starts = [layout.line_start(lane, axis) for axis in range(layout.dim)]
-        self.last, self.in_step = layout.dim - 1, True
+        self.last, self.synchronised = layout.dim - 1, True
 
     def when(self, condition: Lane, run: Callable[[], Any]) -> Any:
-        self.in_step = False
+        self.synchronised = False
         return self.block.when(condition, run)
 
     def synchronise(self) -> None:
-        if not self.in_step:
+        if not self.synchronised:
             self.block.barrier()
-        self.in_step = True
+        self.synchronised = True
 
     def within(self, size: int) -> tuple[Lane, Lane]:
         """Whether the lane has a line of a grid of this size, and the line's number in it."""
@@ -66,10 +66,10 @@ class CellLane:
                 self.store(target, axis, contract(matrix, line))
 
         if jobs:
-            self.when(self.sweeps, run)
+            self.when(self.has_line, run)
             self.synchronise()
 
-    def share_out(self, count: int, job: Callable[[Lane], list[Callable[[], None]]]) -> None:
+    def distribute(self, count: int, job: Callable[[Lane], list[Callable[[], None]]]) -> None:
         """Run `job` on 0 to `count` - 1, spread over the cell's lanes. It returns its writes.
 
         Those wait for all the jobs' reads, so that the reads overlap.

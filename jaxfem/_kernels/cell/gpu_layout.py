@@ -11,7 +11,7 @@ from ..thread_block import CACHE_LINE, LANES, Lane
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class BlockLayout:
     """A block holds as many cells as fit. Each lane holds one line of its cell's tensor grid.
 
     A buffer in shared memory has `extent` places along each direction of each of these cells. It
@@ -62,7 +62,7 @@ class Layout:
             start, lane = lane % size * self.strides[axis] + start, lane // size
         return start
 
-    def passes(self, order: Sequence[int], banks: int) -> int:
+    def transactions(self, order: Sequence[int], banks: int) -> int:
         """How many passes through shared memory it takes to read one entry of every line."""
         lanes = np.arange(self.cells * self.lines)
         taken = lanes // banks * banks + self.start(lanes, order) % banks
@@ -70,18 +70,20 @@ class Layout:
 
 
 @functools.cache
-def padded_layout(dim: int, extent: int, itemsize: int) -> Layout:
+def padded_layout(dim: int, extent: int, itemsize: int) -> BlockLayout:
     """Pad the planes and deal out the lines so that few lanes meet in one bank of shared memory."""
     banks = CACHE_LINE // itemsize
 
-    def dealt(padding: int) -> Layout:
-        layout = Layout(dim, extent, padding)
+    def with_best_orders(padding: int) -> BlockLayout:
+        layout = BlockLayout(dim, extent, padding)
         choices = (itertools.permutations({*range(dim + 1)} - {axis}) for axis in range(dim - 1))
-        best = (min(each, key=lambda order: layout.passes(order, banks)) for each in choices)
+        best = (min(each, key=lambda order: layout.transactions(order, banks)) for each in choices)
         return dataclasses.replace(layout, orders=tuple(best))
 
-    def cost(layout: Layout) -> float:
+    def cost(layout: BlockLayout) -> float:
         own = 2 * layout.cells * layout.lines / banks  # half of all accesses, which never meet
-        return sum((layout.passes(order, banks) for order in layout.orders), own) * layout.buffer
+        return (
+            sum((layout.transactions(order, banks) for order in layout.orders), own) * layout.buffer
+        )
 
-    return min(map(dealt, range(banks)), key=cost)
+    return min(map(with_best_orders, range(banks)), key=cost)

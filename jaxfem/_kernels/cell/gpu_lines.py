@@ -20,7 +20,7 @@ def contract(matrix: np.ndarray, line: Line) -> Line:
     if np.count_nonzero(matrix) >= rows * size // 2 + rows + size:
         for sign in 1, -1:
             if np.allclose(matrix[::-1, ::-1], sign * matrix, 0, 1e-13 * abs(matrix).max()):
-                return _by_halves(matrix, line, sign)
+                return _even_odd_product(matrix, line, sign)
     return _product(matrix, line)
 
 
@@ -29,7 +29,7 @@ def _product(matrix: np.ndarray, line: Line) -> Line:
     return [total(v if m == 1 else v * m for m, v in products(row) if m) for row in matrix]
 
 
-def _by_halves(matrix: np.ndarray, line: Line, sign: int) -> Line:
+def _even_odd_product(matrix: np.ndarray, line: Line, sign: int) -> Line:
     """The upper rows act on the line's even and odd parts, and the lower rows mirror them."""
     rows, half = len(matrix), len(line) // 2
     upper = ((matrix + sign * matrix[::-1, ::-1]) / 2)[: rows - rows // 2]

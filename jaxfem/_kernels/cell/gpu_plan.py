@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .form import Form, Nodal, Per
-from .gpu_layout import Layout
+from .gpu_layout import BlockLayout
 
 _FEW_ENTRIES, _FEW_REGISTERS = 4, 72
 _REGISTERS = 512  # for one lane of each block on a multiprocessor
@@ -15,7 +15,7 @@ _REGISTERS_PER_BYTE = 0.2  # measured: below 1/4, as the compiler finds a better
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Scalar:
+class NodalComponent:
     """One entry of a nodal operand or result, under one chain, and its place in shared memory."""
 
     kind: Nodal
@@ -31,25 +31,25 @@ class Scalar:
         return self.kind.slopes
 
     @property
-    def home(self) -> int:
+    def value_buffer(self) -> int:
         return self.buffers[-1]
 
 
-class Plan:
+class KernelPlan:
     """Shares out shared memory. Results reuse the operands' buffers."""
 
-    def __init__(self, form: Form, layout: Layout, shared_bytes: int):
+    def __init__(self, form: Form, layout: BlockLayout, shared_bytes: int):
         self._shared_bytes = shared_bytes
         self.form, self.layout, self._next = form, layout, 0
         reads, writes = form.program.reads, form.program.writes
         self.operands = {
-            i: self._scalars(kind, form.jaxpr.in_avals[i], reads(i))
+            i: self._components(kind, form.jaxpr.in_avals[i], reads(i))
             for i, kind in enumerate(form.operands)
             if isinstance(kind, Nodal) and reads(i)
         }
         operands_end, self._next = self._next, 0
         self.results = {
-            i: self._scalars(kind, form.jaxpr.out_avals[i], writes(i) or [0])
+            i: self._components(kind, form.jaxpr.out_avals[i], writes(i) or [0])
             for i, kind in enumerate(form.results)
             if isinstance(kind, Nodal)
         }
@@ -61,12 +61,12 @@ class Plan:
         self.shared = max(operands_end, self._next)
 
     @property
-    def fitting(self) -> int:
+    def resident_blocks(self) -> int:
         """How many blocks the card's shared memory holds at once."""
         return self._shared_bytes // max(self.shared * self.form.dtype.itemsize, 1)
 
     @property
-    def streams(self) -> bool:
+    def is_memory_bound(self) -> bool:
         """Whether the data of the points, such as stored geometry, outweigh the fields."""
         by_point = (i for i, kind in enumerate(self.form.operands) if kind is Per.POINT)
         return sum(len(self.form.program.reads(i)) for i in by_point) > _FEW_ENTRIES
@@ -82,8 +82,8 @@ class Plan:
         lines = max(sum(held(each) for part in side for each in part) for side in sides)
         numbers = lines * self.layout.extent + self.form.program.most_live
         need = _REGISTERS_PER_BYTE * numbers * self.form.dtype.itemsize
-        blocks = min(int(_REGISTERS / max(need, 1)), self.fitting, 5)
-        if self.streams or need < _FEW_REGISTERS or blocks < 3:
+        blocks = min(int(_REGISTERS / max(need, 1)), self.resident_blocks, 5)
+        if self.is_memory_bound or need < _FEW_REGISTERS or blocks < 3:
             return None
         return _REGISTERS // blocks // 8 * 8
 
@@ -91,11 +91,11 @@ class Plan:
         start, self._next = self._next, self._next + count * self.layout.buffer
         return tuple(range(start, self._next, self.layout.buffer))
 
-    def _scalars(self, kind: Nodal, aval: Any, used: list[int]) -> list[Scalar]:
+    def _components(self, kind: Nodal, aval: Any, used: list[int]) -> list[NodalComponent]:
         channels, dim = {entry % kind.channels for entry in used}, self.layout.dim
         sloped = [axis for axis in range(dim) if kind.slopes is not None and axis + 1 in channels]
         return [
-            Scalar(
+            NodalComponent(
                 kind,
                 kind.chains[c],
                 entry,

@@ -7,16 +7,16 @@ from ..thread_block import Lane
 from .form import Along, Nodal, Per
 from .gpu_lane import CellLane
 from .gpu_lines import Line, contract, total
-from .gpu_plan import Scalar
+from .gpu_plan import NodalComponent
 
 Results = list[list[Lane]]  # at one point, the entries of each result
 
 
 def _nodal_readers(lane: CellLane, lines: list[Line]) -> dict[tuple[int, int], Callable]:
     """For each operand and entry, a function from a point's place in the line to its value."""
-    scalars = [(i, each) for i, part in lane.plan.operands.items() for each in part]
+    components = [(i, each) for i, part in lane.plan.operands.items() for each in part]
     readers: dict[tuple[int, int], Callable] = {}
-    for (i, each), values in zip(scalars, lines, strict=True):
+    for (i, each), values in zip(components, lines, strict=True):
         if each.value is not None:
             readers[i, each.value] = values.__getitem__
         for axis, entry in each.slopes.items():
@@ -43,7 +43,7 @@ def _write(lane: CellLane, line: Lane, k: int, results: Results) -> None:
                 lane.store(each.buffers[axis], lane.last, [entries[each.slopes[axis]]], k)
 
 
-def _along_line(lane: CellLane, result: int, each: Scalar, by_point: list[Results]) -> Line:
+def _along_line(lane: CellLane, result: int, each: NodalComponent, by_point: list[Results]) -> Line:
     """The source, plus the flux along the line under the transposed derivative."""
     values = lambda entry: [0.0 if entry is None else point[result][entry] for point in by_point]
     parts = [values(each.value)]

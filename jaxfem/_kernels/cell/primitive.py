@@ -136,7 +136,9 @@ def over_cells(
         return [result.astype(dtype) for result in function(*structure.unflatten(flat))]
 
     def in_part(arrays: list[Array], tables: list[Array]) -> list[Array]:
-        jaxpr, extras = _traced(flat_function, list(map(_at_point, kinds, arrays)), dtype)
+        jaxpr, extras = _trace_point_function(
+            flat_function, list(map(_at_point, kinds, arrays)), dtype
+        )
         read, written = (*kinds, *[Per.MESH] * len(extras)), tuple(map(kind, results))
         form = Form(jaxpr, read, written, cells // devices.count, grid, dtype)
         arguments = *arrays, *extras, *tables
@@ -161,7 +163,7 @@ def _at_point(kind: Kind, x: Array) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(point_shape(kind, x.shape), x.dtype)
 
 
-def _traced(
+def _trace_point_function(
     function: Callable[..., Any], examples: list[Any], dtype: np.dtype
 ) -> tuple[Any, list[Array]]:
     """What it closed over is folded in if concrete, and an extra operand if not."""

@@ -22,7 +22,18 @@ from ..program import calculate
 from ..tpu_limits import LANES, MEMORY_BYTES, SUBLANES
 from .form import Along, Form, Kind, Nodal, Per, is_uniform
 
-_MISSING = {"acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "cosh", "expm1", "sinh"}
+_MISSING_OPERATIONS = {
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "cbrt",
+    "cosh",
+    "expm1",
+    "sinh",
+}
 
 
 def run(
@@ -46,8 +57,10 @@ def run(
             kernel,
             list(outputs.values()),
             grid=(pl.cdiv(form.cells, LANES),),
-            in_specs=[_block(x.shape, is_uniform(form.operands[i])) for i, x in inputs.items()],
-            out_specs=[_block(x.shape) for x in outputs.values()],
+            in_specs=[
+                _block_spec(x.shape, is_uniform(form.operands[i])) for i, x in inputs.items()
+            ],
+            out_specs=[_block_spec(x.shape) for x in outputs.values()],
             interpret=interpret,
         )
         written = dict(zip(outputs, call(*inputs.values()), strict=True)) if outputs else {}
@@ -72,7 +85,7 @@ def _output(form: Form, result: int) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((entries, *_extent(form, kind), form.cells), form.dtype)
 
 
-def _block(shape: tuple[int, ...], same_for_all: bool = False) -> pl.BlockSpec:
+def _block_spec(shape: tuple[int, ...], same_for_all: bool = False) -> pl.BlockSpec:
     index = lambda tile: (*[0] * (len(shape) - 1), 0 if same_for_all else tile)
     return pl.BlockSpec((*shape[:-1], LANES), index)
 
@@ -123,10 +136,10 @@ def _at_points(form: Form, refs: dict[int, Any]) -> list[list[Any]]:
     def read(operand: int, entry: int) -> Array:
         if isinstance(kind := form.operands[operand], Nodal):
             return channels(operand, kind)(entry % kind.channels)[entry // kind.channels]
-        return _spread(form, refs[operand][form.program.reads(operand).index(entry)])
+        return _broadcast(form, refs[operand][form.program.reads(operand).index(entry)])
 
     def apply(name: str, *arguments: Any) -> Array:
-        if name in _MISSING:
+        if name in _MISSING_OPERATIONS:
             raise Unsupported(f"the point function uses {name}, which TPU kernels lack")
         return calculate(jnp, form.dtype, name, *arguments)
 
@@ -136,7 +149,7 @@ def _at_points(form: Form, refs: dict[int, Any]) -> list[list[Any]]:
 def _integrate(form: Form, result: int, entries: list[Any]) -> Array:
     """From a result's entries at the points to its block: the transpose of reading it."""
     kind = form.results[result]
-    stack = lambda part: jnp.concatenate([_spread(form, entry)[None] for entry in part])
+    stack = lambda part: jnp.concatenate([_broadcast(form, entry)[None] for entry in part])
     if kind is Per.CELL:
         return _contract_all([np.ones((1, count)) for count in form.grid], stack(entries))
     if not isinstance(kind, Nodal):
@@ -145,7 +158,7 @@ def _integrate(form: Form, result: int, entries: list[Any]) -> Array:
     return kind.integrate(_contract_all, {c: stack(entries[c :: kind.channels]) for c in live})
 
 
-def _spread(form: Form, value: Any) -> Array:
+def _broadcast(form: Form, value: Any) -> Array:
     return jnp.full((*form.grid[::-1], LANES), value, form.dtype)
 
 

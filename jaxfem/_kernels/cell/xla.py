@@ -24,7 +24,7 @@ from .form import Along, Form, Kind, Nodal, Per, is_uniform
 
 _POINTS_IN_CACHE = 1 << 14
 _POINTS_ON_ACCELERATOR = 1 << 22
-_VECTOR = 8  # cells
+_SIMD_WIDTH = 8  # cells
 _IN_BOUNDS: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 Entries = list[Array | float]  # flattened; each has a shape that broadcasts to (z, y, x, cells)
@@ -86,7 +86,7 @@ class _Chunk:
         try:
             program = form.program
         except Unsupported:
-            return self.at_points_whole(operands)
+            return self.at_points_vmapped(operands)
 
         def read(operand: int, entry: int) -> Array:
             row, channel = divmod(entry, len(operands[operand]))
@@ -96,7 +96,7 @@ class _Chunk:
         keep = lambda number, value: self.fence(value) if number in stored else value
         return list(program.run(read, functools.partial(calculate, jnp, form.dtype), keep))
 
-    def at_points_whole(self, operands: list[list[Array]]) -> list[Entries]:
+    def at_points_vmapped(self, operands: list[list[Array]]) -> list[Entries]:
         """For a point function that cannot be unrolled."""
         shape, uniform = self.shape(Per.POINT), [k is Per.MESH for k in self.form.operands]
 
@@ -154,8 +154,8 @@ def run(
     form: Form, operands: Sequence[Array], tables: Sequence[Array], platform: str
 ) -> list[Array]:
     budget = _POINTS_IN_CACHE if platform == "cpu" else _POINTS_ON_ACCELERATOR
-    even = form.cells / math.ceil(form.cells / max(budget // form.points, _VECTOR))
-    width = min(_VECTOR * math.ceil(even / _VECTOR), form.cells)
+    even = form.cells / math.ceil(form.cells / max(budget // form.points, _SIMD_WIDTH))
+    width = min(_SIMD_WIDTH * math.ceil(even / _SIMD_WIDTH), form.cells)
     count = math.ceil(form.cells / width)
     # For one chunk, compiling the fences would cost more than they save.
     fenced = platform == "cpu" and count > 1

@@ -17,7 +17,7 @@ def _chosen(values: Sequence[Any], flags: Sequence[bool], wanted: bool = True) -
 
 
 @dataclasses.dataclass(frozen=True)
-class _Derived:
+class _DerivedTerm:
     base: Stencil
     varied: tuple[bool, ...]  # by operand
 
@@ -36,7 +36,7 @@ class _Derived:
         return lambda *varied: self.base.term(link, *map(merged, fixed, varied))
 
 
-class _Tangent(_Derived):
+class _TangentTerm(_DerivedTerm):
     def __call__(self, link: Link, *ends: list[Array]) -> list[Array]:
         count = len(self.flags)
         fixed, varied = ([_chosen(e[:count], self.flags, v) for e in ends] for v in (False, True))
@@ -44,7 +44,7 @@ class _Tangent(_Derived):
         return jax.jvp(self.of_varied(link, *fixed), varied, tangents)[1]
 
 
-class _Transposed(_Derived):
+class _TransposedTerm(_DerivedTerm):
     def __call__(self, link: Link, here: list[Array], there: list[Array]) -> list[Array]:
         # A cell enters its own term for this link, and its neighbour's for the link back.
         as_start, _ = self.pull_back(link, here, there)
@@ -61,11 +61,13 @@ class _Transposed(_Derived):
 def tangent(stencil: Stencil, varied: tuple[bool, ...]) -> Stencil:
     """From all operands and the tangents of the `varied` ones to the results' tangents."""
     inputs = stencil.inputs + _chosen(stencil.inputs, varied)
-    return Stencil(_Tangent(stencil, varied), stencil.dim, inputs, stencil.outputs, stencil.slabs)
+    return Stencil(
+        _TangentTerm(stencil, varied), stencil.dim, inputs, stencil.outputs, stencil.slabs
+    )
 
 
 def transposed(stencil: Stencil, linear: tuple[bool, ...]) -> Stencil:
     """From the other operands and the results' cotangents to those of the `linear` operands."""
     inputs = _chosen(stencil.inputs, linear, False) + stencil.outputs
     outputs = _chosen(stencil.inputs, linear)
-    return Stencil(_Transposed(stencil, linear), stencil.dim, inputs, outputs, stencil.slabs)
+    return Stencil(_TransposedTerm(stencil, linear), stencil.dim, inputs, outputs, stencil.slabs)

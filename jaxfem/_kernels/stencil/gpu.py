@@ -14,7 +14,7 @@ from jaxtyping import Array
 
 from .. import machine
 from ..dispatch import Unsupported
-from ..thread_block import LANES, Block, Lane, Memory, Output
+from ..thread_block import LANES, GpuArray, Lane, Output, ThreadBlock
 from .stencil import Offset, Stencil, grid_of
 
 _MIN_LANES = 2**17  # fewer would leave part of a large card idle
@@ -29,7 +29,7 @@ def run(*operands: Array, stencil: Stencil) -> list[Array]:
     tile = choose_tile(stencil, operands)
     lanes = math.prod(_tile_counts(grid, tile))
 
-    def body(block: Block, inputs: Sequence[Memory], outputs: Sequence[Memory]) -> None:
+    def body(block: ThreadBlock, inputs: Sequence[GpuArray], outputs: Sequence[GpuArray]) -> None:
         number = block.index * LANES + block.lane
         work = lambda: _update(block, _Tile(grid, tile, number), stencil, operands, inputs, outputs)
         block.when(number < lanes, work)
@@ -95,12 +95,12 @@ class _Tile:
 
 
 def _update(
-    block: Block,
+    block: ThreadBlock,
     tile: _Tile,
     stencil: Stencil,
     operands: Sequence[Array],
-    inputs: Sequence[Memory],
-    outputs: Sequence[Memory],
+    inputs: Sequence[GpuArray],
+    outputs: Sequence[GpuArray],
 ) -> None:
     def load(operand: int, component: int, place: Offset) -> Lane:
         return inputs[operand].load(*tile.address(operands[operand].shape, component, place))

@@ -47,7 +47,7 @@ def reduce_links(
     grids = [(1,) * (3 - dim) + (leaf.shape[-dim:] or (1,) * dim) for leaf in leaves]
     shapes = tuple(leaf.shape[:-dim] for leaf in leaves)
     counts = tuple(map(math.prod, shapes))
-    stencil = Stencil(_Structured(term, structure, shapes), dim, counts, (1,), slabs, combine)
+    stencil = Stencil(_PytreeTerm(term, structure, shapes), dim, counts, (1,), slabs, combine)
     operands = [leaf.reshape(-1, *grid) for leaf, grid in zip(leaves, grids, strict=True)]
     (result,) = _primitive.bind(*operands, stencil=stencil, backend=checked_backend(backend))
     if slabs:  # `jit` looks for a program's devices before the primitive is lowered
@@ -56,7 +56,7 @@ def reduce_links(
 
 
 @dataclasses.dataclass(frozen=True)
-class _Structured:
+class _PytreeTerm:
     term: Callable[[Link, PyTree, PyTree], Array]
     structure: Any
     shapes: tuple[tuple[int, ...], ...]

@@ -59,7 +59,7 @@ class Stencil:
     ) -> Callable[[Offset], list[list[Any]]]:
         """A function from a cell's place to its results. Calls share loads and operations."""
         scalars = [(i, c) for i, count in enumerate(self.inputs) for c in range(count)]
-        load, apply = functools.cache(load), _remembering(apply)
+        load, apply = functools.cache(load), _memoised(apply)
 
         def read(ends: tuple[Offset, Offset], number: int, _: int) -> Any:
             end, scalar = divmod(number, len(scalars))
@@ -95,13 +95,13 @@ def _programs(stencil: Stencil, dtype: np.dtype) -> dict[Offset, Program]:
     return {(0,) * (3 - stencil.dim) + link: unroll(trace(link)) for link in links(stencil.dim)}
 
 
-def _remembering(apply: Callable[..., Any]) -> Callable[..., Any]:
+def _memoised(apply: Callable[..., Any]) -> Callable[..., Any]:
     known: dict[tuple[Any, ...], Any] = {}
 
-    def remembered(name: str, *arguments: Any) -> Any:
+    def memoised(name: str, *arguments: Any) -> Any:
         key = name, *(repr(a) if isinstance(a, float) else id(a) for a in arguments)
         if key not in known:
             known[key] = apply(name, *arguments), arguments  # kept, so that their ids stay theirs
         return known[key][0]
 
-    return remembered
+    return memoised

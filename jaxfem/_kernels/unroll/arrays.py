@@ -15,24 +15,24 @@ REDUCTIONS = {"sum": ("add", 0), "prod": ("mul", 1), "and": ("mul", 1), "or": ("
 REDUCTIONS |= {"max": ("max", -math.inf), "min": ("min", math.inf)}
 
 
-def each(function: Callable[..., int], *arrays: np.ndarray) -> np.ndarray:
+def map_entries(function: Callable[..., int], *arrays: np.ndarray) -> np.ndarray:
     entries = np.broadcast(*arrays)
     if entries.size > 4 * MAX_STEPS:
         raise Unsupported(f"the point function handles an array of shape {entries.shape}")
     return np.fromiter(itertools.starmap(function, entries), int).reshape(entries.shape)
 
 
-class Arrays:
+class StepArrays:
     def __init__(self):
         self.program = Program()
 
     def constants(self, value: Any) -> np.ndarray:
-        return each(self.program.constant, np.asarray(value))
+        return map_entries(self.program.constant, np.asarray(value))
 
     def op(self, name: str, *operands: Any) -> np.ndarray:
         """Python numbers are constants; NumPy integers are steps."""
         arrays = [self.constants(x) if type(x) in (int, float) else np.asarray(x) for x in operands]
-        return each(functools.partial(self.program.apply, name), *arrays)
+        return map_entries(functools.partial(self.program.apply, name), *arrays)
 
     def entrywise(self, name: str, xs: Sequence[np.ndarray], kind: str, params: Any) -> np.ndarray:
         op = self.op

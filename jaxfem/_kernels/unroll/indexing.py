@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from ..dispatch import Unsupported
-from .arrays import Arrays
+from .arrays import StepArrays
 
 INDEXING = {"cumsum", "dynamic_slice", "dynamic_update_slice", "gather", "scatter", "scatter-add"}
 INDEXING |= {"tile"}
@@ -18,7 +18,7 @@ INDEXING |= {"tile"}
 _MOST_CHOICES = 256
 
 
-def index(arrays: Arrays, equation: JaxprEqn, xs: Sequence[np.ndarray]) -> np.ndarray:
+def index(arrays: StepArrays, equation: JaxprEqn, xs: Sequence[np.ndarray]) -> np.ndarray:
     """Learn a primitive's matrix from JAX itself, for each value that a traced index can have."""
     avals: list[Any] = [variable.aval for variable in equation.invars]
     if len(xs) > 2 and equation.primitive.name != "dynamic_slice" and avals[0].dtype.kind in "biu":

@@ -10,7 +10,7 @@ from jax.extend.core import JaxprEqn, Literal
 
 from ..dispatch import Unsupported
 from ..program import Program
-from .arrays import REDUCTIONS, Arrays, each
+from .arrays import REDUCTIONS, StepArrays, map_entries
 from .indexing import INDEXING, index
 from .linalg import LINALG
 from .moves import MOVES
@@ -18,7 +18,7 @@ from .moves import MOVES
 _CALLS = {"checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2"}
 
 
-def _evaluate(arrays: Arrays, closed: Any, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
+def _evaluate(arrays: StepArrays, closed: Any, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
     jaxpr, consts = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
     if jaxpr.effects:
         raise Unsupported("the point function has side effects")
@@ -34,7 +34,7 @@ def _evaluate(arrays: Arrays, closed: Any, arguments: Sequence[np.ndarray]) -> l
     return [read(variable) for variable in jaxpr.outvars]
 
 
-def _apply(arrays: Arrays, equation: JaxprEqn, xs: list[np.ndarray]) -> Any:
+def _apply(arrays: StepArrays, equation: JaxprEqn, xs: list[np.ndarray]) -> Any:
     name, params = equation.primitive.name, equation.params
     if name in _CALLS:
         return _evaluate(arrays, params.get("jaxpr") or params["call_jaxpr"], xs)
@@ -67,9 +67,11 @@ def _apply(arrays: Arrays, equation: JaxprEqn, xs: list[np.ndarray]) -> Any:
 
 def unroll(closed: Any) -> Program:
     """Raises `Unsupported` for a function that cannot be unrolled."""
-    arrays, avals = Arrays(), closed.in_avals
+    arrays, avals = StepArrays(), closed.in_avals
     arguments = [
-        each(functools.partial(arrays.program.input, i), np.arange(aval.size).reshape(aval.shape))
+        map_entries(
+            functools.partial(arrays.program.input, i), np.arange(aval.size).reshape(aval.shape)
+        )
         for i, aval in enumerate(avals)
     ]
     arrays.program.results = _evaluate(arrays, closed, arguments)

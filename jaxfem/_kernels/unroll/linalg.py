@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from ..dispatch import Unsupported
-from .arrays import Arrays
+from .arrays import StepArrays
 
 
-def _one_matrix(a: np.ndarray) -> None:
+def _check_square(a: np.ndarray) -> None:
     if a.ndim != 2 or a.shape[0] != a.shape[1]:
         raise Unsupported("the point function factorises matrices that are stacked or not square")
 
 
-def lu(arrays: Arrays, a: np.ndarray) -> list[np.ndarray]:
-    _one_matrix(a)
+def lu(arrays: StepArrays, a: np.ndarray) -> list[np.ndarray]:
+    _check_square(a)
     op, size = arrays.op, len(a)
     rows, pivots = np.c_[a, arrays.constants(np.arange(size))], arrays.constants(np.arange(size))
     for k in range(size):
@@ -32,8 +32,10 @@ def lu(arrays: Arrays, a: np.ndarray) -> list[np.ndarray]:
     return [rows[:, :size], pivots, rows[:, size]]
 
 
-def triangular_solve(arrays: Arrays, a: np.ndarray, b: np.ndarray, **options: Any) -> np.ndarray:
-    _one_matrix(a)
+def triangular_solve(
+    arrays: StepArrays, a: np.ndarray, b: np.ndarray, **options: Any
+) -> np.ndarray:
+    _check_square(a)
     op, left = arrays.op, options["left_side"]
     transposed = options["transpose_a"] == left
     a, x = a.T if transposed else a, (b if left else b.T).copy()
@@ -46,7 +48,7 @@ def triangular_solve(arrays: Arrays, a: np.ndarray, b: np.ndarray, **options: An
     return x if left else x.T
 
 
-def sort(arrays: Arrays, *xs: np.ndarray, dimension: int, num_keys: int, **_: Any) -> list:
+def sort(arrays: StepArrays, *xs: np.ndarray, dimension: int, num_keys: int, **_: Any) -> list:
     """Bubble sort, which is stable."""
     if num_keys != 1:
         raise Unsupported("the point function sorts by several keys")
@@ -57,7 +59,7 @@ def sort(arrays: Arrays, *xs: np.ndarray, dimension: int, num_keys: int, **_: An
     return list(np.unstack(np.moveaxis(rows, 0, dimension), axis=-1))
 
 
-def cumprod(arrays: Arrays, x: np.ndarray, axis: int, reverse: bool) -> np.ndarray:
+def cumprod(arrays: StepArrays, x: np.ndarray, axis: int, reverse: bool) -> np.ndarray:
     step = -1 if reverse else 1
     factors = map(np.asarray, np.moveaxis(x, axis, 0)[::step])
     products = list(itertools.accumulate(factors, lambda a, b: arrays.op("mul", a, b)))
