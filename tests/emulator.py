@@ -1,4 +1,4 @@
-"""Run the bodies of GPU kernels on NumPy lanes, checking addresses and barriers."""
+"""Run the bodies of GPU kernels in NumPy, checking their addresses and barriers."""
 
 import contextlib
 import functools
@@ -13,6 +13,8 @@ NOBODY, SEVERAL = -1, -2
 
 
 class EmulatedArray:
+    """A `GpuArray` in global memory, which checks the bounds of every access."""
+
     def __init__(self, block, data):
         self.block, self.data = block, data
 
@@ -47,7 +49,7 @@ class EmulatedArray:
 
 
 class EmulatedSharedArray(EmulatedArray):
-    """Remembers which lane has touched each place since the last barrier."""
+    """Shared memory that detects races, by noting who touched each place since the last barrier."""
 
     def __init__(self, block, blocks, size, dtype):
         super().__init__(block, np.full(blocks * size, np.nan, dtype))
@@ -84,7 +86,7 @@ class EmulatedSharedArray(EmulatedArray):
 
 
 class EmulatedBlocks:
-    """Every block at once: a value has the shape (blocks, lanes)."""
+    """A `ThreadBlock` that runs all blocks at once, so a value has the shape (blocks, threads)."""
 
     def __init__(self, blocks, shared, dtype):
         self.index, self.lane = np.indices((blocks, thread_block.LANES), np.int32)
@@ -105,6 +107,8 @@ class EmulatedBlocks:
 
 
 def emulated_launch(body, inputs, outputs, blocks, shared, registers=None):
+    """Stand in for `machine.launch`, on the host."""
+
     def on_host(*arrays):
         block = EmulatedBlocks(blocks, shared, outputs[0].dtype)
         results = [np.full(o.size, 0 if o.summed else np.nan, o.dtype) for o in outputs]

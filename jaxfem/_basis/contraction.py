@@ -15,7 +15,7 @@ from .polynomials import nodes as lobatto_nodes
 
 
 def working_dtype(stored: np.dtype) -> np.dtype:
-    """Half precision is stored as such, but summed in float32."""
+    """Return the dtype in which to sum: float32 for half precision, and else the stored one."""
     return np.dtype(np.float32) if stored.itemsize < 4 else stored
 
 
@@ -46,7 +46,7 @@ def is_identity(matrix: np.ndarray) -> bool:
 
 
 def contract_all(matrices: Sequence[np.ndarray], u: Array, axis: int) -> Array:
-    """Apply one matrix a direction to a tensor grid flattened on `axis`, direction 0 fastest."""
+    """Apply a matrix along each direction of a tensor grid, flattened on `axis` with x fastest."""
     axis %= u.ndim
     before, after = u.shape[:axis], u.shape[axis + 1 :]
     u = u.reshape(*before, *(matrix.shape[1] for matrix in reversed(matrices)), *after)
@@ -59,7 +59,10 @@ def contract_all(matrices: Sequence[np.ndarray], u: Array, axis: int) -> Array:
 def tables(
     support: Sequence[float], points: Sequence[Sequence[float]], slope: int | None = None
 ) -> list[np.ndarray]:
-    """The matrices that take values on `support` to values, or one derivative, at `points`."""
+    """Return each direction's matrix from values on `support` to values at that line of `points`.
+
+    The matrix of the direction `slope` gives the derivative instead.
+    """
     return [
         (lagrange_slopes if direction == slope else lagrange)(support, line)
         for direction, line in enumerate(points)
@@ -107,15 +110,15 @@ class TensorBasis(Summarised):
         return super()._facts() | {"quadrature_points": len(self._rule.points) ** self.dim}
 
     def values(self, u: ArrayLike, *, transpose: bool = False) -> Array:
-        """From values at the nodes to values at the points."""
+        """Interpolate values at the nodes to the quadrature points."""
         return self._apply(lobatto_nodes(self.degree), u, [None], transpose)
 
     def gradients(self, u: ArrayLike, *, transpose: bool = False) -> Array:
-        """From values at the nodes to reference gradients at the points."""
+        """Return the reference gradients at the points, from values at the nodes."""
         return self._apply(lobatto_nodes(self.degree), u, range(self.dim), transpose)
 
     def collocation_gradients(self, u: ArrayLike, *, transpose: bool = False) -> Array:
-        """From values at the points to the gradients, there, of their interpolant."""
+        """Return the reference gradients at the points, from values at those same points."""
         return self._apply(self._rule.points, u, range(self.dim), transpose)
 
     def _apply(

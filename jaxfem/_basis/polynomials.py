@@ -16,7 +16,7 @@ Quadrature = Literal["gauss", "lobatto"] | int
 
 
 class Rule(NamedTuple):
-    """A one-dimensional quadrature rule; tuples, so that it can be static."""
+    """A one-dimensional quadrature rule. It holds tuples, so that it can be a static field."""
 
     points: tuple[float, ...]
     weights: tuple[float, ...]
@@ -29,11 +29,13 @@ def _symmetric_rule(points: np.ndarray, weights: np.ndarray) -> Rule:
 
 @functools.cache
 def gauss(count: int) -> Rule:
+    """Return the Gauss–Legendre rule with `count` points."""
     return _symmetric_rule(*legendre.leggauss(count))
 
 
 @functools.cache
 def lobatto(count: int) -> Rule:
+    """Return the Gauss–Lobatto rule with `count` points, which include both ends."""
     top = legendre.Legendre.basis(count - 1)
     inner = np.sort(top.deriv().roots().real)
     inner -= top.deriv()(inner) / top.deriv(2)(inner)  # eigenvalues alone lose a digit or two
@@ -42,6 +44,7 @@ def lobatto(count: int) -> Rule:
 
 
 def nodes(degree: int) -> tuple[float, ...]:
+    """Return the Gauss–Lobatto points that support the Lagrange basis of a degree."""
     return lobatto(degree + 1).points
 
 
@@ -52,6 +55,7 @@ def checked_degree(degree: int, least: int = 1) -> int:
 
 
 def select_rule(quadrature: Quadrature, degree: int) -> Rule:
+    """Return the rule that a user's `quadrature` argument means at this degree."""
     if quadrature == "gauss":
         return gauss(degree + 1)
     if quadrature == "lobatto":
@@ -65,7 +69,7 @@ def select_rule(quadrature: Quadrature, degree: int) -> Rule:
 
 
 def lagrange(support: ArrayLike, x: ArrayLike) -> np.ndarray:
-    """The Lagrange basis on `support` at `x`, shaped (x, support). Exactly 0 or 1 at a node."""
+    """Return the Lagrange basis on `support` at `x`, shaped (x, support) and exact at a node."""
     support, x = np.asarray(support), np.asarray(x)
     same = np.eye(len(support), dtype=bool)
     gaps = np.where(same, 1, support[:, None] - support)
@@ -73,7 +77,7 @@ def lagrange(support: ArrayLike, x: ArrayLike) -> np.ndarray:
 
 
 def lagrange_slopes(support: ArrayLike, x: ArrayLike) -> np.ndarray:
-    """The derivatives of `lagrange`."""
+    """Return the derivatives of the Lagrange basis on `support` at `x`, shaped (x, support)."""
     support = np.asarray(support)
     gaps = support[:, None] - support + np.eye(len(support))
     products = gaps.prod(1)
@@ -84,12 +88,12 @@ def lagrange_slopes(support: ArrayLike, x: ArrayLike) -> np.ndarray:
 
 
 def lattice(*sizes: int) -> np.ndarray:
-    """Every multi-index below `sizes`, shaped (count, dim), the first direction fastest."""
+    """Return every multi-index below `sizes`, shaped (count, dim), the first direction fastest."""
     return np.indices(sizes[::-1]).reshape(len(sizes), int(np.prod(sizes)))[::-1].T
 
 
 def tensor_values(degree: int, xi: np.ndarray, slope: int | None = None) -> np.ndarray:
-    """The Q_k basis, or its derivative in one direction, at scattered points (count, dim)."""
+    """Tabulate the Q_k basis, or its derivative along `slope`, at points shaped (count, dim)."""
     table = np.ones((len(xi), 1))
     for axis in range(xi.shape[1]):
         factor = (lagrange_slopes if axis == slope else lagrange)(nodes(degree), xi[:, axis])

@@ -7,7 +7,7 @@ from .problem import LeastSquares, Point
 
 
 def decrement(problem: LeastSquares, point: Point) -> float:
-    """How far a Gauss–Newton step would lower χ².
+    """Return the Newton decrement: how far a Gauss–Newton step would lower χ².
 
     The step keeps to the bounds, and changes a logarithmic unknown by no more than its own size,
     so the decrement vanishes also where the best value is on a bound or at infinity.
@@ -24,19 +24,19 @@ def decrement(problem: LeastSquares, point: Point) -> float:
 
 
 def negligible_decrement(problem: LeastSquares, chi_squared: float, tolerance: float) -> float:
-    """The fall in χ² from a step of `tolerance` standard errors, or from rounding."""
+    """Return the fall in χ² from a step of `tolerance` standard errors, or from rounding."""
     variance = chi_squared / max(problem.num_data - len(problem.unknowns.start), 1)
     return tolerance**2 * variance + (problem.eps**0.8 * problem.data_norm) ** 2
 
 
 def chi_squared_error(problem: LeastSquares, chi_squared: float) -> float:
-    """The change in χ² that the prediction's own error can hide."""
+    """Return the change in χ² that the prediction's own error can hide."""
     error = problem.accuracy * problem.data_norm
     return error * (2 * np.sqrt(chi_squared) + error)
 
 
 def acceptable_decrement(problem: LeastSquares, chi_squared: float) -> float:
-    """The decrement that may remain when a search can get no further."""
+    """Return the decrement that may remain when an optimiser can get no further."""
     return negligible_decrement(problem, chi_squared, 0.1) + chi_squared_error(problem, chi_squared)
 
 

@@ -1,4 +1,4 @@
-"""Coordinates without units, in which a step of 1 is a large but sensible change."""
+"""Dimensionless coordinates for the unknowns, in which a step of 1 is large but sensible."""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from .unknowns import Unknowns
 
 
 class Coordinates(NamedTuple):
-    """The values are origin + scale x, or origin + scale exp(x − 1) where logarithmic."""
+    """The map from x to values: origin + scale x, or origin + scale exp(x − 1) if logarithmic."""
 
     origin: np.ndarray
     scale: np.ndarray
@@ -24,9 +24,11 @@ class Coordinates(NamedTuple):
         return xp.where(values > self.upper, self.upper, values)
 
     def slopes(self, values: np.ndarray) -> np.ndarray:
+        """Return the derivative of each value by its coordinate."""
         return np.where(self.logarithmic, values - self.origin, self.scale)
 
     def of(self, values: np.ndarray) -> np.ndarray:
+        """Return the coordinates of `values`."""
         ratio = (values - self.origin) / self.scale
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(self.logarithmic, 1 + np.log(ratio), ratio)
@@ -35,7 +37,7 @@ class Coordinates(NamedTuple):
         return self.of(self.lower), self.of(self.upper)
 
     def inside(self, values: np.ndarray) -> np.ndarray:
-        """The coordinates of `values`, moved off the bounds, where slopes often vanish."""
+        """Return the coordinates of `values`, moved off the bounds, where slopes often vanish."""
         lower, upper = self.bounds()
         margin = 0.01 * np.minimum(upper - lower, 1)
         return np.clip(self.of(values), lower + margin, upper - margin)

@@ -21,6 +21,8 @@ _MIN_STEP_SCALE = 1e-6
 
 
 class _Iterate(NamedTuple):
+    """The optimiser's variables `z` and state, with the loss and its gradient there."""
+
     z: Array
     value: Array
     grad: Array
@@ -28,7 +30,7 @@ class _Iterate(NamedTuple):
 
 
 def _strongly_typed(tree: PyTree) -> PyTree:
-    """Optax's first state has weak types that later ones lack, which would compile twice."""
+    """Remove the weak types of Optax's first state, which would make the update compile twice."""
     return jax.tree.map(lambda x: x.astype(x.dtype) if eqx.is_array(x) else x, tree)
 
 
@@ -50,14 +52,14 @@ def _is_line_search(state: PyTree) -> bool:
 
 
 def _kept_by_line_search(state: Any) -> tuple[Array, Array] | None:
-    """The loss and its gradient after the step, unless a later link of a chain can alter it."""
+    """Return the loss and gradient that a line search cached, if it ends the optimiser's chain."""
     if _is_line_search(state):
         return jnp.asarray(state.value), jnp.asarray(state.grad)
     return _kept_by_line_search(state[-1]) if type(state) is tuple and state else None
 
 
 class _OptaxDescent:
-    """Takes steps, and after one that fails starts again from the best with a shorter stride."""
+    """An Optax run that restarts from its best point, with shorter steps, after a failed step."""
 
     def __init__(
         self, problem: LeastSquares, start: Point, optimizer: optax.GradientTransformation
@@ -83,7 +85,7 @@ class _OptaxDescent:
         return np.asarray(self._loss.values(self._best.z), float)
 
     def step(self) -> bool:
-        """Whether the prediction succeeded."""
+        """Take one step, and return whether the prediction succeeded."""
         trial = _attempt(self._optimizer_step)
         if trial is None:
             self._retreat()
@@ -108,6 +110,7 @@ class _OptaxDescent:
         return _Iterate(z, *_value_and_grad(self._loss, z), None)
 
     def _retreat(self) -> None:
+        """Restart after a step of steepest descent if that helps, and else with shorter steps."""
         # However short its start, a line search may run into the same failure, so step without it.
         trial = _attempt(self._steepest_step) if self._has_line_search else None
         if trial is not None and self._improves(trial):
@@ -137,6 +140,7 @@ def _attempt(step: Callable[[], _Iterate]) -> _Iterate | None:
 def minimise(
     problem: LeastSquares, start: Point, history: History, optimizer: optax.GradientTransformation
 ) -> Point:
+    """Return the best point that `optimizer` finds from `start`."""
     descent, next_test = _OptaxDescent(problem, start, optimizer), 0
     while not (history.exhausted or descent.is_stuck):
         before = descent.chi_squared

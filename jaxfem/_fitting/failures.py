@@ -30,13 +30,13 @@ def _outcome(evaluate: Callable[[], Result]) -> Result | Exception:
 
 
 def unless_failed(evaluate: Callable[[], Result]) -> Result | None:
-    """The result, or None if a solve fails or `equinox.error_if` raises."""
+    """Return the result, or None if a solve fails or `equinox.error_if` raises."""
     outcome = _outcome(evaluate)
     return None if isinstance(outcome, Exception) else outcome
 
 
 def at_start(evaluate: Callable[[], Result]) -> Result:
-    """The result, or an error with the cause alone: no stack, residuals or debugger's advice."""
+    """Return the result, or raise with the cause alone: no stack, residuals or debugging advice."""
     outcome = _outcome(evaluate)
     if not isinstance(outcome, Exception):
         return outcome

@@ -7,6 +7,8 @@ if TYPE_CHECKING:
 
 
 class History:
+    """The count of a fit's steps and failures, which drives its progress bar."""
+
     def __init__(self, max_steps: int, bar: "tqdm"):
         self.steps = self.failures = 0
         self._max_steps, self._bar = max_steps, bar
@@ -22,6 +24,7 @@ class History:
         self._bar.update()
 
     def advice(self) -> str:
+        """Return what the user can try after the fit did not converge."""
         advice = "Try a start nearer the answer, or hold what the data barely determine in `fixed`."
         if self.failures:
             advice += (

@@ -1,4 +1,4 @@
-"""χ² as a function of unbounded variables without units, as Optax needs it."""
+"""χ² as a function of unbounded, dimensionless variables, as Optax needs it."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from .problem import LeastSquares, Point, Residuals
 
 
 class _BoundsTransform(NamedTuple):
-    """A smooth map of all numbers into the bounds; clipping would mislead line searches.
+    """A smooth map of all real numbers into the bounds; clipping would mislead line searches.
 
     It turns round at a bound, so that a minimum there becomes an ordinary one.
     """
@@ -42,7 +42,7 @@ class _BoundsTransform(NamedTuple):
 
 
 class Loss(eqx.Module):
-    """χ² relative to its value at the start. A shorter `stride` shortens the optimiser's steps."""
+    """The ratio of χ² to its starting value. A smaller `step_scale` shortens the steps."""
 
     residuals: Residuals
     coordinates: Coordinates
@@ -59,7 +59,7 @@ class Loss(eqx.Module):
 
 
 def build_loss(problem: LeastSquares, start: Point) -> tuple[Loss, Array]:
-    """The loss, and the variables to start from."""
+    """Return the loss, and the variables to start from."""
     unknowns = problem.unknowns
     coordinates = choose_coordinates(unknowns, start, unknowns.typical)
     transform = _BoundsTransform.between(*coordinates.bounds())

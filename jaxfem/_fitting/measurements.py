@@ -18,7 +18,7 @@ def _children(node: Any) -> dict[str, Any]:
 def _matched_parts(
     shapes: PyTree, given: PyTree, name: str
 ) -> Iterator[tuple[tuple[int, ...], Any, str]]:
-    """For each predicted array its shape, the part of `given` that belongs to it, and a name."""
+    """Yield each predicted array's shape, the part of `given` that belongs to it, and its name."""
     if isinstance(shapes, jax.ShapeDtypeStruct):
         yield shapes.shape, given, name
         return
@@ -72,7 +72,7 @@ def _sigma(shape: tuple[int, ...], given: Any, name: str) -> np.ndarray:
 
 
 def flatten(shapes: PyTree, observed: PyTree, sigma: PyTree) -> tuple[np.ndarray, np.ndarray]:
-    """`observed` and `sigma` as vectors, in the order of a prediction with these `shapes`."""
+    """Return `observed` and `sigma` as vectors, ordered like a prediction with these `shapes`."""
     if not sum(leaf.size for leaf in jax.tree.leaves(shapes)):
         raise ValueError("predict returned no numbers.")
     return (

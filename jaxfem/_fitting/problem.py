@@ -35,10 +35,13 @@ class Point(NamedTuple):
 
     @property
     def sensitivities(self) -> np.ndarray:
+        """The norm of each unknown's column of the Jacobian."""
         return np.linalg.norm(self.jacobian, axis=0)
 
 
 class Residuals(eqx.Module):
+    """The function from the unknowns to the weighted residuals, (predicted − observed) / sigma."""
+
     predict: Snapshot
     observed: Array
     sigma: Array
@@ -50,7 +53,7 @@ class Residuals(eqx.Module):
 
 @eqx.filter_jit
 def linearise(residuals: Residuals, values: Array) -> tuple[Array, Array]:
-    """One evaluation, and a derivative for each unknown or each datum, whichever are fewer."""
+    """Return the residuals and their Jacobian, by forward or reverse mode, whichever is shorter."""
     forward = values.size <= residuals.observed.size
     if forward:
         result, derivative = jax.linearize(residuals, values)
@@ -101,11 +104,12 @@ class LeastSquares:
         return Point(*(on_host(array).astype(float) for array in (rounded, *results)))
 
     def attempt(self, values: np.ndarray) -> Point | None:
-        """Like `evaluate`, but None where the prediction fails."""
+        """Evaluate at `values`, or return None if the prediction fails or is not finite there."""
         point = unless_failed(lambda: self.evaluate(values))
         return point if point is not None and point.is_finite else None
 
     def start(self) -> Point:
+        """Evaluate at the starting values, and raise if no fit can begin there."""
         point = at_start(lambda: self.evaluate(self.unknowns.start))
         if not point.is_finite:
             what = "derivatives are" if np.isfinite(point.chi_squared) else "result is"

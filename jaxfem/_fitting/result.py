@@ -1,4 +1,4 @@
-"""What a fit found, and how far to trust it."""
+"""The result of a fit, with its standard errors and its printed summary."""
 
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -21,7 +21,7 @@ Params = TypeVar("Params")
 
 
 class FitResult(eqx.Module, Generic[Params]):
-    """What `fit` found, and how far to trust it. Printing a result gives a summary.
+    """The parameters that `fit` found, and how far to trust them. Printing gives a summary.
 
     Attributes:
         params: The best parameters, shaped like `initial`.
@@ -53,7 +53,7 @@ class FitResult(eqx.Module, Generic[Params]):
 
     @property
     def covariance(self) -> Float[np.ndarray, "free free"]:
-        """Of the parameters in `names`.
+        """The covariance matrix of the parameters in `names`.
 
         Where a standard error is infinite, so is the diagonal, and the rest is NaN.
         """
@@ -61,11 +61,14 @@ class FitResult(eqx.Module, Generic[Params]):
 
     @property
     def correlation(self) -> Float[np.ndarray, "free free"]:
-        """Of the parameters in `names`; NaN off the diagonal where a standard error is infinite."""
+        """The correlation matrix of the parameters in `names`.
+
+        Where a standard error is infinite, the entries off the diagonal are NaN.
+        """
         return self._findings.uncertainty.correlation()
 
     def propagate(self, f: Callable[[Params], PyTree]) -> tuple[PyTree, PyTree]:
-        """`f(params)` and its standard error, to first order. `f` gives any pytree of arrays.
+        """Return `f(params)`, any pytree of arrays, and its standard error to first order.
 
         The error is finite for all that the data determine, even if single parameters are not.
         """
@@ -79,7 +82,7 @@ class FitResult(eqx.Module, Generic[Params]):
         return unravel(result), unravel(jnp.asarray(errors, result.dtype))
 
     def coverage_factor(self, level: float = 0.95) -> float:
-        """How many standard errors a confidence interval at `level` reaches to either side.
+        """Return how many standard errors a confidence interval at `level` reaches to either side.
 
         It is Student's t where the noise was estimated from the residuals.
         """
@@ -107,7 +110,7 @@ class FitResult(eqx.Module, Generic[Params]):
         ]
 
     def _has_summary(self) -> bool:
-        """Not if it was built by hand, traced or stacked with others."""
+        """Return False for a result that was built by hand, traced or stacked with others."""
         return self._findings is not None and isinstance(self.steps, int)
 
     def __repr__(self) -> str:

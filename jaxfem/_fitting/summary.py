@@ -21,7 +21,7 @@ _STRONG_CORRELATION = 0.95
 
 
 class Findings(NamedTuple):
-    """What a summary needs beyond the parameters."""
+    """The statistics that a summary needs beyond the parameters and their standard errors."""
 
     uncertainty: Uncertainty
     verdicts: np.ndarray
@@ -60,6 +60,7 @@ def parameter_table(params: PyTree, std: PyTree, verdicts: dict[str, ParameterVe
 def remarks_on_parameters(
     verdicts: dict[str, ParameterVerdict], uncertainty: Uncertainty
 ) -> Iterator[str]:
+    """Yield warnings about parameters that are undetermined, on a bound or strongly correlated."""
     having = lambda *kinds: [name for name, verdict in verdicts.items() if verdict in kinds]
     if unknown := having(ParameterVerdict.NOT_DETERMINED):
         yield (
@@ -79,6 +80,7 @@ def remarks_on_parameters(
 
 
 def remarks_on_data(findings: Findings, chi_squared: float) -> Iterator[TextOrTable]:
+    """Yield remarks on the noise and the goodness of fit, and a table of χ² by data set."""
     freedom = findings.uncertainty.freedom
     scatter = np.sqrt(chi_squared / max(freedom, 1))
     if findings.noise_is_estimated and freedom:

@@ -1,4 +1,4 @@
-"""Minimise with SciPy's bounded trust region."""
+"""Minimise with SciPy's trust region reflective method, which keeps to bounds."""
 
 import contextlib
 
@@ -14,11 +14,11 @@ _TOLERANCE = 1e-4  # standard errors
 
 
 class _Finished(Exception):
-    """Leaves SciPy's loop, whose own tests depend on units and spend more evaluations."""
+    """The signal to leave SciPy's loop, whose own tests depend on units and stop later."""
 
 
 class _ScipyCallbacks:
-    """Answers SciPy's calls for residuals and Jacobian from one evaluation."""
+    """The residual and Jacobian functions that SciPy calls, which share one evaluation."""
 
     def __init__(self, problem: LeastSquares, start: Point, history: History):
         self.problem, self.history = problem, history
@@ -46,7 +46,7 @@ class _ScipyCallbacks:
         return np.r_[point.residuals / self.unit, np.zeros(len(x))]
 
     def jacobian(self, _: np.ndarray) -> np.ndarray:
-        """With rows that complete its rank: without it, SciPy stretches steps to the radius."""
+        """Return the Jacobian, padded to full rank, or SciPy would stretch steps to the radius."""
         jacobian = self.last.jacobian * self.coordinates.slopes(self.last.values) / self.unit
         norms = np.linalg.norm(jacobian, axis=0)
         norms = np.where(norms, norms, norms.max() or 1)
@@ -67,6 +67,7 @@ class _ScipyCallbacks:
 
 
 def minimise(problem: LeastSquares, start: Point, history: History) -> Point:
+    """Return the best point that the trust region method finds from `start`."""
     search = _ScipyCallbacks(problem, start, history)
     lower, upper = search.coordinates.bounds()
     with contextlib.suppress(_Finished), np.errstate(all="ignore"):

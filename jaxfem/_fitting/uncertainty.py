@@ -10,7 +10,7 @@ _NO_EFFECT = 1e-100  # stands for a sensitivity of 0, so that it can divide
 
 
 class Uncertainty(NamedTuple):
-    """noise² (JᵀJ)⁻¹, from the singular vectors of J with columns of length 1.
+    """The covariance noise² (JᵀJ)⁻¹, held as the SVD of J with its columns scaled to length 1.
 
     Kept in factors, it stays small for many unknowns and exact where some nearly cancel.
     """
@@ -19,14 +19,14 @@ class Uncertainty(NamedTuple):
     singular: np.ndarray
     sensitivities: np.ndarray
     noise: float
-    freedom: int
+    freedom: int  # degrees of freedom
     accuracy: float
 
     def standard_errors(self) -> np.ndarray:
         return self._errors(self.directions, np.ones(len(self.sensitivities))) / self.sensitivities
 
     def propagate(self, gradients: np.ndarray) -> np.ndarray:
-        """The standard errors of quantities, from a row of derivatives for each."""
+        """Return the standard errors of derived quantities, from a row of derivatives for each."""
         scaled = gradients / self.sensitivities
         return self._errors(self.directions @ scaled.T, (scaled**2).sum(1))
 
@@ -43,7 +43,7 @@ class Uncertainty(NamedTuple):
         return self.correlation() * errors * errors[:, None]
 
     def _errors(self, seen: np.ndarray, squared_lengths: np.ndarray) -> np.ndarray:
-        """Infinite for a gradient with a part that the data do not see."""
+        """Return errors from gradients' projections, infinite where the data miss part of one."""
         errors = np.linalg.norm(seen / self.singular[:, None], axis=0)
         errors *= np.where(errors, self.noise, 0)
         unseen = (seen**2).sum(0) < (1 - self.accuracy) * squared_lengths
@@ -51,6 +51,7 @@ class Uncertainty(NamedTuple):
 
 
 def estimate_uncertainty(problem: LeastSquares, point: Point, estimate_noise: bool) -> Uncertainty:
+    """Factorise the Jacobian at `point`. The noise is 1 unless estimated from the residuals."""
     sensitivities = np.maximum(point.sensitivities, _NO_EFFECT)
     _, singular, directions = np.linalg.svd(point.jacobian / sensitivities, full_matrices=False)
     seen = singular > problem.accuracy * singular[0]

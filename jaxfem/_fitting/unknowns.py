@@ -22,13 +22,13 @@ def _is_number(leaf: Any) -> bool:
 
 
 def _names(path: tuple[Any, ...]) -> list[str]:
-    """What a leaf answers to: each key on its path, and runs of keys joined by dots."""
+    """Return the names that select a leaf: each key on its path, and dotted runs of keys."""
     keys = [jax.tree_util.keystr((key,), simple=True) for key in path]
     return [".".join(keys[i : j + 1]) for j in range(len(keys)) for i in range(j + 1)]
 
 
 def named_numbers(tree: PyTree) -> dict[int, tuple[str, Any]]:
-    """The full name and the value of each leaf that holds numbers, by its index."""
+    """Map the index of each leaf that holds numbers to its full name and its value."""
     return {
         index: (jax.tree_util.keystr(path, simple=True, separator=".") or "params", leaf)
         for index, (path, leaf) in enumerate(jax.tree.leaves_with_path(tree))
@@ -37,11 +37,12 @@ def named_numbers(tree: PyTree) -> dict[int, tuple[str, Any]]:
 
 
 def entry_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    """Return a name such as "weights[2]" for each entry of an array."""
     return [f"{name}{list(index) or ''}" for index in np.ndindex(shape)]
 
 
 def _select(initial: PyTree, wanted: Collection[str], argument: str) -> set[int]:
-    """The indices of the leaves that answer to any of these names."""
+    """Return the indices of the leaves that any of the `wanted` names selects."""
     paths = [path for path, _ in jax.tree.leaves_with_path(initial)]
     names = {i: _names(paths[i]) or [name] for i, (name, _) in named_numbers(initial).items()}
     choices = dict.fromkeys(name for own in names.values() for name in own)
@@ -109,11 +110,11 @@ class Unknowns:
         return tuple(name for own in names for name in own)
 
     def params(self, values: Array | np.ndarray) -> PyTree:
-        """`initial`, with `values` in its free entries."""
+        """Return `initial` with `values` in its free entries."""
         return self._fill(self._leaves, values)
 
     def zero_filled(self, values: np.ndarray) -> PyTree:
-        """Like `params`, with zero in the fixed entries."""
+        """Return a pytree like `initial`, with `values` in its free entries and 0 in the fixed."""
         zero = lambda leaf: jnp.zeros_like(float_array(leaf)) if _is_number(leaf) else leaf
         others = [None if i in self._free else zero(leaf) for i, leaf in enumerate(self._leaves)]
         return self._fill(others, values)
@@ -141,11 +142,12 @@ class Unknowns:
         return jax.tree.unflatten(self._structure, leaves)
 
     def _per_entry(self, per_leaf: Iterable[Any]) -> np.ndarray:
+        """Repeat a value for each free leaf once for each of that leaf's entries."""
         return np.repeat(list(per_leaf), self._sizes, axis=0)
 
 
 def _closed_range(limits: Range, like: Array) -> tuple[float, float]:
-    """The range, with each strict bound moved inwards until it survives rounding."""
+    """Return the range, with each strict bound moved inwards until it survives rounding."""
     info = jnp.finfo(like.dtype)
     margins = [
         max(float(info.tiny), float(info.eps) * abs(bound)) if strict and np.isfinite(bound) else 0

@@ -11,6 +11,8 @@ _ENTANGLED = 100  # how much trading off against others must have widened an err
 
 
 class ParameterVerdict(enum.IntEnum):
+    """The judgement of whether the data determine one parameter."""
+
     DETERMINED = 0
     NOT_DETERMINED = 1
     ON_LOWER_BOUND = 2
@@ -18,7 +20,7 @@ class ParameterVerdict(enum.IntEnum):
 
 
 def judge(unknowns: Unknowns, values: np.ndarray, uncertainty: Uncertainty) -> np.ndarray:
-    """A verdict for each unknown.
+    """Return a `ParameterVerdict` for each unknown.
 
     An error larger than the value leaves a magnitude unknown. It does not condemn a signed
     number, which may be known well to be near 0, unless other parameters can stand in for it.

@@ -1,4 +1,4 @@
-"""Primitives whose implementation is chosen when a program is lowered for a device."""
+"""JAX primitives whose back end is chosen when a program is lowered for a device."""
 
 import functools
 import warnings
@@ -21,17 +21,18 @@ _warned: set[str] = set()
 
 
 class Unsupported(Exception):
-    """Why a kernel cannot do a job that XLA can."""
+    """A kernel cannot do a job that XLA can. The message gives the reason."""
 
 
 def checked_backend(backend: Backend) -> Backend:
+    """Return `backend`, or raise if there is no such back end."""
     if backend not in get_args(Backend):
         raise ValueError(f"backend must be 'auto', 'xla' or 'pallas', not {backend!r}.")
     return backend
 
 
 def default_backend() -> Literal["xla", "pallas"]:
-    """What `backend="auto"` means on JAX's default device.
+    """Return what `backend="auto"` means on JAX's default device.
 
     Where that is "pallas", a job that the kernels cannot do falls back to XLA, with a warning.
     """
@@ -47,6 +48,7 @@ def run_on(
     backend: Backend,
     **parameters: Any,
 ) -> Sequence[Array]:
+    """Run the platform's kernel if `backend` allows. If it cannot, "auto" warns and uses `xla`."""
     if backend == "pallas" or (backend == "auto" and platform == "cuda"):
         try:
             if platform not in kernels:
@@ -70,7 +72,7 @@ def portable_primitive(
     xla: Implementation,
     kernels: Mapping[str, Implementation],
 ) -> Primitive:
-    """A primitive with several results, a `backend` parameter, and every rule but derivatives.
+    """Create a primitive with several results, a `backend` parameter and no derivative rules.
 
     `shapes`, `xla` and the `kernels` of each platform take its operands and other parameters;
     `xla` takes the `platform` too. A kernel may raise `Unsupported`. Behind a primitive,

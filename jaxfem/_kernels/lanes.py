@@ -1,8 +1,7 @@
-"""Write a Pallas Mosaic GPU kernel from the view of one lane, which is one CUDA thread.
+"""Implement the interface of `thread_block` in Pallas Mosaic GPU.
 
 Mosaic has no indexed load or store and no float64 atomic, so this file emits them, and the
-arithmetic between them, as MLIR. It is the only file that touches JAX's GPU internals. A kernel's
-body sees just a `Block` and its `Memory`, so tests can run it on emulated lanes.
+arithmetic between them, as MLIR. It is the only file that touches JAX's GPU internals.
 """
 
 import dataclasses
@@ -42,7 +41,7 @@ def _operator(on_floats: str, on_integers: Callable[..., Any] | None, swap: bool
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Lane:
-    """A float, an int32 or a condition, in every lane."""
+    """An MLIR value that is a float, an int32 or a condition in each thread."""
 
     value: Any
 
@@ -60,6 +59,8 @@ class _Lane:
 
 
 class _MosaicArray:
+    """A `GpuArray` that emits loads and stores through an LLVM pointer."""
+
     def __init__(self, ref: Any):
         self.element = ir.MemRefType(ref.type).element_type
         self.base = utils.memref_ptr(ref)
@@ -93,7 +94,7 @@ def _inline_ptx(text: str, registers: str, operands: list[Any]) -> None:
 
 
 def _reciprocal(x: _Lane) -> _Lane:
-    """To the last bit or so, without the branch of a division, which no load may be moved past."""
+    """Return 1/x to about the last bit, without a division's branch, which holds back loads."""
     rough: Any = llvm.inline_asm(x.value.type, [x.value], "rcp.approx.ftz.f64 $0, $1;", "=d,d")
     error = 1 - x * _Lane(rough)
     fine = (_Lane(rough) + _Lane(rough) * (error + error * error)).value
@@ -101,6 +102,8 @@ def _reciprocal(x: _Lane) -> _Lane:
 
 
 class _MosaicBlock:
+    """A `ThreadBlock` that emits MLIR."""
+
     def __init__(self, shared: Any):
         self.shared = _MosaicArray(shared)
         as_lane = lambda index: _Lane(arith.index_cast(ir.IntegerType.get_signless(32), index))
@@ -111,7 +114,10 @@ class _MosaicBlock:
         gpu.barrier()
 
     def limit_registers(self, count: int) -> None:
-        """Mosaic takes no launch bounds. ptxas heeds this instruction even though it never runs."""
+        """Limit the registers of each thread, although Mosaic takes no launch bounds.
+
+        ptxas heeds the instruction below even though it never runs.
+        """
         never = ".reg .pred never; setp.eq.u32 never, $0, 0x7ffffffe;"
         limit = f"@never setmaxnreg.inc.sync.aligned.u32 {count};"
         _inline_ptx(f"{{{never} {limit}}}", "r", [self.index.value])
@@ -157,7 +163,7 @@ def launch(
     shared: int,
     registers: int | None,
 ) -> list[Array]:
-    """Run `body` in `blocks` blocks, each with `shared` entries of shared memory."""
+    """Build and call the Mosaic kernel for `machine.launch`."""
     sums = [jax.new_ref(jnp.zeros(o.size, o.dtype)) for o in outputs if o.summed]
     written = [jax.ShapeDtypeStruct((o.size,), o.dtype) for o in outputs if not o.summed]
 

@@ -18,9 +18,9 @@ def launch(
     shared: int,
     registers: int | None = None,
 ) -> list[Array]:
-    """Run `body(block, inputs, outputs)` on a GPU, with `shared` floats for each block.
+    """Run `body(block, inputs, outputs)` on a GPU, with `shared` floats of shared memory a block.
 
-    `registers`, a multiple of 8, bounds those of a lane.
+    `registers`, a multiple of 8, limits the registers of each thread.
     """
     from . import lanes  # importing Mosaic is slow, and fails before JAX 0.11
 
@@ -28,15 +28,17 @@ def launch(
 
 
 class Card(NamedTuple):
-    capability: tuple[int, ...]
-    shared_bytes: int  # the most that a block can have
+    """The properties of a GPU that decide which kernels it can run."""
+
+    capability: tuple[int, ...]  # CUDA compute capability
+    shared_bytes: int  # the most shared memory that a thread block can have
 
 
 _H100 = Card((9, 0), 227 * 1024)
 
 
 def card() -> Card:
-    """The GPU in use. Without one, Mosaic lowers a program for an H100."""
+    """Describe the GPU in use, or else an H100, for which Mosaic lowers when there is none."""
     devices = jax.extend.backend.get_default_device(), *jax.local_devices()
     for device in devices:
         if "." in (capability := getattr(device, "compute_capability", "")):  # AMD's have no dot
@@ -48,7 +50,7 @@ def card() -> Card:
 
 
 def gpu_obstacle() -> str | None:
-    """Why no GPU kernel can run with this installation and card, if so."""
+    """Return why no GPU kernel can run with this installation and card, or None if they can."""
     if jax.__version_info__ < (0, 11):
         return f"the GPU kernels need JAX 0.11 or later, and this is JAX {jax.__version__}"
     if (capability := card().capability) < (8, 0):  # Mosaic begins with Ampere

@@ -1,4 +1,4 @@
-"""A straight-line program on single numbers, which any back end can run on its own lanes."""
+"""Straight-line scalar programs, which each back end runs on its own kind of value."""
 
 import collections
 import functools
@@ -27,7 +27,7 @@ COMPARISONS = {
 _FUNCTIONS = "abs acos acosh add asin asinh atan atan2 atanh cbrt ceil cos cosh erf exp exp2 expm1"
 _FUNCTIONS += " floor log log1p pow sin sinh sqrt tan tanh"
 
-# By JAX's names, with NumPy's. All numbers are floats: a condition is 0 or 1.
+# JAX's name for each operation, and NumPy's. All numbers are floats: a condition is 0 or 1.
 OPERATIONS = {
     **{name: name for name in _FUNCTIONS.split()},
     **COMPARISONS,
@@ -42,7 +42,7 @@ OPERATIONS = {
 
 
 def calculate(xp: ModuleType, dtype: Any, name: str, *arguments: Any) -> Any:
-    """One operation, with `numpy` or `jax.numpy`."""
+    """Apply one of `OPERATIONS` with `xp`, which is `numpy` or `jax.numpy`."""
     if name == "erf":
         return (scipy.special if xp is np else lax).erf(*arguments)
     result = getattr(xp, OPERATIONS[name])(*arguments)
@@ -50,7 +50,11 @@ def calculate(xp: ModuleType, dtype: Any, name: str, *arguments: Any) -> Any:
 
 
 class Program:
-    """Values are numbered steps. Equal steps are shared, and constants are folded at once."""
+    """A list of scalar operations in static single assignment form.
+
+    A value is the number of the step that computes it. As steps are added, common subexpressions
+    are shared and constants are folded.
+    """
 
     def __init__(self):
         self.steps: list[tuple[Any, ...]] = []
@@ -75,6 +79,7 @@ class Program:
         return self._step("input", operand, entry)
 
     def apply(self, name: str, *operands: int) -> int:
+        """Add an operation, simplified if possible, and return the number of its result."""
         operands = tuple(map(int, operands))
         known = [self.constants.get(operand) for operand in operands]
         if None not in known:
@@ -100,6 +105,7 @@ class Program:
 
     @functools.cached_property
     def _needed(self) -> list[int]:
+        """The steps that the results depend on, in order."""
         needed = {int(number) for result in self.results for number in result.flat}
         for number, (name, *operands) in reversed(list(enumerate(self.steps))):
             if number in needed and name in OPERATIONS:
@@ -108,7 +114,7 @@ class Program:
 
     @functools.cached_property
     def most_live(self) -> int:
-        """The most values that `run` holds at once, constants apart."""
+        """The largest number of values that are live at once in `run`, not counting constants."""
         live = {int(number) for result in self.results for number in result.flat}
         most = 0
         for number in reversed(self._needed):
@@ -120,18 +126,19 @@ class Program:
         return most
 
     def reads(self, operand: int) -> list[int]:
-        """The entries of an operand that the results depend on."""
+        """Return the flat indices of an operand's entries that the results depend on."""
         steps = (self.steps[number] for number in self._needed)
         return [step[2] for step in steps if step[:2] == ("input", operand)]
 
     def writes(self, result: int) -> list[int]:
-        """The entries of a result that are not always zero."""
+        """Return the flat indices of a result's entries that are not always zero."""
         return [i for i, n in enumerate(self.results[result].flat) if self.constants.get(n) != 0]
 
     def worth_storing(self, shapes: Sequence[tuple[int, ...]]) -> set[int]:
-        """Steps that cost more to repeat than to store, given the shape of each operand's entries.
+        """Return the steps that cost more to recompute than to store.
 
-        A step is repeated for each of its users, and along each axis that only a user has.
+        `shapes` gives the shape of each operand's entries. A step that is not stored is recomputed
+        for each of its users, and along each axis that only a user has.
         """
         shape, users = {}, collections.defaultdict(list)
         for number in self._needed:
@@ -161,7 +168,11 @@ class Program:
         apply: Callable[..., Any],
         keep: Callable[[int, Any], Any] = lambda _, value: value,
     ) -> Iterator[list]:
-        """Each result's flattened entries, constant ones as Python floats."""
+        """Run the steps, and yield each result's flattened entries, constant ones as Python floats.
+
+        `read(operand, entry)` gives an input, `apply(name, *values)` does an operation, and its
+        value then passes through `keep(step, value)`.
+        """
         values: dict[int, Any] = dict(self.constants)
         for number in self._needed:
             name, *operands = self.steps[number]

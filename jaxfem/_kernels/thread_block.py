@@ -1,29 +1,35 @@
-"""What the body of a GPU kernel may use. `lanes` provides it on a GPU, and tests emulate it."""
+"""The interface against which a GPU kernel's body is written, from the view of one CUDA thread.
+
+The code calls a thread a lane. `lanes` implements the interface on a GPU, and tests emulate it.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-LANES = 128
-CACHE_LINE = 128  # bytes, and as many as the banks of shared memory serve at once
+LANES = 128  # threads in a block
+CACHE_LINE = 128  # bytes; also the width of one transaction of shared memory
 
-# One number in every lane. Floats have + - * /. Integers are int32 and have + - * and <, and
-# // and % unless negative. Conditions have &. Python numbers mix with all of them.
+# A value of which each thread has its own. Floats have + - * /. Integers are int32 and have + - *
+# and <, and // and % unless negative. Conditions have &. Python numbers mix with all of them.
 Lane = Any
 
 
 class GpuArray(Protocol):
-    """A flat array, addressed by `index + offset`; only the index may differ between lanes."""
+    """A flat array in global or shared memory, addressed by `index + offset`.
+
+    Only the index may differ between threads.
+    """
 
     def load(self, index: Lane, offset: int = 0) -> Lane:
-        """Read. Of global memory, only inputs may be read."""
+        """Read an entry. In global memory, only the kernel's inputs may be read."""
         ...
 
     def store(self, index: Lane, offset: int, value: Lane) -> None: ...
 
     def add(self, index: Lane, offset: int, value: Lane) -> None:
-        """Add atomically, to an output that is `summed`."""
+        """Add atomically to an entry of an output that is `summed`."""
         ...
 
     def prefetch(self, index: Lane, offset: int = 0) -> None:
@@ -32,26 +38,28 @@ class GpuArray(Protocol):
 
 
 class ThreadBlock(Protocol):
-    """`LANES` lanes that run together and share some memory."""
+    """A CUDA thread block: `LANES` threads with common shared memory."""
 
-    lane: Lane
-    index: Lane
+    lane: Lane  # threadIdx.x
+    index: Lane  # blockIdx.x
     shared: Any  # a GpuArray
 
     def barrier(self) -> None:
-        """Wait for all lanes. Never inside `when`."""
+        """Wait for all threads of the block. This must not be called inside `when`."""
         ...
 
     def when(self, condition: Lane, run: Callable[[], Any]) -> Any:
-        """Run in the lanes where `condition` holds. A pytree that it returns is 0 in the others."""
+        """Call `run` in the threads where `condition` holds. Its results are 0 in the others."""
         ...
 
     def apply(self, name: str, *arguments: Lane) -> Lane:
-        """One of `program.OPERATIONS`, on floats."""
+        """Apply one of `program.OPERATIONS` to floats."""
         ...
 
 
 class Output(NamedTuple):
+    """The description of a flat array that a kernel writes."""
+
     size: int
     dtype: np.dtype
     summed: bool = False  # starts at zero; otherwise the kernel must store every entry

@@ -7,13 +7,14 @@ from jaxtyping import ArrayLike
 
 
 class LogCurve(NamedTuple):
-    """Logarithms, in the order of rising shear rate."""
+    """The logarithms of a flow curve's shear rates and viscosities, in the order of rising rate."""
 
     rate: np.ndarray
     viscosity: np.ndarray
 
     @classmethod
     def of(cls, shear_rate: ArrayLike, viscosity: ArrayLike) -> "LogCurve":
+        """Check measurements, sort them and take their logarithms."""
         rates, viscosities = np.asarray(shear_rate, float), np.asarray(viscosity, float)
         if rates.shape != viscosities.shape or not rates.size:
             raise ValueError(
@@ -29,17 +30,20 @@ class LogCurve(NamedTuple):
         return cls(np.log(rates.flat[order]), np.log(viscosities.flat[order]))
 
     def slope(self) -> float:
-        """Of the best straight line; 0 for a single shear rate."""
+        """Return the slope of the least-squares line, or 0 for a single shear rate."""
         centred = self.rate - self.rate.mean()
         return float(centred @ self.viscosity / (centred @ centred)) if np.ptp(self.rate) else 0.0
 
     def power_law(self) -> tuple[float, float]:
-        """The consistency and the index n, which is kept positive."""
+        """Return the consistency and the index n of the best power law, with n kept positive."""
         n = max(1 + self.slope(), 0.05)
         return float(np.exp(np.mean(self.viscosity - (n - 1) * self.rate))), n
 
     def plateau_and_power_law(self) -> tuple[float, float, float]:
-        """The viscosity at low rates, the time at which the steepest part meets it, and its n."""
+        """Return the zero-shear viscosity, the relaxation time and the steepest part's index n.
+
+        The time is the inverse of the rate at which that part's power law meets the plateau.
+        """
         length = min(max(len(self.rate) // 3, 2), len(self.rate))
         windows = np.lib.stride_tricks.sliding_window_view(np.array(self), length, axis=1)
         parts = [LogCurve(*part) for part in windows.swapaxes(0, 1)[:: 1 + length // 10]]
@@ -50,7 +54,7 @@ class LogCurve(NamedTuple):
         return float(np.exp(plateau)), float(np.exp(-np.clip(knee, *self.rate[[0, -1]]))), n
 
     def yield_stress_and_power_law(self) -> tuple[float, float, float]:
-        """Half the least stress, and the power law of the rest at the higher rates."""
+        """Return a yield stress of half the least stress, and the rest's high-rate power law."""
         stress, upper = np.exp(self.rate + self.viscosity), slice((len(self.rate) - 1) // 2, None)
         rest = np.log(stress - stress.min() / 2) - self.rate
         return float(stress.min() / 2), *LogCurve(self.rate[upper], rest[upper]).power_law()

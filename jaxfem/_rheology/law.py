@@ -1,4 +1,4 @@
-"""What all viscosity laws share."""
+"""The base class of all viscosity laws."""
 
 import abc
 import dataclasses
@@ -34,10 +34,10 @@ class ViscosityLaw(Summarised):
 
     @abc.abstractmethod
     def viscosity(self, rate_squared: Scalar) -> Scalar:
-        """The dynamic viscosity at one point, where the squared shear rate is 2 D:D."""
+        """Return the dynamic viscosity at one point, where the squared shear rate is 2 D:D."""
 
     def __call__(self, shear_rate: ArrayLike) -> Array:
-        """The viscosity at a shear rate, or at each of an array of them."""
+        """Return the viscosity at a shear rate, or at each of an array of them."""
         squares = float_array(shear_rate) ** 2
         if min_rate_share(self):  # near to rest, with room for a shift of the rate
             least = float(jnp.finfo(squares.dtype).tiny) ** 0.8
@@ -47,7 +47,7 @@ class ViscosityLaw(Summarised):
 
     @classmethod
     def guess(cls, shear_rate: ArrayLike, viscosity: ArrayLike, **known: Any) -> Self:
-        """A start for `fit`, read off a flow curve. `known` sets fields instead."""
+        """Return a start for `fit`, read off a flow curve. `known` sets fields instead."""
         return cls(**cls._guess_fields(LogCurve.of(shear_rate, viscosity)) | known)
 
     @classmethod
@@ -56,13 +56,13 @@ class ViscosityLaw(Summarised):
 
 
 def _static_if_function(leaf: Any) -> Any:
-    """As a leaf, a network's activation would keep the law out of plain `jit` and `grad`."""
+    """Make a function static. As a leaf, it would keep the law out of plain `jit` and `grad`."""
     is_function = callable(leaf) and hasattr(leaf, "__name__") and not isinstance(leaf, type)
     return jax.tree_util.Partial(leaf) if is_function else leaf
 
 
 def min_rate_share(tree: PyTree) -> float:
-    """The largest `_min_rate_share` of the laws in `tree` that have no `min_rate`, or else 0."""
+    """Return the largest `_min_rate_share` of the laws in `tree` that lack a `min_rate`, or 0."""
     is_unbounded = lambda node: isinstance(node, ViscosityLaw) and node._min_rate_share > 0
     laws = filter(is_unbounded, jax.tree.leaves(tree, is_unbounded))
     return max((law._min_rate_share for law in laws if law.min_rate is None), default=0)

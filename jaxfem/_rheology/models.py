@@ -33,7 +33,7 @@ class Newtonian(ViscosityLaw):
 
 
 class Carreau(ViscosityLaw):
-    """η∞ + (η₀ − η∞) (1 + (λ rate)²)^((n − 1)/2), with λ the relaxation time.
+    """The Carreau law, η∞ + (η₀ − η∞) (1 + (λ rate)²)^((n − 1)/2), with λ the relaxation time.
 
     Attributes:
         eta_0: η₀, the viscosity at rest.
@@ -58,7 +58,7 @@ class Carreau(ViscosityLaw):
 
 
 class CarreauYasuda(ViscosityLaw):
-    """η∞ + (η₀ − η∞) (1 + (λ rate)ᵃ)^((n − 1)/a), with λ the relaxation time.
+    """The Carreau–Yasuda law, η∞ + (η₀ − η∞) (1 + (λ rate)ᵃ)^((n − 1)/a).
 
     Derivatives by the squared rate that are infinite at rest, as for a < 2, are 0 there.
 
@@ -89,7 +89,7 @@ class CarreauYasuda(ViscosityLaw):
     def from_feat3_carreau(
         cls, mu_0: ArrayLike, lambda_: ArrayLike, exp: ArrayLike, a_T: ArrayLike = 1
     ) -> "CarreauYasuda":
-        """FEAT3's law `carreau`: a_T mu_0 (1 + lambda_ a_T rate)^(−exp).
+        """Build FEAT3's law `carreau`, which is a_T mu_0 (1 + lambda_ a_T rate)^(−exp).
 
         `a_T` is the temperature shift. Despite its name this is not `Carreau`, but the case
         a = 1, n = 1 − exp and η∞ = 0 of this law.
@@ -108,7 +108,7 @@ class CarreauYasuda(ViscosityLaw):
         yasuda_a: ArrayLike,
         a_T: ArrayLike = 1,
     ) -> "CarreauYasuda":
-        """FEAT3's law `carreauYasuda`, in which n is `exp`.
+        """Build FEAT3's law `carreauYasuda`, in which n is `exp`.
 
         The temperature shift `a_T` multiplies both viscosities and the relaxation time.
         """
@@ -118,7 +118,7 @@ class CarreauYasuda(ViscosityLaw):
 
 
 class Cross(ViscosityLaw):
-    """η∞ + (η₀ − η∞) / (1 + (λ rate)ᵐ), with λ the relaxation time.
+    """The Cross law, η∞ + (η₀ − η∞) / (1 + (λ rate)ᵐ), with λ the relaxation time.
 
     Derivatives by the squared rate that are infinite at rest, as for m < 2, are 0 there.
 
@@ -145,7 +145,7 @@ class Cross(ViscosityLaw):
 
 
 class PowerLaw(ViscosityLaw):
-    """K rate^(n − 1).
+    """The power law of Ostwald and de Waele, K rate^(n − 1).
 
     Attributes:
         consistency: K.
@@ -169,7 +169,7 @@ class PowerLaw(ViscosityLaw):
 
 
 class HerschelBulkley(ViscosityLaw):
-    """τ/rate + K rate^(n − 1).
+    """The Herschel–Bulkley law of a fluid with a yield stress, τ/rate + K rate^(n − 1).
 
     Attributes:
         yield_stress: τ.
@@ -195,6 +195,7 @@ class HerschelBulkley(ViscosityLaw):
 
 
 def _rate_power(rate_squared: Scalar, min_rate: Scalar | None, exponent: Scalar | float) -> Scalar:
+    """Return rate^exponent, regularised by `min_rate`, or else kept finite at rest."""
     if min_rate is None:
         at_rest = rate_squared < jnp.finfo(jnp.result_type(rate_squared, float)).tiny
         return jnp.exp(exponent / 2 * jnp.log(jnp.where(at_rest, _RATE_AT_REST**2, rate_squared)))
@@ -202,7 +203,7 @@ def _rate_power(rate_squared: Scalar, min_rate: Scalar | None, exponent: Scalar 
 
 
 def _log1p_power(x: Scalar, exponent: Scalar) -> Scalar:
-    """log(1 + x^exponent), with finite first and second derivatives for all x ≥ 0."""
+    """Return log(1 + x^exponent), with finite first and second derivatives for all x ≥ 0."""
     at_rest = x <= float(jnp.finfo(x.dtype).tiny) ** 0.4  # below this, 1/x² overflows
     logarithm = exponent * jnp.log(jnp.where(at_rest, 1, x))
     capped = jnp.exp(jnp.minimum(logarithm, 40))  # beyond this the 1 is lost to rounding

@@ -12,7 +12,7 @@ _GAS_CONSTANT = 8.31446261815324  # J/(mol K)
 
 
 class TemperatureShift(ViscosityLaw):
-    """a η(a rate): a law at another temperature.
+    """A law at another temperature, whose viscosity is a η(a rate).
 
     This is time–temperature superposition: viscosities and times grow by a, and stresses stay.
 
@@ -38,7 +38,7 @@ class TemperatureShift(ViscosityLaw):
         reference: ArrayLike,
         activation_energy: ArrayLike,
     ) -> "TemperatureShift":
-        """ln a = (E/R) (1/T − 1/T_ref), with temperatures in kelvin and E in J/mol."""
+        """Shift by ln a = (E/R) (1/T − 1/T_ref), with temperatures in kelvin and E in J/mol."""
         now = _positive(temperature, "temperature, in kelvin,")
         then = _positive(reference, "reference, in kelvin,")
         exponent = float_array(activation_energy) / _GAS_CONSTANT * (1 / now - 1 / then)
@@ -53,14 +53,14 @@ class TemperatureShift(ViscosityLaw):
         c1: ArrayLike,
         c2: ArrayLike,
     ) -> "TemperatureShift":
-        """Williams, Landel and Ferry's log₁₀ a = −c1 (T − T_ref) / (c2 + T − T_ref)."""
+        """Shift by Williams, Landel and Ferry's log₁₀ a = −c1 (T − T_ref) / (c2 + T − T_ref)."""
         rise = float_array(temperature) - float_array(reference)
         above_pole = _positive(float_array(c2) + rise, "c2 + temperature - reference")
         return cls(law, 10 ** (-float_array(c1) * rise / above_pole))
 
 
 def _positive(value: ArrayLike, name: str) -> Array:
-    """A traced value that is not positive becomes NaN, which fails a solve."""
+    """Raise unless `value` is positive. If it is traced, give NaN instead, which fails a solve."""
     array = float_array(value)
     if is_concrete(array) and not (np.asarray(array) > 0).all():
         raise ValueError(f"{name} must be positive, not {np.asarray(array).min():g}.")

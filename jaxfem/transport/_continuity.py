@@ -36,7 +36,7 @@ def continuity(
     backend: Backend = "auto",
     devices: Sequence[Any] | None = None,
 ) -> Float[Array, "nx ny nz"]:
-    """The density after `flux[k][x]` has moved from each cell x to x + `LINKS[k]`.
+    """Return the density after `flux[k][x]` has moved from each cell x to x + `LINKS[k]`.
 
     Only `rho[region]` changes; by default that is every cell inside the ghost layers. Without
     ghost layers the block is periodic. With them nothing wraps: both arrays include the layers,
@@ -96,12 +96,13 @@ def _update(
 
 
 def _with_neighbours(mask: np.ndarray) -> slice:
-    """The chosen cells along an axis with their neighbours; the whole axis if those wrap."""
+    """Return the slice of the chosen cells and their neighbours, or all cells if those wrap."""
     first, last = np.flatnonzero(mask)[[0, -1]].tolist()
     return slice(None) if mask[0] or mask[-1] else slice(first - 1, last + 2)
 
 
 def _gain(link: Link, here: Any, there: Any) -> Array:
+    """Return one link's term of a cell's next density, which is 0 where a mask is."""
     (rho, leaving, switches), (_, arriving, _) = here, there
     if not any(link):
         return rho

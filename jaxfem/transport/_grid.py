@@ -51,16 +51,16 @@ class Grid(Summarised):
         return len(self.cells)
 
     def centres(self) -> Float[Array, "count dim"]:
-        """The centres of all cells, as `mesh.locate` takes points."""
+        """Return the centres of all cells, in the shape in which `mesh.locate` takes points."""
         indices = jnp.indices(self.cells, self.spacing.dtype).reshape(self.dim, -1).T
         return self.lower[None] + (indices + 0.5) * self.spacing
 
     def sample(self, value: Any) -> Float[Array, " *cells"]:
-        """A scalar value on the grid, as an array of shape `cells`."""
+        """Return a scalar value on the grid as an array of shape `cells`."""
         return jnp.broadcast_to(scalar_on(self, value, "value"), self.cells)
 
     def integrate(self, density: Any) -> Float[Array, ""]:
-        """The amount of a species on the whole grid."""
+        """Return the amount of a species on the whole grid."""
         values = jnp.broadcast_to(scalar_on(self, density, "density"), self.cells)
         return values.sum() * self.spacing.astype(values.dtype) ** self.dim
 
@@ -68,13 +68,14 @@ class Grid(Summarised):
 def scalar_on(
     grid: Grid, value: Any, name: str, slabs: Slabs | None = None
 ) -> Float[Array, " *#cells"]:
-    """A value on the grid. A constant keeps axes of length 1, so kernels need not load it."""
+    """Return a value on the grid as an array. A constant keeps axes of length 1, to save loads."""
     return _values_on(grid, value, name, (), slabs)
 
 
 def vector_on(
     grid: Grid, value: Any, name: str, slabs: Slabs | None = None
 ) -> Float[Array, "dim *#cells"]:
+    """Return a vector value on the grid as `scalar_on` does, with its components first."""
     return jnp.moveaxis(_values_on(grid, value, name, (grid.dim,), slabs), -1, 0)
 
 

@@ -18,7 +18,7 @@ MAX_PECLET = 2  # beyond it, migration makes densities negative however short th
 
 
 class Rates(NamedTuple):
-    """How fast each process changes a cell, per second."""
+    """The rates, per second, and the cell Péclet numbers that limit the time step."""
 
     diffusion: Float[Array, " species"]  # D / h²
     peclet: Float[Array, " species"]  # the largest drop in energy along a link, over kT
@@ -27,12 +27,13 @@ class Rates(NamedTuple):
 
 
 def _retained_fraction(advection: Array, dt: Array) -> Array:
-    """The least share of any cell that the flow leaves in it; negative if it skips a cell."""
+    """Return the least fraction that advection leaves in a cell, or -1 beyond the CFL limit."""
     shares = 1 - dt * abs(advection)
     return jnp.where((shares >= 0).all(0), shares.prod(0), -1).min()
 
 
 def _allows(rates: Rates, dt: Array, retained: Array) -> Bool[Array, ""]:
+    """Return whether a step of `dt` is stable and keeps densities positive."""
     leaving = dt * rates.diffusion * (1 + rates.peclet / 2) * total_weight(len(rates.advection))
     positive = (leaving <= retained) & (rates.peclet <= MAX_PECLET) & (rates.diffusion >= 0)
     # The shortest wave of charge decays by both diffusion and conduction, and must not overshoot.
@@ -42,7 +43,7 @@ def _allows(rates: Rates, dt: Array, retained: Array) -> Bool[Array, ""]:
 
 @jax.jit
 def largest_step(rates: Rates) -> Array:
-    """By bisection, as flow and diffusion together limit it by a cubic in each cell."""
+    """Return the largest allowed step, by bisection, since the limit is a cubic in each cell."""
     rates = jax.lax.stop_gradient(rates)
     diffusion = abs(rates.diffusion * (1 + rates.peclet / 2)).max()
     fastest = jnp.stack([4 * diffusion, rates.relaxation, abs(rates.advection).max()]).max()
@@ -58,7 +59,7 @@ def largest_step(rates: Rates) -> Array:
 
 
 def _refuse(dt: Any, largest: Any, peclet: Any) -> Any:
-    """Raise, saying what would be allowed."""
+    """Raise an error that says which time step would be allowed."""
     dt, largest, peclet = float(dt), float(largest), float(np.max(peclet))
     if peclet > MAX_PECLET:
         raise ValueError(
@@ -79,7 +80,7 @@ def _refuse(dt: Any, largest: Any, peclet: Any) -> Any:
 
 
 def _refuse_on(devices: Devices, dt: Array, largest: Array, peclet: Array) -> Array:
-    """`_refuse` under `jit`, on every device. `error_if` cannot put a number in its message."""
+    """Call `_refuse` under `jit` on every device. `error_if` cannot put a number in its message."""
 
     def on_each(dt: Array, largest: Array, peclet: Array) -> Array:
         if devices:  # they meet first, so that none waits in an exchange for one that has quit
@@ -90,7 +91,7 @@ def _refuse_on(devices: Devices, dt: Array, largest: Array, peclet: Array) -> Ar
 
 
 class TimeStepGuard(eqx.Module):
-    """Lets a time step through while it is allowed, also under `jit`."""
+    """A check that a time step is within the limits, which also works under `jit`."""
 
     tested: Array
     retained: Array  # costly to find, and the same in all steps
@@ -104,7 +105,7 @@ class TimeStepGuard(eqx.Module):
         self.retained = _retained_fraction(rates.advection, self.tested)
 
     def __call__(self, dt: Array, rates: Rates) -> Array:
-        """`dt`, which this was built for. If it is not allowed, raises or returns NaN."""
+        """Return `dt`, for which this was built, if it is allowed. If not, raise or return NaN."""
         allowed = _allows(rates, self.tested, self.retained)
         if not self.throw:
             return dt * jnp.where(allowed, 1, jnp.nan).astype(dt.dtype)

@@ -13,7 +13,7 @@ _WEIGHT_SCALE = 1 + 2 * math.sqrt(2) + 4 / math.sqrt(3)  # makes the sum of w c 
 
 
 class LinkEnd(NamedTuple):
-    """What a link sees of the cell at one of its ends. `None` leaves a term out of the kernel."""
+    """The values in the cell at one end of a link. `None` leaves a term out of the kernel."""
 
     density: Any = None
     dt: Any = None
@@ -27,18 +27,18 @@ class LinkEnd(NamedTuple):
 
 
 def weight(link: Link) -> float:
-    """In fewer than three dimensions, a link stands for all those in space that project on it."""
+    """Return a link's weight. In 1D and 2D it sums those of the 3D links that project on it."""
     lifts = itertools.product((-1, 0, 1), repeat=3 - len(link))
     return sum(1 / math.hypot(*link, *rest) for rest in lifts) / _WEIGHT_SCALE
 
 
 def total_weight(dim: int) -> float:
-    """The share of a cell that diffuses away in a step, per diffusivity: 1 / 0.32128 in 3D."""
+    """Return the fraction of a cell that diffuses away in a step, per D dt: 1 / 0.32128 in 3D."""
     return sum(weight(link) for link in links(dim) if any(link))
 
 
 def gain(link: Link, here: LinkEnd, there: LinkEnd) -> Array:
-    """One term of a cell's next density."""
+    """Return one link's term of a cell's next density."""
     if not any(link):
         return here.density
     # Both ends compute a link in the same direction, so one gains exactly what the other loses.
@@ -46,12 +46,13 @@ def gain(link: Link, here: LinkEnd, there: LinkEnd) -> Array:
 
 
 def open_voltage_drop(link: Link, here: LinkEnd, there: LinkEnd) -> Array:
-    """The voltage along a link, if anything can migrate along it."""
+    """Return the voltage drop along a link, or 0 if the link is blocked."""
     drop = _voltage_drop(link, here, there)
     return drop if here.blocked is None else jnp.where(here.blocked + there.blocked > 0, 0, drop)
 
 
 def _flux(link: Link, here: LinkEnd, there: LinkEnd) -> Array:
+    """Return the amount that diffusion, migration and advection move from `here` to `there`."""
     force = here.density - there.density
     if here.valency is not None:
         force += (
@@ -75,7 +76,7 @@ def _voltage_drop(link: Link, here: LinkEnd, there: LinkEnd) -> Any:
 
 
 def _advected(link: Link, cell: LinkEnd) -> Array:
-    """The part of a cell's content that overlaps a neighbour once the flow has moved it."""
+    """Return the part of a cell's content that overlaps a neighbour once the flow has moved it."""
     amount = cell.density
     for c, component in zip(link, cell.velocity, strict=True):
         speed = cell.dt * component
@@ -86,6 +87,7 @@ def _advected(link: Link, cell: LinkEnd) -> Array:
 
 
 def _prescribed_flux(link: Link, here: LinkEnd, there: LinkEnd) -> Any:
+    """Return the amount that moves along a link with a wall or a fixed-flux cell at an end."""
     if here.fixed_flux is None:
         return 0
     links_through_face = 3 ** (len(link) - 1)

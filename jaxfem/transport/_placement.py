@@ -1,4 +1,4 @@
-"""Where values on a grid lie, if there are several devices."""
+"""Shard values on a grid among several devices, by slabs."""
 
 import math
 from typing import Any, TypeVar
@@ -21,7 +21,7 @@ def split_fields(slabs: Slabs | None, tree: T) -> T:
 
 
 def adopt_field(slabs: Slabs | None, array: Array) -> Array:
-    """A field that the caller may have split in a way of their own."""
+    """Reshard a field that the caller may have split among devices in another way."""
     if not slabs or not _on_a_mesh(array):
         return array
     return _moved(array, slabs.devices, slabs.cut(array) if slabs.even else None)
@@ -51,7 +51,7 @@ def _on_a_mesh(array: Array) -> bool:
 
 
 def _moved(array: Array, devices: Devices, axis: int | None) -> Array:
-    """A program can have only one mesh, and a constraint cannot take an array off another."""
+    """Put an array on these devices' mesh, which a sharding constraint cannot do from another."""
     assert devices.grid is not None
     if not is_concrete(array) and jax.typeof(array).sharding.mesh == devices.grid.abstract_mesh:
         return array  # the compiler places it, and keeps an uneven split

@@ -14,7 +14,7 @@ from .._kernels.stencil import Slabs
 
 
 def solve_poisson(source: Float[Array, " *cells"], slabs: Slabs | None) -> Float[Array, " *cells"]:
-    """The φ of mean 0 with −Δφ = source − mean, for the 7-point Laplacian of unit spacing."""
+    """Solve −Δφ = source − mean for φ of mean 0, with the 7-point Laplacian of unit spacing."""
     if slabs and slabs.planes > 1:
         return slabs.map(lambda slab: [_solve_on_slab(slab, slabs)], [source])[0]
     spectrum = jnp.fft.rfftn(source)
@@ -23,7 +23,7 @@ def solve_poisson(source: Float[Array, " *cells"], slabs: Slabs | None) -> Float
 
 
 def _solve_on_slab(slab: Array, slabs: Slabs) -> Array:
-    """Transforms the planes, then trades them for a bundle of whole lines across the slabs."""
+    """Solve by a distributed FFT: within the planes, then across them after an all-to-all."""
     slab = jnp.moveaxis(slab, slabs.axis, 0)
     plane, axes = slab.shape[1:], range(1, slab.ndim)
     spectrum = jnp.fft.rfftn(slab, axes=axes) if plane else slab
@@ -45,6 +45,7 @@ def _solve_on_slab(slab: Array, slabs: Slabs) -> Array:
 
 
 def _eigenvalues(modes: Sequence[int], cells: Sequence[int], dtype: Any) -> Any:
+    """Return the eigenvalues of the negative Laplacian for the first `modes` along each axis."""
     # As a squared sine, because 1 − cos loses the longest waves to round-off in float32.
     by_axis = [
         jnp.asarray(4 * np.sin(np.pi * np.arange(kept) / count) ** 2, dtype)

@@ -15,11 +15,15 @@ from ._poisson import solve_poisson
 
 
 class MaskedValue(NamedTuple):
+    """A boundary condition: a mask of cells, and the value that is prescribed in them."""
+
     where: Array  # 0 or 1
     value: Array | None
 
 
 class Solute(NamedTuple):
+    """One species in the scheme's units, with its boundary conditions merged into masks."""
+
     diffusivity: Array
     valency: Array | None
     flux: MaskedValue | None  # walls too
@@ -27,7 +31,10 @@ class Solute(NamedTuple):
 
 
 class Scheme(eqx.Module):
-    """Potentials are in thermal voltages, and charges in moles of elementary charges per m³."""
+    """The arrays of a transport problem, and its forward Euler step.
+
+    Potentials are in thermal voltages, and charges in moles of elementary charges per m³.
+    """
 
     solutes: list[Solute]
     walls: Array | None  # the cells that are closed to every species
@@ -40,6 +47,7 @@ class Scheme(eqx.Module):
     slabs: Slabs | None = eqx.field(static=True)
 
     def potential(self, densities: list[Array]) -> Array | None:
+        """Return the applied potential plus that of the charges, or None if there is neither."""
         if self.coupling is None:
             return self.applied_potential
         charge = jnp.zeros_like(densities[0])
@@ -70,6 +78,7 @@ class Scheme(eqx.Module):
         return jnp.where(solute.density.where > 0, solute.density.value, moved)
 
     def rates(self, densities: list[Array], potential: Array | None) -> Rates:
+        """Return the rates that limit the time step in this state. They have no derivative."""
         scheme, densities, potential = jax.lax.stop_gradient((self, densities, potential))
         zero = jnp.zeros((), densities[0].dtype)
         diffusion = jnp.stack([solute.diffusivity for solute in scheme.solutes])

@@ -1,4 +1,4 @@
-"""From a problem as the user states it, in SI units, to the arrays of the scheme."""
+"""Convert a user's inputs, in SI units, to the arrays and units of the scheme."""
 
 import functools
 from typing import Any
@@ -16,12 +16,14 @@ FARADAY = _CHARGE * _AVOGADRO
 
 
 def thermal_voltage(temperature: Array) -> Array:
+    """Return kT/e in volts."""
     return temperature * (_BOLTZMANN / _CHARGE)
 
 
 def poisson_coupling(
     spacing: Array, temperature: Array, permittivity: Array | None
 ) -> Array | None:
+    """Return the factor from charge to −Δφ, in the scheme's units."""
     if permittivity is None:
         return None
     # In this order, no factor leaves the range of float32 on a grid of nanometres.
@@ -29,6 +31,7 @@ def poisson_coupling(
 
 
 def scaled_velocity(grid: Grid, slabs: Slabs | None, value: Any, walls: Array | None) -> Array:
+    """Return the velocity in cells per second. One that varies is set to 0 in the walls."""
     velocity = vector_on(grid, value, "velocity", slabs)
     if walls is not None and velocity[0].size > 1:
         velocity = jnp.where(walls[None], 0, velocity)  # outside a mesh it is NaN
@@ -38,6 +41,7 @@ def scaled_velocity(grid: Grid, slabs: Slabs | None, value: Any, walls: Array | 
 def build_solutes(
     grid: Grid, slabs: Slabs | None, species: PyTree[Species], walls: Any
 ) -> tuple[list[Solute], Array | None]:
+    """Return each species as a `Solute`, and the mask of the cells that are closed to all."""
     walls = None if walls is None else scalar_on(grid, walls, "walls", slabs) != 0
     named = named_species(species, "species")
     solutes = [_solute(grid, slabs, one, walls, name) for name, one in named]
@@ -63,6 +67,7 @@ def _solute(
 
 
 def _overlaid(earlier: MaskedValue | None, where: Array, value: Array) -> MaskedValue:
+    """Return the `earlier` condition, overridden by `value` in the cells `where`."""
     covered, below = earlier or (False, None)
     chosen = where.reshape((1,) * (value.ndim - where.ndim) + where.shape)
     return MaskedValue(covered | where, jnp.where(chosen, value, 0 if below is None else below))

@@ -1,4 +1,4 @@
-"""What is transported, and the cells in which its flux or density is prescribed."""
+"""The transported species, and their boundary conditions."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +13,8 @@ from .._tracing import Coefficient, as_coefficient
 
 
 class _Boundary(Summarised):
+    """A value that is prescribed in some cells."""
+
     where: Coefficient
     value: Coefficient
 
@@ -21,7 +23,7 @@ class _Boundary(Summarised):
 
 
 class FixedFlux(_Boundary):
-    """Prescribes the flux vector, in mol/(m² s), on all links of the cells `where` is true.
+    """A condition that prescribes the flux, in mol/(m² s), on all links of the cells `where`.
 
     A zero vector is a wall for this species alone. These cells keep account of what they take up
     and give off, so the total amount is conserved and their own density can be negative.
@@ -33,7 +35,7 @@ class FixedFlux(_Boundary):
 
 
 class FixedDensity(_Boundary):
-    """Resets the density, in mol/m³, of the cells `where` is true after each step.
+    """A condition that resets the density, in mol/m³, of the cells `where` after each step.
 
     Attributes:
         where: A value on the grid that is true in these cells.
@@ -42,7 +44,7 @@ class FixedDensity(_Boundary):
 
 
 class Species(Summarised):
-    """A solute.
+    """A dissolved substance, with its own boundary conditions.
 
     Attributes:
         diffusivity: In m²/s.
@@ -78,5 +80,6 @@ def is_species(node: Any) -> bool:
 
 
 def named_species(tree: PyTree[Species], root: str) -> list[tuple[str, Species]]:
+    """Return each species of a pytree with its name in messages, such as `root['sodium']`."""
     pairs = jax.tree.leaves_with_path(tree, is_leaf=is_species)
     return [(root + jax.tree_util.keystr(path), species) for path, species in pairs]

@@ -1,4 +1,8 @@
-"""Several species on one grid, stepped in time."""
+"""Step several species on one grid in time.
+
+`_setup` converts the inputs to a `_scheme`, whose step sums the fluxes of `_links` and may solve
+`_poisson`. `_limits` checks the time step.
+"""
 
 from collections.abc import Callable, Sequence
 from numbers import Integral
@@ -28,7 +32,7 @@ _CELLS_WORTH_UNROLLING = 2**20
 
 
 class Transport(Summarised):
-    """Solves ∂ρ/∂t + ∇·(−D∇ρ + (Dze/kT)ρ(E − ∇φ) + ρu) = 0 for each species, in SI units.
+    """A solver of ∂ρ/∂t + ∇·(−D∇ρ + (Dze/kT)ρ(E − ∇φ) + ρu) = 0 for each species, in SI units.
 
     A density, in mol/m³, is a pytree like `species` of values on the grid, and its precision is
     that of the whole scheme. Each of `devices` holds and steps one slab of the grid.
@@ -96,7 +100,7 @@ class Transport(Summarised):
     def advance(
         self, density: PyTree, dt: ArrayLike, steps: int = 1, *, throw: bool = True
     ) -> PyTree:
-        """The density after `steps` steps of `dt` seconds.
+        """Return the density after `steps` steps of `dt` seconds.
 
         A `dt` above `max_time_step` at any step raises, or with `throw=False` gives NaN.
         """
@@ -112,7 +116,7 @@ class Transport(Summarised):
         every: int = 1,
         throw: bool = True,
     ) -> tuple[PyTree, PyTree]:
-        """Like `advance`, and also `observe(density)` after each `every` steps, stacked."""
+        """Return what `advance` does, and `observe(density)` after each `every` steps, stacked."""
         records, densities = _count_records(steps, every), self._densities(density)
         dt = checked_number("dt", dt, "non-negative" if throw else None).astype(densities[0].dtype)
         problem = self._snapshot()
@@ -122,14 +126,14 @@ class Transport(Summarised):
         return _evolve(problem, densities, allowed, guard, observer, records, int(every))
 
     def max_time_step(self, density: PyTree) -> Float[Array, ""]:
-        """The largest `dt` that is allowed in this state, or 0 if the grid is too coarse for any.
+        """Return the largest `dt` allowed in this state, or 0 if the grid is too coarse for any.
 
         It depends on the density only if there is a permittivity. It has no derivative.
         """
         return largest_step(_rates(self._snapshot(), self._densities(density)))
 
     def electric_potential(self, density: PyTree) -> Float[Array, " *cells"]:
-        """φ in volts. The charges' part has mean 0, and takes any net charge as neutralised."""
+        """Return φ in volts. The charges' part has mean 0, with any net charge neutralised."""
         return _electric_potential(self._snapshot(), self._densities(density))
 
     @property
@@ -144,12 +148,14 @@ class Transport(Summarised):
         return super()._facts() | {"devices": self._devices.count if self._devices else None}
 
     def _snapshot(self) -> "Transport":
+        """Return this problem with the user's functions of position traced as they are now."""
         return position_snapshots(self, self.grid.dim, self.grid.spacing.dtype)
 
     def _split(self, fields: PyTree) -> PyTree:
         return split_fields(self._slabs, fields)
 
     def _scheme(self, dtype: Any) -> Scheme:
+        """Convert the inputs to the scheme's arrays, which also checks every shape."""
         grid, slabs, volt = self.grid, self._slabs, thermal_voltage(self.temperature)
 
         def scaled(name: str, on_grid: Any, unit: Any) -> Array | None:
@@ -176,6 +182,7 @@ class Transport(Summarised):
         return self._split(jax.tree.map(lambda array: array.astype(dtype), scheme))
 
     def _densities(self, density: PyTree) -> list[Array]:
+        """Return a user's density as one full array for each species, all of one dtype."""
         names = [name for name, _ in named_species(self.species, "density")]
         try:
             values = self._structure.flatten_up_to(density)

@@ -28,7 +28,7 @@ SIZES = 3, 2, 2
 
 
 def kernel(backend, u, *others):
-    """Nodes lie at the points, so that `plain` needs no basis."""
+    """Call the cell kernel with its nodes at the points, so that `plain` needs no basis."""
     *arrays, table = others
     nodal = Slot(Nodal(NODES, ((np.eye(2), np.eye(2)),)), u, table)
     slots = [nodal, *map(Slot, KINDS, arrays)]

@@ -14,7 +14,7 @@ from jaxfem._mesh.multilinear import Multilinear
 
 @pytest.fixture
 def computed(monkeypatch):
-    """Call it to compute the geometry of even the smallest mesh."""
+    """Give a function that makes even the smallest mesh compute its geometry in the kernel."""
     return lambda: monkeypatch.setattr("jaxfem._mesh.mesh.worth_computing", lambda *_: True)
 
 

@@ -28,7 +28,7 @@ def lowered(function, *arguments):
 
 
 def interpreted(function, *arguments):
-    """Runs here what a TPU would."""
+    """Run `function` with the TPU kernel, in Pallas's interpret mode."""
     real, calls = dispatch.run_on, []
 
     def kernel(*arrays, form, batch):
@@ -45,7 +45,7 @@ def interpreted(function, *arguments):
 
 
 def assert_like_xla(function, *arguments):
-    """`function(backend, *arguments)`, in float32."""
+    """Check that `function(backend, *arguments)` lowers for a TPU and matches XLA in float32."""
     pallas = functools.partial(function, "pallas")
     assert "tpu_custom_call" in lowered(pallas, *arguments)
     results = (
@@ -129,7 +129,7 @@ def test_derivatives_by_every_kind_of_coefficient():
 
 
 def pointwise(function, backend, *arrays):
-    """On 130 cells of 2 × 3 points."""
+    """Apply `function` at each point of 130 cells of 2 × 3 points."""
     slots = [Slot(Per.POINT_CELLS_LAST, array) for array in arrays]
     options = {"cells": 130, "grid": (2, 3), "dtype": np.dtype(np.float32), "backend": backend}
     return over_cells(lambda *a: [function(*a)], slots, slots[:1], devices=Devices(), **options)[0]

@@ -14,7 +14,7 @@ INTERVAL = tuple(map(slice, GOLDEN["interval_min"].tolist(), (GOLDEN["interval_m
 
 
 def whole_numbers(shape, seed=0):
-    """Their sums are exact, whatever the order."""
+    """Return a density and fluxes of whole numbers, whose sums are exact in any order."""
     rng = np.random.default_rng(seed)
     return [rng.integers(-99, 99, s).astype(np.float32) for s in (shape, (13, *shape))]
 

@@ -37,7 +37,7 @@ def with_gradient(function):
 
 
 def electrolyte(cells, devices=None):
-    """Has every term, and values in every form."""
+    """Build a problem that has every term, and values on the grid in every form."""
     dim = len(cells)
     boundaries = [
         FixedFlux(random(*cells) > 0.9, jnp.full(dim, 0.01)),

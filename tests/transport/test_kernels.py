@@ -27,7 +27,7 @@ def diffuse(backend, rho, diffusivity=0.1):
 
 
 def full_step(backend, rho):
-    """Takes all its fields from `rho`, so one gradient passes through them all."""
+    """Take a step whose fields all come from `rho`, so one gradient passes through them all."""
     inlet = FixedFlux(rho > 0.9, jnp.full(rho.ndim, 0.01))
     problem = Transport(
         Grid(rho.shape, 1),

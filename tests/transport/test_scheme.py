@@ -19,7 +19,7 @@ FARADAY, RT = constants.e * constants.N_A, constants.R * TEMPERATURE
 
 
 def random_problem(cells, backend, dtype=float):
-    """Every feature at once."""
+    """Build a problem that uses every feature at once."""
     rng, dim = np.random.default_rng(1), len(cells)
     vectors = lambda scale: scale * rng.uniform(-1, 1, (*cells, dim))
     some = lambda: rng.random(cells) < 0.15

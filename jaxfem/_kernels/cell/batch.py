@@ -13,9 +13,10 @@ from ..._loops import in_pieces
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """Each `vmap` is a level, outermost first. Results have a leading axis for every level.
+    """The batch axes of one kernel call. Each `vmap` adds a level, and the outermost comes first.
 
-    An argument has one only for its own levels, and is shared along the others.
+    A result has a leading axis for every level. An argument has one only for the levels that map
+    it, and is shared along the others.
     """
 
     sizes: tuple[int, ...]
@@ -23,6 +24,7 @@ class Batch:
 
     @classmethod
     def single(cls, arguments: int) -> "Batch":
+        """Return the batch of a call outside any `vmap`."""
         return cls((), ((),) * arguments)
 
     @property
@@ -34,18 +36,18 @@ class Batch:
         return tuple(range(len(self.sizes)))
 
     def within(self, size: int, mapped: Sequence[bool]) -> "Batch":
-        """With a new outermost level, which the `mapped` arguments have."""
+        """Return this batch inside a new outermost level, which maps the `mapped` arguments."""
         pairs = zip(mapped, self.levels, strict=True)
         levels = tuple((0,) * has + tuple(level + 1 for level in own) for has, own in pairs)
         return Batch((size, *self.sizes), levels)
 
     def inner(self) -> "Batch":
-        """Without the outermost level."""
+        """Return this batch without its outermost level."""
         levels = tuple(tuple(level - 1 for level in own if level) for own in self.levels)
         return Batch(self.sizes[1:], levels)
 
     def vectorised(self, run: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
-        """From a function of one member's arguments to one of the whole batch's."""
+        """Turn a function of one member's arguments into a function of the whole batch's."""
         for level in reversed(self.every_level):
             axes = tuple(0 if level in own else None for own in self.levels)
             run = jax.vmap(run, axes, axis_size=self.sizes[level])
@@ -75,6 +77,6 @@ class Batch:
         return jax.lax.map(lambda rows: inner.split(run, given(rows), most), own)
 
     def summed(self, cotangent: Array, argument: int) -> Array:
-        """A result, added up along the levels at which that argument is shared."""
+        """Sum a cotangent over the levels along which that argument is shared."""
         shared = tuple(level for level in self.every_level if level not in self.levels[argument])
         return jnp.sum(cotangent, shared) if shared else cotangent

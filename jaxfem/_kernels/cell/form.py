@@ -20,23 +20,24 @@ from jaxtyping import Array
 from ..program import Program
 from ..unroll.jaxpr import unroll
 
-# Applies one matrix a direction, to an array in a back end's own order.
+# Sum factorisation: applies one matrix along each direction, to an array in a back end's own order.
 Contract = Callable[[Sequence[np.ndarray], Array], Array]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Nodal:
-    """An array (size, *entry) that is gathered to cells and interpolated to their points.
+    """A finite element field: an array (size, *entry), gathered to cells and evaluated at points.
 
-    The point function sees (*entry, channels). Each chain, one matrix (points, nodes) for each
-    direction, gives a channel. With `slopes` there is one chain, and that matrix differentiates
-    its result along each direction to give further channels.
+    The point function sees (*entry, channels), where a channel is a value or a derivative. Each
+    chain is a tensor-product basis, one matrix (points, nodes) for each direction, and gives one
+    channel. With `slopes`, the collocation derivative matrix, there is one chain, and its result
+    is differentiated along each direction to give the other channels.
     """
 
     size: int
     chains: tuple[tuple[np.ndarray, ...], ...] = dataclasses.field(repr=False)
     slopes: np.ndarray | None = dataclasses.field(default=None, repr=False)
-    table: int | None = None  # which table to gather by; without, cells follow each other
+    table: int | None = None  # the element restriction; None if stored cell by cell
 
     @property
     def channels(self) -> int:
@@ -48,14 +49,14 @@ class Nodal:
         return self.chains[0][0].shape[1]
 
     def evaluator(self, contract: Contract, by_node: Array) -> Callable[[int], Array]:
-        """A function from a channel's number to its values at the points, each computed once."""
+        """Return a function from a channel to its values at the points, each computed once."""
 
         chained = functools.cache(lambda index: contract(self.chains[index], by_node))
         sloped = functools.cache(lambda axis: contract(self._derivative(axis), chained(0)))
         return lambda index: chained(index) if index < len(self.chains) else sloped(index - 1)
 
     def integrate(self, contract: Contract, channels: dict[int, Array]) -> Array:
-        """The transpose of evaluating, for the channels that are not zero."""
+        """Apply the transpose of evaluation to the `channels` that are not zero."""
         back = lambda chain, values: contract([matrix.T for matrix in chain], values)
         total = lambda terms: functools.reduce(jnp.add, terms)
         if self.slopes is None:
@@ -71,13 +72,16 @@ class Nodal:
 
 @dataclasses.dataclass(frozen=True)
 class Along:
-    """A constant array (points along one direction, *entry), the same in every cell."""
+    """An array (points along one direction, *entry) that is the same in every cell."""
 
     direction: int
 
 
 class Per(enum.Enum):
-    """The other kinds. The point function sees `entry`; results are summed over the points."""
+    """An array with an entry for each point, each cell or the whole mesh, shaped as listed.
+
+    The point function sees one `entry`. A result for each cell is summed over the cell's points.
+    """
 
     POINT = "(cells, *entry, points)"
     POINT_CELLS_LAST = "(*entry, points, cells)"  # the faster order on all but a GPU
@@ -89,11 +93,12 @@ Kind = Nodal | Along | Per
 
 
 def is_uniform(kind: Kind) -> bool:
-    """Whether all cells read the same array."""
+    """Return whether all cells read the same array."""
     return kind is Per.MESH or isinstance(kind, Along)
 
 
 def point_shape(kind: Kind, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the shape that the point function sees of an operand with this `shape`."""
     if isinstance(kind, Nodal):
         return (*shape[1:], kind.channels)
     if isinstance(kind, Along):
@@ -105,7 +110,10 @@ def point_shape(kind: Kind, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Form:
-    """Hashed by identity, so that two point functions never share a kernel."""
+    """A traced point function, with the kind of each of its operands and results.
+
+    It is hashed by identity, so that two point functions never share a kernel.
+    """
 
     jaxpr: Any = dataclasses.field(repr=False)  # closed; JAX 0.11 renamed its class
     operands: tuple[Kind, ...]
@@ -120,7 +128,7 @@ class Form:
         return math.prod(self.grid)
 
     def extent(self, kind: Kind) -> tuple[int, ...]:
-        """The shape of an entry at a cell's points: x last, and 1 where it is constant."""
+        """Return an entry's shape on a cell's points, with x last and 1 where it is constant."""
         if isinstance(kind, Along):
             return tuple(n if a == kind.direction else 1 for a, n in enumerate(self.grid))[::-1]
         return (1,) * len(self.grid) if kind in (Per.CELL, Per.MESH) else self.grid[::-1]
@@ -141,7 +149,7 @@ class Form:
         return [jax.ShapeDtypeStruct(each, self.dtype) for each in shapes]
 
     def tangent(self, moving: tuple[int, ...]) -> "Form":
-        """Takes the operands, then the tangents of those in `moving`."""
+        """Return the JVP, a form of the operands and then the tangents of those in `moving`."""
 
         def push(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
             at = [primals[i] for i in moving]
@@ -151,7 +159,7 @@ class Form:
         return self._derive(("tangent", moving), push, first, [first[i] for i in moving], None)
 
     def transpose(self, linear: tuple[int, ...]) -> "Form":
-        """Takes the operands outside `linear`, then a cotangent of each result."""
+        """Return the transpose, a form of the operands not in `linear` and then the cotangents."""
         pairs: list[Any] = list(zip(self.operands, self.jaxpr.in_avals, strict=True))
 
         def pull(known: Sequence[Any], cotangents: Sequence[Any]) -> Any:
@@ -166,6 +174,8 @@ class Form:
         return self._derive(("transpose", linear), pull, first, second, results)
 
     def _varying(self, primals: Sequence[Any], chosen: tuple[int, ...]) -> Callable[..., Any]:
+        """Return the point function as a function of the `chosen` operands alone."""
+
         def function(*values: Any) -> Any:
             merged = dict(enumerate(primals)) | dict(zip(chosen, values, strict=True))
             return jaxpr_as_fun(self.jaxpr)(*merged.values())
@@ -175,6 +185,7 @@ class Form:
     def _derive(
         self, key: Any, function: Any, first: list, second: list, results: tuple[Kind, ...] | None
     ) -> "Form":
+        """Return the cached form of `function`, which takes two lists of operands (kind, aval)."""
         if key not in self._derived:
             avals = ([aval for _, aval in part] for part in (first, second))
             self._derived[key] = dataclasses.replace(

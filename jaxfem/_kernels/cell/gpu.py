@@ -1,4 +1,8 @@
-"""Launch the cell kernel on a GPU, if it fits."""
+"""Launch the cell kernel on a GPU, if it fits.
+
+`gpu_layout` maps cells to threads, and `gpu_plan` allocates shared memory. `gpu_body` and
+`gpu_points` are the code of one thread, which use the operations of `gpu_lane` and `gpu_lines`.
+"""
 
 import dataclasses
 import functools
@@ -22,7 +26,7 @@ _INDEX_LIMIT = 2**31
 
 
 def run(*arguments: Array, form: Form, batch: Batch) -> list[Array]:
-    """The arguments are the form's operands, then the tables. A batch is one launch, if it fits."""
+    """Apply a form to its operands and then its tables, in one launch if 32-bit indices allow."""
     shapes = [x.shape[len(own) :] for x, own in zip(arguments, batch.levels, strict=True)]
     sizes = list(map(math.prod, shapes))
     results = [form.cells, *(shape.size for shape in form.result_shapes())]
@@ -34,6 +38,7 @@ def run(*arguments: Array, form: Form, batch: Batch) -> list[Array]:
 
 
 def _run_in_any_layout(form: Form, batch: Batch, *arguments: Array) -> list[Array]:
+    """Launch the kernel, transposing the arrays whose cells are last on the way in and out."""
     turn = lambda kind, x, *axes: jnp.moveaxis(x, *axes) if kind is Per.POINT_CELLS_LAST else x
     first = lambda kinds: tuple(Per.POINT if k is Per.POINT_CELLS_LAST else k for k in kinds)
     turned = dataclasses.replace(form, operands=first(form.operands), results=first(form.results))
@@ -44,7 +49,7 @@ def _run_in_any_layout(form: Form, batch: Batch, *arguments: Array) -> list[Arra
 
 @dataclasses.dataclass(frozen=True)
 class _MemberSlice:
-    """One member's part of an array."""
+    """The part of a `GpuArray` that belongs to one member of a batch."""
 
     whole: GpuArray
     start: Lane
@@ -65,7 +70,7 @@ class _MemberSlice:
 def _member_slice(
     batch: Batch, member: Lane, memory: GpuArray, levels: Sequence[int], size: int
 ) -> GpuArray:
-    """Of an array with `size` entries in all, and a leading axis for each of `levels`."""
+    """Return a member's part of an array of `size` entries with a leading axis for each level."""
     if not levels:
         return memory
     if len(levels) == len(batch.sizes):

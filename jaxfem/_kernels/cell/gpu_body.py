@@ -1,8 +1,8 @@
 """The cell kernel on a GPU: gather, sum factorisation, point function and scatter, fused.
 
-Each lane holds a line of a cell along the last direction. A contraction along a line is register
-arithmetic with constant coefficients; to work along another direction, lanes exchange their lines
-through shared memory.
+Each thread (lane) holds a line of a cell along the last direction. A contraction along that line is
+register arithmetic with constant coefficients. To work along another direction, threads exchange
+their lines through shared memory.
 """
 
 from collections.abc import Callable
@@ -19,6 +19,7 @@ from .gpu_points import at_points
 
 
 def _node(lane: CellLane, kind: Nodal, within_cell: Lane, offset: int) -> Lane:
+    """Return the global index of the cell's node number `within_cell + offset`."""
     local = lane.cell * kind.nodes**lane.layout.dim + within_cell
     if kind.table is None:
         return local + offset
@@ -26,6 +27,7 @@ def _node(lane: CellLane, kind: Nodal, within_cell: Lane, offset: int) -> Lane:
 
 
 def _gather(lane: CellLane, operand: int, components: list[NodalComponent]) -> list[Line]:
+    """Load an operand's nodal values, interpolate along the last direction, and store the lines."""
     kind, entries = components[0].kind, components[-1].entry + 1
     inside, line = lane.within(kind.nodes)
 
@@ -52,7 +54,10 @@ def _prefetch(lane: CellLane) -> None:
 
 
 def _evaluate(lane: CellLane) -> list[Line]:
-    """Leaves slopes across the lines in the buffers, and returns the lines of values."""
+    """Interpolate the nodal operands to the points, and return this thread's lines of values.
+
+    Derivatives across the lines are left in shared memory.
+    """
     components = [each for part in lane.plan.operands.values() for each in part]
     prefetch = lambda: lane.block.when(lane.active, lambda: _prefetch(lane))
     if not lane.plan.is_memory_bound:
@@ -80,6 +85,7 @@ def _evaluate(lane: CellLane) -> list[Line]:
 
 
 def _integrate(lane: CellLane, lines: list[Line]) -> None:
+    """Apply the transposed basis to the nodal results, and leave them in shared memory."""
     components = [each for part in lane.plan.results.values() for each in part]
     across = lambda each: {a: each.buffers[a] for a in each.slopes if a != lane.last}
     lane.sweep((e.derivative.T, a, b, b) for e in components for a, b in across(e).items())
@@ -99,7 +105,7 @@ def _integrate(lane: CellLane, lines: list[Line]) -> None:
 
 
 def _scatter(lane: CellLane, result: int, components: list[NodalComponent]) -> None:
-    """Neighbouring lanes take neighbouring entries of a node, so that their writes coalesce."""
+    """Write a nodal result. Adjacent threads take adjacent entries, so their writes coalesce."""
     kind, entries, output = components[0].kind, components[-1].entry + 1, lane.outputs[result]
     plane, spacing = kind.nodes**lane.last, len(components[0].buffers) * lane.layout.buffer
     write = output.store if kind.table is None else output.add
@@ -122,6 +128,7 @@ def _scatter(lane: CellLane, result: int, components: list[NodalComponent]) -> N
 
 
 def _sum_over_cell(lane: CellLane, result: int, buffer: int) -> None:
+    """Add up the threads' partial sums of a `Per.CELL` result, and write it."""
     layout, entries = lane.layout, lane.form.program.results[result].size
 
     def job(entry: Lane) -> list[Callable[[], None]]:
@@ -135,6 +142,7 @@ def _sum_over_cell(lane: CellLane, result: int, buffer: int) -> None:
 
 
 def apply_form(lane: CellLane) -> None:
+    """Run the whole kernel in one thread."""
     lines = _evaluate(lane)
     inside, line = lane.within(lane.form.grid[-1])
     lines = lane.when(inside, lambda: at_points(lane, lines, line))

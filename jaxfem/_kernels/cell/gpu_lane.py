@@ -1,4 +1,4 @@
-"""One lane's view of its cell: its lines in shared memory, and how it keeps in step."""
+"""One thread's view of its cell: its lines in shared memory, and the barriers between accesses."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -13,6 +13,8 @@ from .gpu_plan import KernelPlan
 
 
 class CellLane:
+    """A thread (lane) that works on one line of a cell. It omits barriers that are redundant."""
+
     def __init__(
         self,
         plan: KernelPlan,
@@ -21,7 +23,7 @@ class CellLane:
         inputs: dict[int, GpuArray],
         outputs: Sequence[GpuArray],
     ):
-        """`group` numbers the block among those that share out the cells."""
+        """`group` says which group of `layout.cells` consecutive cells this block works on."""
         self.plan, self.form, self.layout, self.block = plan, plan.form, plan.layout, block
         self.inputs, self.outputs = inputs, outputs
         lane, layout = block.lane, plan.layout
@@ -36,28 +38,31 @@ class CellLane:
         return self.block.when(condition, run)
 
     def synchronise(self) -> None:
+        """Wait at a barrier, unless nothing has run since the last one."""
         if not self.synchronised:
             self.block.barrier()
         self.synchronised = True
 
     def within(self, size: int) -> tuple[Lane, Lane]:
-        """Whether the lane has a line of a grid of this size, and the line's number in it."""
+        """Return whether this thread has a line in a grid of this size, and that line's number."""
         across = self.layout.across(self.block.lane)
         limits = [index < size for index in across if size < self.layout.extent]
         inside = functools.reduce(lambda a, b: a & b, limits, self.active)
         return inside, sum(index * size**i for i, index in enumerate(across))
 
     def load(self, buffer: int, axis: int, places: Iterable[int]) -> Line:
+        """Read these places of the thread's line along `axis` from shared memory."""
         stride = self.layout.strides[axis]
         return [self.block.shared.load(self.starts[axis], buffer + k * stride) for k in places]
 
     def store(self, buffer: int, axis: int, line: Line, first: int = 0) -> None:
+        """Write the thread's line along `axis` to shared memory, from place `first` on."""
         stride = self.layout.strides[axis]
         for k, value in enumerate(line, first):
             self.block.shared.store(self.starts[axis], buffer + k * stride, value)
 
     def sweep(self, jobs: Iterable[tuple[np.ndarray, int, int, int]]) -> None:
-        """Contract along directions: (matrix, direction, source buffer, target buffer)."""
+        """Do contractions in shared memory, each (matrix, direction, source, target buffer)."""
         jobs = [job for job in jobs if not is_identity(job[0])]
 
         def run() -> None:
@@ -70,9 +75,9 @@ class CellLane:
             self.synchronise()
 
     def distribute(self, count: int, job: Callable[[Lane], list[Callable[[], None]]]) -> None:
-        """Run `job` on 0 to `count` - 1, spread over the cell's lanes. It returns its writes.
+        """Run `job` on each index below `count`, spread over the cell's threads.
 
-        Those wait for all the jobs' reads, so that the reads overlap.
+        A job reads, and returns its writes. Those run last, so that all the reads overlap.
         """
         lines, line = self.layout.lines, self.block.lane % self.layout.lines
 

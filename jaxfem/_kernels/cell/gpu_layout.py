@@ -1,4 +1,4 @@
-"""How a block's lanes and shared memory are divided among cells."""
+"""Divide a thread block and its shared memory among cells, with few bank conflicts."""
 
 import dataclasses
 import functools
@@ -12,10 +12,11 @@ from ..thread_block import CACHE_LINE, LANES, Lane
 
 @dataclasses.dataclass(frozen=True)
 class BlockLayout:
-    """A block holds as many cells as fit. Each lane holds one line of its cell's tensor grid.
+    """The assignment of a block's threads to cells, each thread to one line of a tensor grid.
 
-    A buffer in shared memory has `extent` places along each direction of each of these cells. It
-    is a stack of planes across the last direction, each with one place for every lane.
+    A block holds as many cells as fit. A buffer in shared memory has `extent` places along each
+    direction of each cell. It is a stack of planes across the last direction, and a plane has one
+    place for every thread.
     """
 
     dim: int
@@ -34,28 +35,30 @@ class BlockLayout:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """Of each direction, then of cells."""
+        """The stride in a buffer of each direction, and then that of the cells."""
         within_plane = (self.extent**axis for axis in range(self.dim - 1))
         return *within_plane, self.cells * self.lines + self.padding, self.lines
 
     @property
     def buffer(self) -> int:
+        """The number of entries in one buffer."""
         return self.extent * self.strides[-2]
 
     def across(self, lane: Lane) -> list[Lane]:
-        """A lane's place along the directions across its own line."""
+        """Return a thread's indices along the directions across its own line."""
         return [lane % self.lines // self.extent**i % self.extent for i in range(self.dim - 1)]
 
     def place(self, lane: Lane, across: Sequence[Lane]) -> Lane:
-        """In a buffer, where one of the lines of a lane's cell starts."""
+        """Return where, in a buffer, the line with indices `across` of a thread's cell starts."""
         start = lane // self.lines * self.lines
         return sum((index * self.strides[axis] for axis, index in enumerate(across)), start)
 
     def line_start(self, lane: Lane, direction: int) -> Lane:
-        """Of the line that a lane takes along a direction, which may lie in another's cell."""
+        """Return where a thread's line along a direction starts, perhaps in another's cell."""
         return lane if direction == self.dim - 1 else self.start(lane, self.orders[direction])
 
     def start(self, lane: Lane, order: Sequence[int]) -> Lane:
+        """Return where a thread's line starts if the axes in `order` count the lines."""
         start = 0
         for axis in order:
             size = self.cells if axis == self.dim else self.extent
@@ -63,7 +66,7 @@ class BlockLayout:
         return start
 
     def transactions(self, order: Sequence[int], banks: int) -> int:
-        """How many passes through shared memory it takes to read one entry of every line."""
+        """Count the shared memory transactions that reading one entry of every line takes."""
         lanes = np.arange(self.cells * self.lines)
         taken = lanes // banks * banks + self.start(lanes, order) % banks
         return int(np.bincount(taken, minlength=LANES).reshape(-1, banks).max(1).sum())
@@ -71,7 +74,7 @@ class BlockLayout:
 
 @functools.cache
 def padded_layout(dim: int, extent: int, itemsize: int) -> BlockLayout:
-    """Pad the planes and deal out the lines so that few lanes meet in one bank of shared memory."""
+    """Return the layout whose padding and order of lines best avoid bank conflicts."""
     banks = CACHE_LINE // itemsize
 
     def with_best_orders(padding: int) -> BlockLayout:
@@ -81,7 +84,7 @@ def padded_layout(dim: int, extent: int, itemsize: int) -> BlockLayout:
         return dataclasses.replace(layout, orders=tuple(best))
 
     def cost(layout: BlockLayout) -> float:
-        own = 2 * layout.cells * layout.lines / banks  # half of all accesses, which never meet
+        own = 2 * layout.cells * layout.lines / banks  # half of all accesses, which never conflict
         return (
             sum((layout.transactions(order, banks) for order in layout.orders), own) * layout.buffer
         )

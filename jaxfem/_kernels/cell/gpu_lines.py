@@ -1,4 +1,4 @@
-"""Arithmetic on a line of numbers that a lane holds in its registers."""
+"""Arithmetic on a line of numbers that one thread holds in its registers."""
 
 from collections.abc import Iterable
 
@@ -10,12 +10,16 @@ Line = list[Lane]
 
 
 def total(terms: Iterable[Lane]) -> Lane:
+    """Add up terms, skipping those that are the constant 0."""
     kept = [term for term in terms if not (isinstance(term, float) and term == 0)]
     return sum(kept[1:], kept[0]) if kept else 0.0
 
 
 def contract(matrix: np.ndarray, line: Line) -> Line:
-    """A matrix of symmetric nodes and points is symmetric too, which halves the products."""
+    """Multiply a line by a constant matrix, in half the products if the matrix is symmetric.
+
+    The symmetry is about the centre, up to a sign, as it is for symmetric nodes and points.
+    """
     rows, size = matrix.shape
     if np.count_nonzero(matrix) >= rows * size // 2 + rows + size:
         for sign in 1, -1:
@@ -30,7 +34,7 @@ def _product(matrix: np.ndarray, line: Line) -> Line:
 
 
 def _even_odd_product(matrix: np.ndarray, line: Line, sign: int) -> Line:
-    """The upper rows act on the line's even and odd parts, and the lower rows mirror them."""
+    """Multiply by the even–odd decomposition: the lower rows' results mirror the upper rows'."""
     rows, half = len(matrix), len(line) // 2
     upper = ((matrix + sign * matrix[::-1, ::-1]) / 2)[: rows - rows // 2]
     left, middle, right = upper[:, :half], upper[:, half:-half], upper[:, ::-1][:, :half]

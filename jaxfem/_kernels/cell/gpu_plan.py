@@ -1,4 +1,4 @@
-"""How the GPU kernel spends shared memory and registers on its operands and results."""
+"""Allocate the GPU cell kernel's shared memory and registers to its operands and results."""
 
 import dataclasses
 import math
@@ -10,13 +10,13 @@ from .form import Form, Nodal, Per
 from .gpu_layout import BlockLayout
 
 _FEW_ENTRIES, _FEW_REGISTERS = 4, 72
-_REGISTERS = 512  # for one lane of each block on a multiprocessor
+_REGISTERS = 512  # a multiprocessor's 65,536 registers, over the 128 threads of a block
 _REGISTERS_PER_BYTE = 0.2  # measured: below 1/4, as the compiler finds a better order than ours
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class NodalComponent:
-    """One entry of a nodal operand or result, under one chain, and its place in shared memory."""
+    """One entry of a nodal operand or result under one chain, and its buffers in shared memory."""
 
     kind: Nodal
     chain: tuple[np.ndarray, ...]
@@ -36,7 +36,7 @@ class NodalComponent:
 
 
 class KernelPlan:
-    """Shares out shared memory. Results reuse the operands' buffers."""
+    """The shared memory and registers that a form needs. Results reuse the operands' buffers."""
 
     def __init__(self, form: Form, layout: BlockLayout, shared_bytes: int):
         self._shared_bytes = shared_bytes
@@ -62,20 +62,20 @@ class KernelPlan:
 
     @property
     def resident_blocks(self) -> int:
-        """How many blocks the card's shared memory holds at once."""
+        """The number of thread blocks that a multiprocessor's shared memory holds at once."""
         return self._shared_bytes // max(self.shared * self.form.dtype.itemsize, 1)
 
     @property
     def is_memory_bound(self) -> bool:
-        """Whether the data of the points, such as stored geometry, outweigh the fields."""
+        """Whether the data at the points, such as stored geometry, outweigh the fields."""
         by_point = (i for i, kind in enumerate(self.form.operands) if kind is Per.POINT)
         return sum(len(self.form.program.reads(i)) for i in by_point) > _FEW_ENTRIES
 
     @property
     def registers(self) -> int | None:
-        """A lane's share, if fewer than the compiler would take let more blocks hide latency.
+        """The limit on a thread's registers that raises occupancy, or None for no limit.
 
-        A kernel that streams is better left all of them, for its many loads in flight.
+        A memory-bound kernel gets none, since it needs its registers for the loads in flight.
         """
         held = lambda each: (each.value is not None) + (self.layout.dim - 1 in each.slopes)
         sides = self.operands.values(), self.results.values()
@@ -88,6 +88,7 @@ class KernelPlan:
         return _REGISTERS // blocks // 8 * 8
 
     def _allocate(self, count: int) -> tuple[int, ...]:
+        """Reserve `count` buffers, and return their offsets in shared memory."""
         start, self._next = self._next, self._next + count * self.layout.buffer
         return tuple(range(start, self._next, self.layout.buffer))
 

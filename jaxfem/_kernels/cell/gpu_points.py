@@ -1,4 +1,4 @@
-"""The middle of the GPU kernel: the point function, at each point of a lane's line in turn."""
+"""The middle of the GPU kernel: the point function, at each point of a thread's line in turn."""
 
 import functools
 from collections.abc import Callable
@@ -13,7 +13,7 @@ Results = list[list[Lane]]  # at one point, the entries of each result
 
 
 def _nodal_readers(lane: CellLane, lines: list[Line]) -> dict[tuple[int, int], Callable]:
-    """For each operand and entry, a function from a point's place in the line to its value."""
+    """Map each (operand, entry) to a function from a point's place in the line to its value."""
     components = [(i, each) for i, part in lane.plan.operands.items() for each in part]
     readers: dict[tuple[int, int], Callable] = {}
     for (i, each), values in zip(components, lines, strict=True):
@@ -28,13 +28,13 @@ def _nodal_readers(lane: CellLane, lines: list[Line]) -> dict[tuple[int, int], C
 
 
 def _address(lane: CellLane, line: Lane, k: int, entry: int, entries: int) -> tuple[Lane, int]:
-    """In an array (cells, entries, points)."""
+    """Return the index and offset of a line's point `k` in an array (cells, entries, points)."""
     points = lane.form.points
     return lane.cell * (entries * points) + line, entry * points + k * points // lane.form.grid[-1]
 
 
 def _write(lane: CellLane, line: Lane, k: int, results: Results) -> None:
-    """What can leave the registers at once: results by point, and fluxes across the lines."""
+    """Store what can leave the registers at once: results by point, and fluxes across the line."""
     for i, entries in enumerate(results):
         for e, value in enumerate(entries if lane.form.results[i] is Per.POINT else ()):
             lane.outputs[i].store(*_address(lane, line, k, e, len(entries)), value)
@@ -44,7 +44,7 @@ def _write(lane: CellLane, line: Lane, k: int, results: Results) -> None:
 
 
 def _along_line(lane: CellLane, result: int, each: NodalComponent, by_point: list[Results]) -> Line:
-    """The source, plus the flux along the line under the transposed derivative."""
+    """Return the source plus the transposed derivative of the flux along the line."""
     values = lambda entry: [0.0 if entry is None else point[result][entry] for point in by_point]
     parts = [values(each.value)]
     if lane.last in each.slopes:
@@ -53,7 +53,10 @@ def _along_line(lane: CellLane, result: int, each: NodalComponent, by_point: lis
 
 
 def at_points(lane: CellLane, lines: list[Line], line: Lane) -> list[Line]:
-    """Leaves sums and fluxes across the lines in the buffers, and returns the rest as lines."""
+    """Apply the point function along a thread's line, and return the nodal results' lines.
+
+    Partial sums over the cell, and fluxes across the line, are left in shared memory.
+    """
     form, plan, readers = lane.form, lane.plan, _nodal_readers(lane, lines)
 
     def read(k: int, operand: int, entry: int) -> Lane:

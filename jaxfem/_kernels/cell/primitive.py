@@ -20,7 +20,7 @@ from .form import Form, Kind, Nodal, Per, is_uniform, point_shape
 
 
 def _batched(run: Callable[..., Any], at_once: Callable[..., int]) -> Callable[..., Any]:
-    """From a back end that takes one member to one that takes a batch, `at_once` at a time.
+    """Make a back end for one member take a batch, `at_once` members at a time.
 
     The primitive's arguments are the form's operands, then the tables.
     """
@@ -101,11 +101,11 @@ ad.primitive_transposes[_cells_p] = _transpose
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Slot:
-    """An operand of the kernel, or the pattern of a result."""
+    """An operand of the kernel, or an example of a result, together with its kind."""
 
     kind: Kind
     array: Array
-    table: Array | None = None  # (cells, nodes), by which a nodal array is gathered
+    table: Array | None = None  # (cells, nodes): the element restriction of a nodal array
 
 
 def over_cells(
@@ -166,7 +166,7 @@ def _at_point(kind: Kind, x: Array) -> jax.ShapeDtypeStruct:
 def _trace_point_function(
     function: Callable[..., Any], examples: list[Any], dtype: np.dtype
 ) -> tuple[Any, list[Array]]:
-    """What it closed over is folded in if concrete, and an extra operand if not."""
+    """Return the jaxpr and its extra operands: the traced values that `function` closed over."""
     hoisted = Hoisted(function, *examples)
     traced = {i: const for i, const in enumerate(hoisted.consts) if not is_concrete(const)}
 

@@ -39,6 +39,7 @@ _MISSING_OPERATIONS = {
 def run(
     form: Form, operands: Sequence[Array], tables: Sequence[Array], interpret: bool = False
 ) -> list[Array]:
+    """Apply a form to one member of a batch. With `interpret`, Pallas emulates the TPU."""
     if form.dtype != np.float32:
         raise Unsupported(f"the TPU kernel takes float32, not {form.dtype}")
     program, shapes = form.program, form.result_shapes()
@@ -73,7 +74,7 @@ def run(
 
 
 def _extent(form: Form, kind: Kind) -> tuple[int, ...]:
-    """A cell's share of one entry, x last."""
+    """Return the shape of one entry within a cell, with x last."""
     if isinstance(kind, Nodal):
         return tuple(matrix.shape[1] for matrix in reversed(kind.chains[0]))
     return form.extent(kind)
@@ -91,7 +92,7 @@ def _block_spec(shape: tuple[int, ...], same_for_all: bool = False) -> pl.BlockS
 
 
 def _check_memory(form: Form, arrays: Sequence[Any]) -> None:
-    """An estimate: two buffers for each block, and all that enters or leaves the point function."""
+    """Raise unless the double-buffered blocks and the point function's values seem to fit."""
     size = lambda *s: 4 * LANES * math.prod(s[:-1]) * SUBLANES * pl.cdiv(s[-1], SUBLANES)
     nodal = [i for i, kind in enumerate(form.operands) if isinstance(kind, Nodal)]
     live = [*map(form.program.reads, nodal), *map(form.program.writes, range(len(form.results)))]
@@ -105,7 +106,7 @@ def _check_memory(form: Form, arrays: Sequence[Any]) -> None:
 
 
 def _to_lanes(form: Form, operand: int, array: Array, tables: Sequence[Array]) -> Array:
-    """Of all but a nodal operand, only the entries that the point function reads are kept."""
+    """Gather an operand with its cells last. Unless it is nodal, drop entries that are not read."""
     kind, array = form.operands[operand], array.astype(form.dtype)
     extent = _extent(form, kind)
     if isinstance(kind, Nodal):
@@ -120,6 +121,7 @@ def _to_lanes(form: Form, operand: int, array: Array, tables: Sequence[Array]) -
 
 
 def _from_lanes(kind: Kind, array: Array, tables: Sequence[Array]) -> Array:
+    """Move a result's cells back to their place, and scatter it if it is nodal."""
     if not isinstance(kind, Nodal):
         return array if kind is Per.POINT_CELLS_LAST else jnp.moveaxis(array, -1, 0)
     by_node = array.reshape(len(array), -1, array.shape[-1]).T.reshape(-1, len(array))
@@ -147,7 +149,7 @@ def _at_points(form: Form, refs: dict[int, Any]) -> list[list[Any]]:
 
 
 def _integrate(form: Form, result: int, entries: list[Any]) -> Array:
-    """From a result's entries at the points to its block: the transpose of reading it."""
+    """Turn a result's entries at the points into its block, by the transpose of reading it."""
     kind = form.results[result]
     stack = lambda part: jnp.concatenate([_broadcast(form, entry)[None] for entry in part])
     if kind is Per.CELL:
@@ -169,7 +171,7 @@ def _contract_all(matrices: Sequence[np.ndarray], u: Array) -> Array:
 
 
 def _contract(matrix: np.ndarray, u: Array, direction: int) -> Array:
-    """A sum of columns times slices, which stays in float32 and moves nothing between lanes."""
+    """Contract as a sum of columns times slices, which stays in float32 and within each lane."""
     axis = u.ndim - 2 - direction
     shape = [len(matrix) if each == axis else 1 for each in range(u.ndim - 1)]
     row = lax.broadcasted_iota(jnp.int32, (*shape, LANES), axis)

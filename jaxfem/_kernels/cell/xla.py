@@ -31,13 +31,16 @@ Entries = list[Array | float]  # flattened; each has a shape that broadcasts to 
 
 
 def _contract(matrices: Sequence[np.ndarray], u: Array) -> Array:
-    """On an array (entries, nodes or points, cells)."""
+    """Apply sum factorisation to an array (entries, nodes or points, cells)."""
     return contract_all(matrices, u, 1)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Chunk:
-    """`width` cells from `start` on. Those before `fresh` repeat cells of the chunk before."""
+    """The kernel's steps on `width` cells from `start` on.
+
+    The last chunk may overlap the one before it, which has done the cells before `fresh`.
+    """
 
     form: Form
     tables: Sequence[Array]
@@ -47,8 +50,11 @@ class _Chunk:
     fenced: bool
 
     def fence(self, array: Array) -> Array:
-        """Keeps XLA from fusing across. On a CPU it repeats a fused step for each of its users, and
-        does not vectorise a loop that holds a dynamic slice or a reshape."""
+        """Keep XLA from fusing across this array.
+
+        On a CPU it repeats a fused step for each of its users, and does not vectorise a loop that
+        holds a dynamic slice or a reshape.
+        """
         return lax.optimization_barrier(array) if self.fenced else array
 
     def shape(self, kind: Kind) -> tuple[int, ...]:
@@ -60,11 +66,11 @@ class _Chunk:
 
     @functools.cached_property
     def nodes(self) -> list[Array]:
-        """Each table, flattened with the cells last. Gather and scatter share its transposition."""
+        """The chunk's rows of each table, flat with cells last, shared by gather and scatter."""
         return [self.fence(self.rows(table).T.ravel()) for table in self.tables]
 
     def read(self, kind: Kind, array: Array) -> list[Array]:
-        """The operand's channels, each (entries, z, y, x, cells), with 1 where it is constant."""
+        """Return an operand's channels, each (entries, z, y, x, cells), with 1 where constant."""
         if isinstance(kind, Nodal):
             flat = array.reshape(kind.size, -1)
             if kind.table is None:
@@ -82,6 +88,7 @@ class _Chunk:
         return [self.fence(channel.reshape(-1, *self.shape(kind))) for channel in channels]
 
     def at_points(self, operands: list[list[Array]]) -> list[Entries]:
+        """Apply the point function, and return the entries of each result."""
         form = self.form
         try:
             program = form.program
@@ -97,7 +104,7 @@ class _Chunk:
         return list(program.run(read, functools.partial(calculate, jnp, form.dtype), keep))
 
     def at_points_vmapped(self, operands: list[list[Array]]) -> list[Entries]:
-        """For a point function that cannot be unrolled."""
+        """Apply a point function that cannot be unrolled, by `vmap` over the points."""
         shape, uniform = self.shape(Per.POINT), [k is Per.MESH for k in self.form.operands]
 
         def argument(channels: list[Array], aval: Any, whole: bool) -> Array:
@@ -111,12 +118,13 @@ class _Chunk:
         return [list(jnp.unstack(result.reshape(*shape, -1), axis=-1)) for result in results]
 
     def stack(self, entries: Entries) -> Array:
-        """(entries, points, cells)."""
+        """Stack entries into an array (entries, points, cells)."""
         full = lambda e: jnp.broadcast_to(e, self.shape(Per.POINT)).astype(self.form.dtype)
         stacked = jnp.stack([self.fence(full(entry)) for entry in entries])
         return stacked.reshape(len(entries), -1, self.width)
 
     def write(self, kind: Kind, entries: Entries, target: Array) -> Array:
+        """Return `target` with this chunk's part of a result, integrated and scattered if nodal."""
         if isinstance(kind, Nodal):
             channels = {c: entries[c :: kind.channels] for c in range(kind.channels)}
             is_zero = lambda part: all(isinstance(e, float) and e == 0 for e in part)
@@ -137,7 +145,7 @@ class _Chunk:
         return lax.dynamic_update_slice_in_dim(rows, update, self.start, 0).reshape(target.shape)
 
     def scatter(self, by_node: Array, nodes: Array, target: Array) -> Array:
-        """A segment sum that accumulates in place."""
+        """Add the cells' nodal values into `target`, in place."""
         if self.form.cells % self.width:
             is_fresh = self.start + jnp.arange(self.width) >= self.fresh
             by_node = jnp.where(is_fresh[None, None], by_node, 0)
@@ -146,13 +154,14 @@ class _Chunk:
 
 
 def members_at_once(form: Form, platform: str) -> int:
-    """How much of a batch to vectorise. On a CPU a loop is as fast, and compiles sooner."""
+    """Return how many members to vectorise. On a CPU a loop is as fast, and compiles sooner."""
     return 1 if platform == "cpu" else _POINTS_ON_ACCELERATOR // (form.cells * form.points)
 
 
 def run(
     form: Form, operands: Sequence[Array], tables: Sequence[Array], platform: str
 ) -> list[Array]:
+    """Apply a form to one member of a batch, chunk by chunk."""
     budget = _POINTS_IN_CACHE if platform == "cpu" else _POINTS_ON_ACCELERATOR
     even = form.cells / math.ceil(form.cells / max(budget // form.points, _SIMD_WIDTH))
     width = min(_SIMD_WIDTH * math.ceil(even / _SIMD_WIDTH), form.cells)

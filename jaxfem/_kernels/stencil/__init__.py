@@ -1,4 +1,8 @@
-"""Sums over the links from each cell of a periodic grid to its neighbours."""
+"""The stencil kernel: a sum over the links from each cell of a periodic grid to its neighbours.
+
+A `stencil` describes one sum, and `primitive` applies it with `xla`, `gpu` or `tpu`. On several
+devices, `slabs` decomposes the grid and `halo` exchanges the faces.
+"""
 
 from .primitive import reduce_links as reduce_links
 from .slabs import Slabs as Slabs

@@ -18,16 +18,18 @@ def _chosen(values: Sequence[Any], flags: Sequence[bool], wanted: bool = True) -
 
 @dataclasses.dataclass(frozen=True)
 class _DerivedTerm:
+    """A term that differentiates the term of `base` by the `varied` operands."""
+
     base: Stencil
     varied: tuple[bool, ...]  # by operand
 
     @property
     def flags(self) -> list[bool]:
-        """`varied` by component."""
+        """Whether each component of the operands is varied."""
         return [*itertools.chain(*map(itertools.repeat, self.varied, self.base.inputs))]
 
     def of_varied(self, link: Link, *fixed: Sequence[Array]) -> Any:
-        """The base term as a function of the varied components at both ends."""
+        """Return the base term as a function of the varied components at both ends of a link."""
 
         def merged(*parts: Sequence[Array]) -> list[Array]:
             sources = [iter(part) for part in parts]
@@ -37,6 +39,8 @@ class _DerivedTerm:
 
 
 class _TangentTerm(_DerivedTerm):
+    """The term of a stencil's JVP."""
+
     def __call__(self, link: Link, *ends: list[Array]) -> list[Array]:
         count = len(self.flags)
         fixed, varied = ([_chosen(e[:count], self.flags, v) for e in ends] for v in (False, True))
@@ -45,6 +49,8 @@ class _TangentTerm(_DerivedTerm):
 
 
 class _TransposedTerm(_DerivedTerm):
+    """The term of a stencil's transpose, which gathers from neighbours and so needs no scatter."""
+
     def __call__(self, link: Link, here: list[Array], there: list[Array]) -> list[Array]:
         # A cell enters its own term for this link, and its neighbour's for the link back.
         as_start, _ = self.pull_back(link, here, there)
@@ -59,7 +65,7 @@ class _TransposedTerm(_DerivedTerm):
 
 
 def tangent(stencil: Stencil, varied: tuple[bool, ...]) -> Stencil:
-    """From all operands and the tangents of the `varied` ones to the results' tangents."""
+    """Return the JVP, a stencil of all operands and then the tangents of the `varied` ones."""
     inputs = stencil.inputs + _chosen(stencil.inputs, varied)
     return Stencil(
         _TangentTerm(stencil, varied), stencil.dim, inputs, stencil.outputs, stencil.slabs
@@ -67,7 +73,7 @@ def tangent(stencil: Stencil, varied: tuple[bool, ...]) -> Stencil:
 
 
 def transposed(stencil: Stencil, linear: tuple[bool, ...]) -> Stencil:
-    """From the other operands and the results' cotangents to those of the `linear` operands."""
+    """Return the transpose, a stencil of the operands not `linear` and then the cotangents."""
     inputs = _chosen(stencil.inputs, linear, False) + stencil.outputs
     outputs = _chosen(stencil.inputs, linear)
     return Stencil(_TransposedTerm(stencil, linear), stencil.dim, inputs, outputs, stencil.slabs)

@@ -1,7 +1,7 @@
-"""Stencils on a GPU. A lane keeps a tile of cells in registers, and lanes run along the last axis.
+"""Stencils on a GPU. Each thread (lane) keeps a tile of cells in its registers.
 
-The cells of a tile share their loads and the links between them. The rim of a tile comes from the
-cache, so there is no shared memory and no barrier.
+Adjacent threads follow the last axis. The cells of a tile share their loads and the links between
+them. A tile's halo comes from the cache, so there is no shared memory and no barrier.
 """
 
 import functools
@@ -40,7 +40,7 @@ def run(*operands: Array, stencil: Stencil) -> list[Array]:
 
 
 def choose_tile(stencil: Stencil, operands: Sequence[Array]) -> tuple[int, ...]:
-    """Large tiles share the most, until they run out of registers or leave too few lanes."""
+    """Return the largest tile that neither runs out of registers nor leaves too few threads."""
     grid, words = grid_of(operands), operands[0].dtype.itemsize // 4
     loads = stencil.loads(operands)
     shifted = {(operand, component) for operand, component, place in loads if any(place)}
@@ -58,7 +58,7 @@ def _tile_counts(grid: Sequence[int], tile: Sequence[int]) -> list[int]:
 
 
 class _Tile:
-    """The cells of one lane. Those that overhang the grid wrap around, and are not stored."""
+    """The cells of one thread. Those that overhang the grid wrap around, and are not stored."""
 
     def __init__(self, grid: Sequence[int], shape: Sequence[int], number: Lane):
         self.grid, self.shape = grid, shape
@@ -70,11 +70,11 @@ class _Tile:
         self._index = functools.cache(self._index_of)
 
     def overhangs(self, axis: int, place: int) -> bool:
-        """Whether this place can be outside the grid, in some tile."""
+        """Return whether this place is outside the grid in some tile."""
         return not 0 <= place <= (self.grid[axis] - 1) % self.shape[axis]
 
     def address(self, shape: Sequence[int], component: int, place: Offset) -> tuple[Lane, int]:
-        """Places that never wrap differ by constants, which cost no instruction."""
+        """Return a place's index and offset. Places that never wrap share one index, for speed."""
         wrapping = tuple(p if self.overhangs(axis, p) else 0 for axis, p in enumerate(place))
         offset = component
         for count, p, w in zip(shape[1:], place, wrapping, strict=True):
@@ -89,7 +89,7 @@ class _Tile:
         return index
 
     def conditions(self, place: Offset) -> list[Lane]:
-        """What must hold for this cell of the tile to be in the grid."""
+        """Return the conditions under which this cell of the tile is inside the grid."""
         axes = [axis for axis, p in enumerate(place) if self.overhangs(axis, p)]
         return [self.corner[axis] < self.grid[axis] - place[axis] for axis in axes]
 
@@ -102,6 +102,8 @@ def _update(
     inputs: Sequence[GpuArray],
     outputs: Sequence[GpuArray],
 ) -> None:
+    """Evaluate the stencil in each cell of a tile, and store the results."""
+
     def load(operand: int, component: int, place: Offset) -> Lane:
         return inputs[operand].load(*tile.address(operands[operand].shape, component, place))
 

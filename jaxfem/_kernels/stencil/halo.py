@@ -1,4 +1,4 @@
-"""Stencils on several devices, which exchange the planes at the faces of their slabs.
+"""The halo exchange of a stencil on several devices, each of which has one slab of the grid.
 
 A kernel first takes a slab as periodic, which is right for all but its two faces, and then redoes
 those on six planes. So no slab is copied to make room for a halo, and the bulk of the work does not
@@ -21,7 +21,7 @@ _FIRST, _LAST = 1, 4  # where the faces are among the six planes
 
 
 def on_slabs(kernel: Implementation) -> Implementation:
-    """`kernel`, run on each of the stencil's slabs if it has any."""
+    """Wrap a back end so that it runs on each of the stencil's slabs, if there are any."""
 
     def run(*operands: Array, stencil: Stencil, **options: Any) -> Any:
         local, slabs = functools.partial(kernel, stencil=stencil, **options), stencil.slabs
@@ -48,7 +48,7 @@ def on_slabs(kernel: Implementation) -> Implementation:
 
 
 def _around_faces(part: Array, shifts: set[tuple[int, int]], slabs: Slabs) -> Array:
-    """The slab's first plane between its two neighbours, and then the last likewise."""
+    """Return six planes: the slab's first between its two neighbours, then its last likewise."""
     axis = part.ndim + slabs.axis
     plane = functools.partial(jax.lax.dynamic_index_in_dim, part, axis=axis)
 
@@ -65,6 +65,7 @@ def _around_faces(part: Array, shifts: set[tuple[int, int]], slabs: Slabs) -> Ar
 
 
 def _with_faces(bulk: Array, faces: Array, slabs: Slabs) -> Array:
+    """Return `bulk` with its first and last planes taken from the results on the six planes."""
     axis = bulk.ndim + slabs.axis
     for source, target in (_FIRST, 0), (_LAST, slabs.last_plane()):
         face = jax.lax.index_in_dim(faces, source, axis)

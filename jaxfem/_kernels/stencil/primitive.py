@@ -33,7 +33,7 @@ def reduce_links(
     slabs: Slabs | None,
     combine: Literal["add", "max"] = "add",
 ) -> Array:
-    """In each cell of a periodic grid, the sum of `term(link, here, there)` over all `links(dim)`.
+    """Sum `term(link, here, there)` over all `links(dim)`, in each cell of a periodic grid.
 
     The leaves of `fields` are float arrays of one type. Their last `dim` axes broadcast to the
     grid, and one more before those holds a vector's components. `here` and `there` are `fields` at
@@ -57,6 +57,8 @@ def reduce_links(
 
 @dataclasses.dataclass(frozen=True)
 class _PytreeTerm:
+    """An adapter from a term of pytrees to a `Stencil`'s term of flat lists."""
+
     term: Callable[[Link, PyTree, PyTree], Array]
     structure: Any
     shapes: tuple[tuple[int, ...], ...]

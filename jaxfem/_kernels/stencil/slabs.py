@@ -20,7 +20,7 @@ _THICK_ENOUGH = 16
 
 @dataclasses.dataclass(frozen=True)
 class Slabs:
-    """All slabs are equally thick, so the last ones may end in padding or hold nothing else.
+    """A slab decomposition. All slabs are equally thick, so the last ones may hold padding.
 
     XLA lays out an array that does not divide evenly in the same way, so padding moves no data.
     """
@@ -31,7 +31,10 @@ class Slabs:
 
     @classmethod
     def of(cls, devices: Devices, cells: Sequence[int]) -> "Slabs | None":
-        """Prefers an axis that divides evenly, as JAX stores no other split between calls."""
+        """Return the decomposition of a grid, or None without devices.
+
+        It prefers an axis that divides evenly, as JAX stores no other split between calls.
+        """
         if not devices:
             return None
         merit = lambda n: (n % devices.count == 0, min(n, _THICK_ENOUGH * devices.count))
@@ -47,7 +50,7 @@ class Slabs:
         return self.planes % self.devices.count == 0
 
     def cut(self, array: Array) -> int | None:
-        """The axis along which `array` is split. If it is constant along it, each has it all."""
+        """Return the axis along which `array` is split, or None if each device has all of it."""
         varies = array.ndim >= -self.axis and array.shape[self.axis] > 1
         return array.ndim + self.axis if varies else None
 
@@ -84,11 +87,11 @@ class Slabs:
         return jax.lax.slice_in_dim(array, 0, kept, axis=array.ndim + self.axis)
 
     def last_plane(self) -> Array:
-        """Within `map`, where this slab's last plane of the grid is."""
+        """Within `map`, return the index of this slab's last plane that is not padding."""
         remaining = self.planes - self.thickness * self.devices.part()
         return jnp.clip(remaining, 1, self.thickness) - 1
 
     def fetch(self, value: Array, side: int) -> Array:
-        """Within `map`, `value` on the slab before (-1) or after (1) this one, periodically."""
+        """Within `map`, return `value` from the slab before (-1) or after (1), periodically."""
         ring = -(-self.planes // self.thickness)
         return jax.lax.ppermute(value, AXIS, [((i + side) % ring, i) for i in range(ring)])

@@ -1,4 +1,4 @@
-"""What a stencil computes, in a form that arrays, GPU lanes and TPU blocks can all evaluate."""
+"""The description of a stencil, which the XLA, GPU and TPU back ends all evaluate."""
 
 import dataclasses
 import functools
@@ -15,14 +15,14 @@ from ..program import Program
 from ..unroll.jaxpr import unroll
 from .slabs import Slabs
 
-Link = tuple[int, ...]
+Link = tuple[int, ...]  # the offset from a cell to a neighbour
 Offset = tuple[int, ...]  # always along three axes
 Term = Callable[[Link, list[Array], list[Array]], list[Array]]
-Load = Callable[[int, int, Offset], Any]  # of an operand, a component and a place
+Load = Callable[[int, int, Offset], Any]  # takes an operand, a component and a place
 
 
 def links(dim: int) -> list[Link]:
-    """From a cell to all its neighbours, and last to itself: that term is often the largest."""
+    """Return the links to all neighbours, and last to the cell itself, often the largest term."""
     return sorted(itertools.product((-1, 0, 1), repeat=dim), key=lambda link: not any(link))
 
 
@@ -31,13 +31,13 @@ def reverse(link: Link) -> Link:
 
 
 def grid_of(operands: Sequence[Any]) -> tuple[int, ...]:
-    """Operands have shape (components, nx, ny, nz), with 1 for axes they are constant along."""
+    """Return the grid of operands (components, nx, ny, nz), whose constant axes have length 1."""
     return np.broadcast_shapes(*(operand.shape[1:] for operand in operands))
 
 
 @dataclasses.dataclass(frozen=True)
 class Stencil:
-    """In each cell, `term(link, here, there)` combined over all links.
+    """A sum or maximum of `term(link, here, there)` over all the links of each cell.
 
     A term takes the components of all operands at the two ends of a link, and returns those of all
     results. The derivative and the transpose of such a sum are again such sums.
@@ -57,7 +57,7 @@ class Stencil:
     def evaluator(
         self, operands: Sequence[Any], load: Load, apply: Callable[..., Any]
     ) -> Callable[[Offset], list[list[Any]]]:
-        """A function from a cell's place to its results. Calls share loads and operations."""
+        """Return a function from a cell's place to its results. Calls share their common work."""
         scalars = [(i, c) for i, count in enumerate(self.inputs) for c in range(count)]
         load, apply = functools.cache(load), _memoised(apply)
 
@@ -82,7 +82,7 @@ class Stencil:
         return evaluate
 
     def loads(self, operands: Sequence[Any]) -> list[tuple[int, int, Offset]]:
-        """The arguments of every `Load` that one cell needs."""
+        """Return the arguments of every `Load` that one cell needs."""
         loads = []
         self.evaluator(operands, lambda *what: loads.append(what), lambda *_: None)((0, 0, 0))
         return loads
@@ -90,12 +90,14 @@ class Stencil:
 
 @functools.lru_cache(maxsize=256)
 def _programs(stencil: Stencil, dtype: np.dtype) -> dict[Offset, Program]:
+    """Return the unrolled term of each link."""
     cell = [jax.ShapeDtypeStruct((), dtype)] * sum(stencil.inputs)
     trace = lambda link: jax.make_jaxpr(functools.partial(stencil.term, link))(cell, cell)
     return {(0,) * (3 - stencil.dim) + link: unroll(trace(link)) for link in links(stencil.dim)}
 
 
 def _memoised(apply: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap `apply` so that it does each operation on the same values only once."""
     known: dict[tuple[Any, ...], Any] = {}
 
     def memoised(name: str, *arguments: Any) -> Any:

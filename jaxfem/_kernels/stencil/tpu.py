@@ -51,7 +51,7 @@ def run(*operands: Array, stencil: Stencil, interpret: bool = False) -> list[Arr
 
 
 def _strip_rows(ny: int, nz: int, rim: int, buffers: int) -> int:
-    """The most rows that divide the plane and fit in memory."""
+    """Return the largest number of rows that divides the plane and fits in memory."""
     most = MEMORY_BYTES // (4 * buffers * LANES * pl.cdiv(nz, LANES))
     fitting = [rows for rows in range(rim, min(ny, most) + 1, rim) if ny % rows == 0]
     if not fitting:
@@ -63,7 +63,7 @@ def _strip_rows(ny: int, nz: int, rim: int, buffers: int) -> int:
 
 
 def _block_spec(shape: tuple[int, ...], window: Window, rows: int, rim: int) -> pl.BlockSpec:
-    """A strip, or the `rim` rows before or after it."""
+    """Return the block of a window: a strip, or the `rim` rows before or after it."""
     (_, nx, ny, nz), (_, component, dx, side) = shape, window
     height = min(ny, rim if side else rows)
     first = {-1: ny - rim, 0: 0, 1: rows}[side] // height
@@ -77,6 +77,7 @@ def _block_spec(shape: tuple[int, ...], window: Window, rows: int, rim: int) -> 
 
 
 def _shifted(blocks: dict[Window, Any], operand: int, component: int, place: Offset) -> Array:
+    """Return a strip of one component, shifted so that each cell sees its neighbour at `place`."""
     dx, dy, dz = place
     strip = blocks[operand, component, dx, 0][...]
     if dy:

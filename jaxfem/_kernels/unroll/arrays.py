@@ -16,6 +16,7 @@ REDUCTIONS |= {"max": ("max", -math.inf), "min": ("min", math.inf)}
 
 
 def map_entries(function: Callable[..., int], *arrays: np.ndarray) -> np.ndarray:
+    """Apply a function that returns a step to each entry of the broadcast arrays."""
     entries = np.broadcast(*arrays)
     if entries.size > 4 * MAX_STEPS:
         raise Unsupported(f"the point function handles an array of shape {entries.shape}")
@@ -23,6 +24,8 @@ def map_entries(function: Callable[..., int], *arrays: np.ndarray) -> np.ndarray
 
 
 class StepArrays:
+    """Array operations that add their scalar steps to one `Program`."""
+
     def __init__(self):
         self.program = Program()
 
@@ -30,11 +33,12 @@ class StepArrays:
         return map_entries(self.program.constant, np.asarray(value))
 
     def op(self, name: str, *operands: Any) -> np.ndarray:
-        """Python numbers are constants; NumPy integers are steps."""
+        """Apply one of `OPERATIONS`. Python numbers are constants, and NumPy integers are steps."""
         arrays = [self.constants(x) if type(x) in (int, float) else np.asarray(x) for x in operands]
         return map_entries(functools.partial(self.program.apply, name), *arrays)
 
     def entrywise(self, name: str, xs: Sequence[np.ndarray], kind: str, params: Any) -> np.ndarray:
+        """Apply an elementwise JAX primitive, whose result has a dtype of this `kind`."""
         op = self.op
         truncated = lambda x: op("select", op("lt", x, 0), op("ceil", x), op("floor", x))
         # Half a unit keeps a quotient of integers from rounding to just below a whole number.
@@ -79,6 +83,7 @@ class StepArrays:
         return op(name, *xs)
 
     def choose(self, which: np.ndarray, cases: Sequence[np.ndarray]) -> np.ndarray:
+        """Select among `cases` by the index `which`, as `lax.select_n` does."""
         result = cases[0]
         for index, case in enumerate(cases[1:], 1):
             chosen = which if len(cases) == 2 else self.op("eq", which, index)

@@ -1,4 +1,4 @@
-"""Gathers, scatters and their kin, which are linear in their float operands."""
+"""Rules for gather, scatter and similar primitives, which are linear in their float operands."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,7 @@ _MOST_CHOICES = 256
 
 
 def index(arrays: StepArrays, equation: JaxprEqn, xs: Sequence[np.ndarray]) -> np.ndarray:
-    """Learn a primitive's matrix from JAX itself, for each value that a traced index can have."""
+    """Apply a primitive as the matrix that JAX gives for each possible value of a traced index."""
     avals: list[Any] = [variable.aval for variable in equation.invars]
     if len(xs) > 2 and equation.primitive.name != "dynamic_slice" and avals[0].dtype.kind in "biu":
         raise Unsupported("the point function updates an array of integers")

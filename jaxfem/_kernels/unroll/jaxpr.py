@@ -66,7 +66,7 @@ def _apply(arrays: StepArrays, equation: JaxprEqn, xs: list[np.ndarray]) -> Any:
 
 
 def unroll(closed: Any) -> Program:
-    """Raises `Unsupported` for a function that cannot be unrolled."""
+    """Return the `Program` of a closed jaxpr, or raise `Unsupported` if it cannot be unrolled."""
     arrays, avals = StepArrays(), closed.in_avals
     arguments = [
         map_entries(

@@ -1,4 +1,4 @@
-"""What `jnp.linalg.det`, `inv` and `solve` need. Pivoting and sorting become selections."""
+"""Rules for what `jnp.linalg.det`, `inv` and `solve` use. Pivoting and sorting become selects."""
 
 import itertools
 from typing import Any
@@ -15,6 +15,7 @@ def _check_square(a: np.ndarray) -> None:
 
 
 def lu(arrays: StepArrays, a: np.ndarray) -> list[np.ndarray]:
+    """Return the LU factors with partial pivoting, the pivots and the permutation."""
     _check_square(a)
     op, size = arrays.op, len(a)
     rows, pivots = np.c_[a, arrays.constants(np.arange(size))], arrays.constants(np.arange(size))
@@ -49,7 +50,7 @@ def triangular_solve(
 
 
 def sort(arrays: StepArrays, *xs: np.ndarray, dimension: int, num_keys: int, **_: Any) -> list:
-    """Bubble sort, which is stable."""
+    """Sort by the first operand, with a bubble sort, which is stable."""
     if num_keys != 1:
         raise Unsupported("the point function sorts by several keys")
     rows = np.moveaxis(np.stack(xs, -1), dimension, 0).copy()

@@ -1,4 +1,4 @@
-"""Primitives that only rearrange entries, in NumPy."""
+"""Rules for the primitives that only rearrange entries, and so add no steps."""
 
 from collections.abc import Callable
 from typing import Any
