@@ -48,9 +48,8 @@ def settle_on_bounds(problem: LeastSquares, point: Point, start: Point) -> Point
     room = abs(bound - point.values)
     near = room < 1e-3 * np.where(unknowns.logarithmic, point.values - unknowns.origin, scale)
     effect = np.where(near, room, 0) * point.sensitivities
-    near &= effect**2 <= negligible_decrement(problem, point.chi_squared, 0.01) + chi_squared_error(
-        problem, 0
-    )
+    unseen = negligible_decrement(problem, point.chi_squared, 0.01) + chi_squared_error(problem, 0)
+    near &= effect**2 <= unseen
     values = np.where(near, bound, point.values)
     return Point(values, point.residuals + point.jacobian @ (values - point.values), point.jacobian)
 

@@ -116,17 +116,15 @@ class _OptaxDescent:
         if trial is not None and self._improves(trial):
             self._restart(trial)
         else:
-            self._loss = eqx.tree_at(
-                lambda loss: loss.step_scale, self._loss, self._loss.step_scale / 4
-            )
+            shorter = self._loss.step_scale / 4
+            self._loss = eqx.tree_at(lambda loss: loss.step_scale, self._loss, shorter)
             self._restart(self._best._replace(z=4 * self._best.z, grad=self._best.grad / 4))
 
     def _restart(self, at: _Iterate) -> None:
         state = _strongly_typed(self._optimizer.init(at.z))
         self._current = self._best = at._replace(state=state)
-        self._has_line_search = any(
-            map(_is_line_search, jax.tree.leaves(state, is_leaf=_is_line_search))
-        )
+        links = jax.tree.leaves(state, is_leaf=_is_line_search)
+        self._has_line_search = any(map(_is_line_search, links))
         self.idle_steps = 0
 
 

@@ -94,9 +94,8 @@ class FitResult(eqx.Module, Generic[Params]):
         return float(stdtrit(freedom, tail) if self._findings.noise_is_estimated else ndtri(tail))
 
     def _verdicts(self) -> dict[str, ParameterVerdict]:
-        return dict(
-            zip(self.names, map(ParameterVerdict, self._findings.verdicts.tolist()), strict=True)
-        )
+        verdicts = map(ParameterVerdict, self._findings.verdicts.tolist())
+        return dict(zip(self.names, verdicts, strict=True))
 
     def _summary(self) -> list[summary.TextOrTable]:
         findings, verdicts = self._findings, self._verdicts()

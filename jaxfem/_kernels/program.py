@@ -14,7 +14,7 @@ from .dispatch import Unsupported
 
 MAX_STEPS = 10_000  # beyond this, unrolling costs more to compile than it saves
 # The fewest operations worth storing, before a broadcast and before several users.
-_STORE_BEFORE_BROADCAST, _STORE_BEFORE_REUSE = 4, 12
+_MIN_BROADCAST, _MIN_REUSED = 4, 12
 
 COMPARISONS = {
     "eq": "equal",
@@ -154,9 +154,7 @@ class Program:
             steps = {number}.union(*(since_stored.get(n, ()) for n in self.steps[number][1:]))
             spread = any(each != shape[number] for each in users[number])
             shared = len(users[number]) > 1
-            if (spread and len(steps) >= _STORE_BEFORE_BROADCAST) or (
-                shared and len(steps) >= _STORE_BEFORE_REUSE
-            ):
+            if (spread and len(steps) >= _MIN_BROADCAST) or (shared and len(steps) >= _MIN_REUSED):
                 stored.add(number)
             else:
                 since_stored[number] = steps

@@ -295,6 +295,5 @@ def test_each_line_is_taken_once_and_lanes_seldom_meet_in_a_bank(extent):
         places = layout.line_start(lanes, axis)[:, None] + layout.strides[axis] * np.arange(extent)
         planes = lanes[:, None] + layout.strides[2] * np.arange(extent)
         assert sorted(places.flat) == sorted(planes.flat)
-    assert sum(layout.transactions(order, 16) for order in layout.orders) <= 3 * -(
-        -len(lanes) // 16
-    )
+    transactions = sum(layout.transactions(order, 16) for order in layout.orders)
+    assert transactions <= 3 * -(-len(lanes) // 16)

@@ -37,7 +37,7 @@ def _gather(lane: CellLane, operand: int, components: list[NodalComponent]) -> l
         lines = [[lane.inputs[operand].load(n, e) for n in nodes] for e in range(entries)]
         lines = [contract(each.chain[-1], lines[each.entry]) for each in components]
         for each, values in zip(components, lines, strict=True):
-            lane.store(each.value_buffer, lane.last, values)
+            lane.store(each.buffer, lane.last, values)
         return lines
 
     return lane.when(inside, run)
@@ -67,20 +67,16 @@ def _evaluate(lane: CellLane) -> list[Line]:
     if lane.plan.is_memory_bound:  # any sooner, and so much data leaves the cache before its turn
         prefetch()
     for axis in range(lane.last):
-        lane.sweep(
-            (each.chain[axis], axis, each.value_buffer, each.value_buffer) for each in components
-        )
+        lane.sweep((each.chain[axis], axis, each.buffer, each.buffer) for each in components)
     if not all(is_identity(matrix) for each in components for matrix in each.chain[:-1]):
         points = range(lane.form.grid[-1])
-        reload = lambda: [lane.load(each.value_buffer, lane.last, points) for each in components]
+        reload = lambda: [lane.load(each.buffer, lane.last, points) for each in components]
         lines = lane.when(lane.active, reload)
     for axis in range(lane.last):
         if axis == lane.last - 1:
             lane.synchronise()  # these slopes overwrite the values
         sloped = (each for each in components if axis in each.slopes)
-        lane.sweep(
-            (each.derivative, axis, each.value_buffer, each.buffers[axis]) for each in sloped
-        )
+        lane.sweep((each.derivative, axis, each.buffer, each.buffers[axis]) for each in sloped)
     return lines
 
 
@@ -94,14 +90,12 @@ def _integrate(lane: CellLane, lines: list[Line]) -> None:
         for each, line in zip(components, lines, strict=True):
             parts = [lane.load(b, lane.last, range(len(line))) for b in across(each).values()]
             line = list(map(total, zip(line, *parts, strict=True)))
-            lane.store(each.value_buffer, lane.last, contract(each.chain[-1].T, line))
+            lane.store(each.buffer, lane.last, contract(each.chain[-1].T, line))
 
     lane.when(lane.active, combine)
     lane.synchronise()
     for axis in range(lane.last):
-        lane.sweep(
-            (each.chain[axis].T, axis, each.value_buffer, each.value_buffer) for each in components
-        )
+        lane.sweep((each.chain[axis].T, axis, each.buffer, each.buffer) for each in components)
 
 
 def _scatter(lane: CellLane, result: int, components: list[NodalComponent]) -> None:
@@ -116,9 +110,7 @@ def _scatter(lane: CellLane, result: int, components: list[NodalComponent]) -> N
         start = lane.layout.place(lane.block.lane, across) + entry * spacing
 
         def at(k: int) -> Callable[[], None]:
-            offsets = (
-                each.value_buffer + k * lane.layout.strides[-2] for each in components[::entries]
-            )
+            offsets = (each.buffer + k * lane.layout.strides[-2] for each in components[::entries])
             place = _node(lane, kind, line, k * plane) * entries + entry
             return lambda: write(place, 0, total(lane.block.shared.load(start, o) for o in offsets))
 

@@ -31,7 +31,8 @@ class NodalComponent:
         return self.kind.slopes
 
     @property
-    def value_buffer(self) -> int:
+    def buffer(self) -> int:
+        """The offset in shared memory of the buffer that holds the values."""
         return self.buffers[-1]
 
 

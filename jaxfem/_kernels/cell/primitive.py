@@ -136,9 +136,7 @@ def over_cells(
         return [result.astype(dtype) for result in function(*structure.unflatten(flat))]
 
     def in_part(arrays: list[Array], tables: list[Array]) -> list[Array]:
-        jaxpr, extras = _trace_point_function(
-            flat_function, list(map(_at_point, kinds, arrays)), dtype
-        )
+        jaxpr, extras = _trace(flat_function, list(map(_at_point, kinds, arrays)), dtype)
         read, written = (*kinds, *[Per.MESH] * len(extras)), tuple(map(kind, results))
         form = Form(jaxpr, read, written, cells // devices.count, grid, dtype)
         arguments = *arrays, *extras, *tables
@@ -163,7 +161,7 @@ def _at_point(kind: Kind, x: Array) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(point_shape(kind, x.shape), x.dtype)
 
 
-def _trace_point_function(
+def _trace(
     function: Callable[..., Any], examples: list[Any], dtype: np.dtype
 ) -> tuple[Any, list[Array]]:
     """Return the jaxpr and its extra operands: the traced values that `function` closed over."""

@@ -22,18 +22,8 @@ from ..program import calculate
 from ..tpu_limits import LANES, MEMORY_BYTES, SUBLANES
 from .form import Along, Form, Kind, Nodal, Per, is_uniform
 
-_MISSING_OPERATIONS = {
-    "acos",
-    "acosh",
-    "asin",
-    "asinh",
-    "atan",
-    "atanh",
-    "cbrt",
-    "cosh",
-    "expm1",
-    "sinh",
-}
+# The operations that TPU kernels lack.
+_MISSING = {"acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "cosh", "expm1", "sinh"}
 
 
 def run(
@@ -58,10 +48,8 @@ def run(
             kernel,
             list(outputs.values()),
             grid=(pl.cdiv(form.cells, LANES),),
-            in_specs=[
-                _block_spec(x.shape, is_uniform(form.operands[i])) for i, x in inputs.items()
-            ],
-            out_specs=[_block_spec(x.shape) for x in outputs.values()],
+            in_specs=[_spec(x.shape, is_uniform(form.operands[i])) for i, x in inputs.items()],
+            out_specs=[_spec(x.shape) for x in outputs.values()],
             interpret=interpret,
         )
         written = dict(zip(outputs, call(*inputs.values()), strict=True)) if outputs else {}
@@ -86,7 +74,7 @@ def _output(form: Form, result: int) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((entries, *_extent(form, kind), form.cells), form.dtype)
 
 
-def _block_spec(shape: tuple[int, ...], same_for_all: bool = False) -> pl.BlockSpec:
+def _spec(shape: tuple[int, ...], same_for_all: bool = False) -> pl.BlockSpec:
     index = lambda tile: (*[0] * (len(shape) - 1), 0 if same_for_all else tile)
     return pl.BlockSpec((*shape[:-1], LANES), index)
 
@@ -141,7 +129,7 @@ def _at_points(form: Form, refs: dict[int, Any]) -> list[list[Any]]:
         return _broadcast(form, refs[operand][form.program.reads(operand).index(entry)])
 
     def apply(name: str, *arguments: Any) -> Array:
-        if name in _MISSING_OPERATIONS:
+        if name in _MISSING:
             raise Unsupported(f"the point function uses {name}, which TPU kernels lack")
         return calculate(jnp, form.dtype, name, *arguments)
 

@@ -41,7 +41,7 @@ def run(*operands: Array, stencil: Stencil, interpret: bool = False) -> list[Arr
             kernel,
             stencil.results(operands),
             grid=(nx, ny // rows),
-            in_specs=[_block_spec(wide[window[0]].shape, window, rows, rim) for window in windows],
+            in_specs=[_spec(wide[window[0]].shape, window, rows, rim) for window in windows],
             out_specs=[
                 pl.BlockSpec((count, None, rows, nz), lambda i, j: (0, i, j, 0))
                 for count in stencil.outputs
@@ -62,7 +62,7 @@ def _strip_rows(ny: int, nz: int, rim: int, buffers: int) -> int:
     return fitting[-1]
 
 
-def _block_spec(shape: tuple[int, ...], window: Window, rows: int, rim: int) -> pl.BlockSpec:
+def _spec(shape: tuple[int, ...], window: Window, rows: int, rim: int) -> pl.BlockSpec:
     """Return the block of a window: a strip, or the `rim` rows before or after it."""
     (_, nx, ny, nz), (_, component, dx, side) = shape, window
     height = min(ny, rim if side else rows)
