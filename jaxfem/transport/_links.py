@@ -55,8 +55,8 @@ def _flux(link: Link, here: LinkEnd, there: LinkEnd) -> Array:
     """Return the amount that diffusion, migration and advection move from `here` to `there`."""
     force = here.density - there.density
     if here.valency is not None:
-        drop = _voltage_drop(link, here, there)
-        force += here.valency / 2 * drop * (here.density + there.density)
+        drift = here.valency / 2 * _voltage_drop(link, here, there)
+        force += drift * (here.density + there.density)
     flux = here.dt * here.diffusivity * weight(link) * force
     if here.velocity is not None:
         flux += _advected(link, here) - _advected(reverse(link), there)
