@@ -1,4 +1,4 @@
-"""Run the bodies of GPU kernels on NumPy lanes, checking addresses and barriers."""
+"""Run the bodies of GPU kernels in NumPy, checking their addresses and barriers."""
 
 import contextlib
 import functools
@@ -7,12 +7,14 @@ from unittest import mock
 import jax
 import numpy as np
 
-from jaxfem._kernels import dispatch, machine, program
+from jaxfem._kernels import dispatch, machine, program, thread_block
 
 NOBODY, SEVERAL = -1, -2
 
 
-class Memory:
+class EmulatedArray:
+    """A `GpuArray` in global memory, which checks the bounds of every access."""
+
     def __init__(self, block, data):
         self.block, self.data = block, data
 
@@ -46,8 +48,8 @@ class Memory:
         self.places(index, offset)
 
 
-class SharedMemory(Memory):
-    """Remembers which lane has touched each place since the last barrier."""
+class EmulatedSharedArray(EmulatedArray):
+    """Shared memory that detects races, by noting who touched each place since the last barrier."""
 
     def __init__(self, block, blocks, size, dtype):
         super().__init__(block, np.full(blocks * size, np.nan, dtype))
@@ -83,13 +85,13 @@ class SharedMemory(Memory):
         super().store(index, offset, value)
 
 
-class Blocks:
-    """Every block at once: a value has the shape (blocks, lanes)."""
+class EmulatedBlocks:
+    """A `ThreadBlock` that runs all blocks at once, so a value has the shape (blocks, threads)."""
 
     def __init__(self, blocks, shared, dtype):
-        self.index, self.lane = np.indices((blocks, machine.LANES), np.int32)
+        self.index, self.lane = np.indices((blocks, thread_block.LANES), np.int32)
         self.mask, self.depth = np.ones(self.lane.shape, bool), 0
-        self.shared = SharedMemory(self, blocks, shared, dtype)
+        self.shared = EmulatedSharedArray(self, blocks, shared, dtype)
         self.apply = functools.partial(program.calculate, np, dtype)
 
     def barrier(self):
@@ -105,12 +107,14 @@ class Blocks:
 
 
 def emulated_launch(body, inputs, outputs, blocks, shared, registers=None):
+    """Stand in for `machine.launch`, on the host."""
+
     def on_host(*arrays):
-        block = Blocks(blocks, shared, outputs[0].dtype)
+        block = EmulatedBlocks(blocks, shared, outputs[0].dtype)
         results = [np.full(o.size, 0 if o.summed else np.nan, o.dtype) for o in outputs]
-        sources = [Memory(block, np.asarray(array).ravel()) for array in arrays]
+        sources = [EmulatedArray(block, np.asarray(array).ravel()) for array in arrays]
         with np.errstate(all="ignore"):
-            body(block, sources, [Memory(block, result) for result in results])
+            body(block, sources, [EmulatedArray(block, result) for result in results])
         return results
 
     shapes = [jax.ShapeDtypeStruct((o.size,), o.dtype) for o in outputs]

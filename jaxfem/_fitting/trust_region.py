@@ -1,26 +1,26 @@
-"""Minimise with SciPy's bounded trust region."""
+"""Minimise with SciPy's trust region reflective method, which keeps to bounds."""
 
 import contextlib
 
 import numpy as np
 from scipy.optimize import least_squares
 
-from .convergence import blur, decrement, negligible
+from .convergence import chi_squared_error, decrement, negligible_decrement
 from .coordinates import choose_coordinates
 from .history import History
-from .problem import Point, Problem
+from .problem import LeastSquares, Point
 
 _TOLERANCE = 1e-4  # standard errors
 
 
 class _Finished(Exception):
-    """Leaves SciPy's loop, whose own tests depend on units and spend more evaluations."""
+    """The signal to leave SciPy's loop, whose own tests depend on units and stop later."""
 
 
-class _Search:
-    """Answers SciPy's calls for residuals and Jacobian from one evaluation."""
+class _ScipyCallbacks:
+    """The residual and Jacobian functions that SciPy calls, which share one evaluation."""
 
-    def __init__(self, problem: Problem, start: Point, history: History):
+    def __init__(self, problem: LeastSquares, start: Point, history: History):
         self.problem, self.history = problem, history
         self.coordinates = choose_coordinates(problem.unknowns, start, abs(start.values))
         # SciPy's first radius is the norm of its start, which must therefore not be tiny.
@@ -46,7 +46,7 @@ class _Search:
         return np.r_[point.residuals / self.unit, np.zeros(len(x))]
 
     def jacobian(self, _: np.ndarray) -> np.ndarray:
-        """With rows that complete its rank: without it, SciPy stretches steps to the radius."""
+        """Return the Jacobian, padded to full rank, or SciPy would stretch steps to the radius."""
         jacobian = self.last.jacobian * self.coordinates.slopes(self.last.values) / self.unit
         norms = np.linalg.norm(jacobian, axis=0)
         norms = np.where(norms, norms, norms.max() or 1)
@@ -60,14 +60,15 @@ class _Search:
         return point
 
     def _has_converged(self, best: Point, improved: bool) -> bool:
-        enough = negligible(self.problem, best.chi_squared, _TOLERANCE)
+        enough = negligible_decrement(self.problem, best.chi_squared, _TOLERANCE)
         if not improved:
-            enough += blur(self.problem, best.chi_squared)
+            enough += chi_squared_error(self.problem, best.chi_squared)
         return decrement(self.problem, best) <= enough
 
 
-def minimise(problem: Problem, start: Point, history: History) -> Point:
-    search = _Search(problem, start, history)
+def minimise(problem: LeastSquares, start: Point, history: History) -> Point:
+    """Return the best point that the trust region method finds from `start`."""
+    search = _ScipyCallbacks(problem, start, history)
     lower, upper = search.coordinates.bounds()
     with contextlib.suppress(_Finished), np.errstate(all="ignore"):
         least_squares(

@@ -22,13 +22,13 @@ def _is_number(leaf: Any) -> bool:
 
 
 def _names(path: tuple[Any, ...]) -> list[str]:
-    """What a leaf answers to: each key on its path, and runs of keys joined by dots."""
+    """Return the names that select a leaf: each key on its path, and dotted runs of keys."""
     keys = [jax.tree_util.keystr((key,), simple=True) for key in path]
     return [".".join(keys[i : j + 1]) for j in range(len(keys)) for i in range(j + 1)]
 
 
 def named_numbers(tree: PyTree) -> dict[int, tuple[str, Any]]:
-    """The full name and the value of each leaf that holds numbers, by its index."""
+    """Map the index of each leaf that holds numbers to its full name and its value."""
     return {
         index: (jax.tree_util.keystr(path, simple=True, separator=".") or "params", leaf)
         for index, (path, leaf) in enumerate(jax.tree.leaves_with_path(tree))
@@ -37,11 +37,12 @@ def named_numbers(tree: PyTree) -> dict[int, tuple[str, Any]]:
 
 
 def entry_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    """Return a name such as "weights[2]" for each entry of an array."""
     return [f"{name}{list(index) or ''}" for index in np.ndindex(shape)]
 
 
 def _select(initial: PyTree, wanted: Collection[str], argument: str) -> set[int]:
-    """The indices of the leaves that answer to any of these names."""
+    """Return the indices of the leaves that any of the `wanted` names selects."""
     paths = [path for path, _ in jax.tree.leaves_with_path(initial)]
     names = {i: _names(paths[i]) or [name] for i, (name, _) in named_numbers(initial).items()}
     choices = dict.fromkeys(name for own in names.values() for name in own)
@@ -93,10 +94,10 @@ class Unknowns:
         self.start = np.concatenate(arrays)
         self.dtype = jnp.result_type(*self._free.values())
         self.eps = max(float(jnp.finfo(array.dtype).eps) for array in self._free.values())
-        self.typical = self._each(np.linalg.norm(a) / np.sqrt(a.size or 1) for a in arrays)
+        self.typical = self._per_entry(np.linalg.norm(a) / np.sqrt(a.size or 1) for a in arrays)
         ranges = [declared[index] for index in self._free]
-        self.logarithmic = self._each(limits.logarithmic for limits in ranges)
-        self.lower, self.upper = self._each(map(_closed, ranges, self._free.values())).T
+        self.logarithmic = self._per_entry(limits.logarithmic for limits in ranges)
+        self.lower, self.upper = self._per_entry(map(_closed_range, ranges, self._free.values())).T
         self.origin = self.lower  # of a logarithmic scale, whatever `bounds` says
         if not isinstance(bounds, Mapping | None):
             raise ValueError(f"bounds must map names to pairs, as {{'n': (0, 1)}}, not {bounds!r}.")
@@ -109,20 +110,20 @@ class Unknowns:
         return tuple(name for own in names for name in own)
 
     def params(self, values: Array | np.ndarray) -> PyTree:
-        """`initial`, with `values` in its free entries."""
+        """Return `initial` with `values` in its free entries."""
         return self._fill(self._leaves, values)
 
-    def spread(self, values: np.ndarray) -> PyTree:
-        """Like `params`, with zero in the fixed entries."""
+    def zero_filled(self, values: np.ndarray) -> PyTree:
+        """Return a pytree like `initial`, with `values` in its free entries and 0 in the fixed."""
         zero = lambda leaf: jnp.zeros_like(float_array(leaf)) if _is_number(leaf) else leaf
         others = [None if i in self._free else zero(leaf) for i, leaf in enumerate(self._leaves)]
         return self._fill(others, values)
 
     def _narrow(self, leaves: set[int], lower: float, upper: float) -> None:
-        chosen = self._each(index in leaves for index in self._free)
+        chosen = self._per_entry(index in leaves for index in self._free)
         with np.errstate(over="ignore"):  # rounded as the start is, so that it may be on a bound
             rounded = (np.array([lower, upper], like.dtype) for like in self._free.values())
-            low, high = self._each(rounded).T
+            low, high = self._per_entry(rounded).T
         self.lower = np.where(chosen, np.maximum(self.lower, low), self.lower)
         self.upper = np.where(chosen, np.minimum(self.upper, high), self.upper)
         for i in np.flatnonzero(chosen & ((self.start < low) | (self.start > high))):
@@ -140,12 +141,13 @@ class Unknowns:
             leaves[index] = jnp.asarray(own.reshape(like.shape), like.dtype)
         return jax.tree.unflatten(self._structure, leaves)
 
-    def _each(self, per_leaf: Iterable[Any]) -> np.ndarray:
+    def _per_entry(self, per_leaf: Iterable[Any]) -> np.ndarray:
+        """Repeat a value for each free leaf once for each of that leaf's entries."""
         return np.repeat(list(per_leaf), self._sizes, axis=0)
 
 
-def _closed(limits: Range, like: Array) -> tuple[float, float]:
-    """The range, with each strict bound moved inwards until it survives rounding."""
+def _closed_range(limits: Range, like: Array) -> tuple[float, float]:
+    """Return the range, with each strict bound moved inwards until it survives rounding."""
     info = jnp.finfo(like.dtype)
     margins = [
         max(float(info.tiny), float(info.eps) * abs(bound)) if strict and np.isfinite(bound) else 0

@@ -8,7 +8,7 @@ from jaxtyping import ArrayLike
 
 from .._ranges import parameter
 from .._tracing import float_array
-from .curve import Curve
+from .curve import LogCurve
 from .law import Scalar, ViscosityLaw
 
 # Exactly at rest the stress is 0, whatever the viscosity. That of this rate gives Newton a start.
@@ -28,12 +28,12 @@ class Newtonian(ViscosityLaw):
         return self.eta * jnp.ones_like(rate_squared)
 
     @classmethod
-    def _read_off(cls, curve: Curve) -> dict[str, float]:
+    def _guess_fields(cls, curve: LogCurve) -> dict[str, float]:
         return {"eta": math.exp(curve.viscosity.mean())}
 
 
 class Carreau(ViscosityLaw):
-    """η∞ + (η₀ − η∞) (1 + (λ rate)²)^((n − 1)/2), with λ the relaxation time.
+    """The Carreau law, η∞ + (η₀ − η∞) (1 + (λ rate)²)^((n − 1)/2), with λ the relaxation time.
 
     Attributes:
         eta_0: η₀, the viscosity at rest.
@@ -52,13 +52,13 @@ class Carreau(ViscosityLaw):
         return self.eta_inf + (self.eta_0 - self.eta_inf) * thinning
 
     @classmethod
-    def _read_off(cls, curve: Curve) -> dict[str, float]:
+    def _guess_fields(cls, curve: LogCurve) -> dict[str, float]:
         eta_0, time, n = curve.plateau_and_power_law()
         return {"eta_0": eta_0, "eta_inf": 0, "relaxation_time": time, "n": n}
 
 
 class CarreauYasuda(ViscosityLaw):
-    """η∞ + (η₀ − η∞) (1 + (λ rate)ᵃ)^((n − 1)/a), with λ the relaxation time.
+    """The Carreau–Yasuda law, η∞ + (η₀ − η∞) (1 + (λ rate)ᵃ)^((n − 1)/a).
 
     Derivatives by the squared rate that are infinite at rest, as for a < 2, are 0 there.
 
@@ -82,14 +82,14 @@ class CarreauYasuda(ViscosityLaw):
         return self.eta_inf + (self.eta_0 - self.eta_inf) * thinning
 
     @classmethod
-    def _read_off(cls, curve: Curve) -> dict[str, float]:
-        return Carreau._read_off(curve) | {"a": 2}
+    def _guess_fields(cls, curve: LogCurve) -> dict[str, float]:
+        return Carreau._guess_fields(curve) | {"a": 2}
 
     @classmethod
     def from_feat3_carreau(
         cls, mu_0: ArrayLike, lambda_: ArrayLike, exp: ArrayLike, a_T: ArrayLike = 1
     ) -> "CarreauYasuda":
-        """FEAT3's law `carreau`: a_T mu_0 (1 + lambda_ a_T rate)^(−exp).
+        """Build FEAT3's law `carreau`, which is a_T mu_0 (1 + lambda_ a_T rate)^(−exp).
 
         `a_T` is the temperature shift. Despite its name this is not `Carreau`, but the case
         a = 1, n = 1 − exp and η∞ = 0 of this law.
@@ -108,7 +108,7 @@ class CarreauYasuda(ViscosityLaw):
         yasuda_a: ArrayLike,
         a_T: ArrayLike = 1,
     ) -> "CarreauYasuda":
-        """FEAT3's law `carreauYasuda`, in which n is `exp`.
+        """Build FEAT3's law `carreauYasuda`, in which n is `exp`.
 
         The temperature shift `a_T` multiplies both viscosities and the relaxation time.
         """
@@ -118,7 +118,7 @@ class CarreauYasuda(ViscosityLaw):
 
 
 class Cross(ViscosityLaw):
-    """η∞ + (η₀ − η∞) / (1 + (λ rate)ᵐ), with λ the relaxation time.
+    """The Cross law, η∞ + (η₀ − η∞) / (1 + (λ rate)ᵐ), with λ the relaxation time.
 
     Derivatives by the squared rate that are infinite at rest, as for m < 2, are 0 there.
 
@@ -139,13 +139,13 @@ class Cross(ViscosityLaw):
         return self.eta_inf + (self.eta_0 - self.eta_inf) * thinning
 
     @classmethod
-    def _read_off(cls, curve: Curve) -> dict[str, float]:
+    def _guess_fields(cls, curve: LogCurve) -> dict[str, float]:
         eta_0, time, n = curve.plateau_and_power_law()
         return {"eta_0": eta_0, "eta_inf": 0, "relaxation_time": time, "m": max(1 - n, 0.3)}
 
 
 class PowerLaw(ViscosityLaw):
-    """K rate^(n − 1).
+    """The power law of Ostwald and de Waele, K rate^(n − 1).
 
     Attributes:
         consistency: K.
@@ -163,13 +163,13 @@ class PowerLaw(ViscosityLaw):
         return self.consistency * _rate_power(rate_squared, self.min_rate, self.n - 1)
 
     @classmethod
-    def _read_off(cls, curve: Curve) -> dict[str, float]:
+    def _guess_fields(cls, curve: LogCurve) -> dict[str, float]:
         consistency, n = curve.power_law()
         return {"consistency": consistency, "n": n}
 
 
 class HerschelBulkley(ViscosityLaw):
-    """τ/rate + K rate^(n − 1).
+    """The Herschel–Bulkley law of a fluid with a yield stress, τ/rate + K rate^(n − 1).
 
     Attributes:
         yield_stress: τ.
@@ -189,12 +189,13 @@ class HerschelBulkley(ViscosityLaw):
         return self.yield_stress * power(-1) + self.consistency * power(self.n - 1)
 
     @classmethod
-    def _read_off(cls, curve: Curve) -> dict[str, float]:
+    def _guess_fields(cls, curve: LogCurve) -> dict[str, float]:
         yield_stress, consistency, n = curve.yield_stress_and_power_law()
         return {"yield_stress": yield_stress, "consistency": consistency, "n": n}
 
 
 def _rate_power(rate_squared: Scalar, min_rate: Scalar | None, exponent: Scalar | float) -> Scalar:
+    """Return rate^exponent, regularised by `min_rate`, or else kept finite at rest."""
     if min_rate is None:
         at_rest = rate_squared < jnp.finfo(jnp.result_type(rate_squared, float)).tiny
         return jnp.exp(exponent / 2 * jnp.log(jnp.where(at_rest, _RATE_AT_REST**2, rate_squared)))
@@ -202,7 +203,7 @@ def _rate_power(rate_squared: Scalar, min_rate: Scalar | None, exponent: Scalar 
 
 
 def _log1p_power(x: Scalar, exponent: Scalar) -> Scalar:
-    """log(1 + x^exponent), with finite first and second derivatives for all x ≥ 0."""
+    """Return log(1 + x^exponent), with finite first and second derivatives for all x ≥ 0."""
     at_rest = x <= float(jnp.finfo(x.dtype).tiny) ** 0.4  # below this, 1/x² overflows
     logarithm = exponent * jnp.log(jnp.where(at_rest, 1, x))
     capped = jnp.exp(jnp.minimum(logarithm, 40))  # beyond this the 1 is lost to rounding

@@ -18,7 +18,7 @@ MAX_PECLET = 2  # beyond it, migration makes densities negative however short th
 
 
 class Rates(NamedTuple):
-    """How fast each process changes a cell, per second."""
+    """The rates, per second, and the cell Péclet numbers that limit the time step."""
 
     diffusion: Float[Array, " species"]  # D / h²
     peclet: Float[Array, " species"]  # the largest drop in energy along a link, over kT
@@ -26,15 +26,16 @@ class Rates(NamedTuple):
     advection: Float[Array, "dim *#cells"]  # u / h
 
 
-def _staying(advection: Array, dt: Array) -> Array:
-    """The least share of any cell that the flow leaves in it; negative if it skips a cell."""
+def _retained_fraction(advection: Array, dt: Array) -> Array:
+    """Return the least fraction that advection leaves in a cell, or -1 beyond the CFL limit."""
     shares = 1 - dt * abs(advection)
     return jnp.where((shares >= 0).all(0), shares.prod(0), -1).min()
 
 
-def _allows(rates: Rates, dt: Array, staying: Array) -> Bool[Array, ""]:
+def _allows(rates: Rates, dt: Array, retained: Array) -> Bool[Array, ""]:
+    """Return whether a step of `dt` is stable and keeps densities positive."""
     leaving = dt * rates.diffusion * (1 + rates.peclet / 2) * total_weight(len(rates.advection))
-    positive = (leaving <= staying) & (rates.peclet <= MAX_PECLET) & (rates.diffusion >= 0)
+    positive = (leaving <= retained) & (rates.peclet <= MAX_PECLET) & (rates.diffusion >= 0)
     # The shortest wave of charge decays by both diffusion and conduction, and must not overshoot.
     stable = dt * (4 * rates.diffusion.max() + rates.relaxation) <= 2
     return positive.all() & stable & (dt >= 0)
@@ -42,14 +43,14 @@ def _allows(rates: Rates, dt: Array, staying: Array) -> Bool[Array, ""]:
 
 @jax.jit
 def largest_step(rates: Rates) -> Array:
-    """By bisection, as flow and diffusion together limit it by a cubic in each cell."""
+    """Return the largest allowed step, by bisection, since the limit is a cubic in each cell."""
     rates = jax.lax.stop_gradient(rates)
     diffusion = abs(rates.diffusion * (1 + rates.peclet / 2)).max()
     fastest = jnp.stack([4 * diffusion, rates.relaxation, abs(rates.advection).max()]).max()
 
     def halve(_: Any, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (bounds[0] + bounds[1]) / 2
-        allowed = _allows(rates, middle, _staying(rates.advection, middle))
+        allowed = _allows(rates, middle, _retained_fraction(rates.advection, middle))
         return jnp.where(allowed, middle, bounds[0]), jnp.where(allowed, bounds[1], middle)
 
     halvings = jnp.finfo(fastest.dtype).nmant + 6
@@ -58,7 +59,7 @@ def largest_step(rates: Rates) -> Array:
 
 
 def _refuse(dt: Any, largest: Any, peclet: Any) -> Any:
-    """Raise, saying what would be allowed."""
+    """Raise an error that says which time step would be allowed."""
     dt, largest, peclet = float(dt), float(largest), float(np.max(peclet))
     if peclet > MAX_PECLET:
         raise ValueError(
@@ -79,7 +80,7 @@ def _refuse(dt: Any, largest: Any, peclet: Any) -> Any:
 
 
 def _refuse_on(devices: Devices, dt: Array, largest: Array, peclet: Array) -> Array:
-    """`_refuse` under `jit`, on every device. `error_if` cannot put a number in its message."""
+    """Call `_refuse` under `jit` on every device. `error_if` cannot put a number in its message."""
 
     def on_each(dt: Array, largest: Array, peclet: Array) -> Array:
         if devices:  # they meet first, so that none waits in an exchange for one that has quit
@@ -89,11 +90,11 @@ def _refuse_on(devices: Devices, dt: Array, largest: Array, peclet: Array) -> Ar
     return devices.guard(on_each, dt, largest, peclet, axes=None)
 
 
-class Guard(eqx.Module):
-    """Lets a time step through while it is allowed, also under `jit`."""
+class TimeStepGuard(eqx.Module):
+    """A check that a time step is within the limits, which also works under `jit`."""
 
     tested: Array
-    staying: Array  # costly to find, and the same in all steps
+    retained: Array  # costly to find, and the same in all steps
     throw: bool = eqx.field(static=True)
     devices: Devices = eqx.field(static=True)
 
@@ -101,11 +102,11 @@ class Guard(eqx.Module):
         self.throw, self.devices = throw, devices
         # A step at the very limit must pass whichever way round-off falls.
         self.tested = jax.lax.stop_gradient(dt) * (1 - 16 * float(jnp.finfo(dt.dtype).eps))
-        self.staying = _staying(rates.advection, self.tested)
+        self.retained = _retained_fraction(rates.advection, self.tested)
 
     def __call__(self, dt: Array, rates: Rates) -> Array:
-        """`dt`, which this was built for. If it is not allowed, raises or returns NaN."""
-        allowed = _allows(rates, self.tested, self.staying)
+        """Return `dt`, for which this was built, if it is allowed. If not, raise or return NaN."""
+        allowed = _allows(rates, self.tested, self.retained)
         if not self.throw:
             return dt * jnp.where(allowed, 1, jnp.nan).astype(dt.dtype)
         if is_concrete((allowed, dt, rates)):

@@ -12,8 +12,8 @@ from .._kernels.stencil import Link, links, reverse
 _WEIGHT_SCALE = 1 + 2 * math.sqrt(2) + 4 / math.sqrt(3)  # makes the sum of w c cᵀ the identity
 
 
-class Cell(NamedTuple):
-    """What a link sees of the cell at one of its ends. `None` leaves a term out of the kernel."""
+class LinkEnd(NamedTuple):
+    """The values in the cell at one end of a link. `None` leaves a term out of the kernel."""
 
     density: Any = None
     dt: Any = None
@@ -27,53 +27,55 @@ class Cell(NamedTuple):
 
 
 def weight(link: Link) -> float:
-    """In fewer than three dimensions, a link stands for all those in space that project on it."""
+    """Return a link's weight. In 1D and 2D it sums those of the 3D links that project on it."""
     lifts = itertools.product((-1, 0, 1), repeat=3 - len(link))
     return sum(1 / math.hypot(*link, *rest) for rest in lifts) / _WEIGHT_SCALE
 
 
 def total_weight(dim: int) -> float:
-    """The share of a cell that diffuses away in a step, per diffusivity: 1 / 0.32128 in 3D."""
+    """Return the fraction of a cell that diffuses away in a step, per D dt: 1 / 0.32128 in 3D."""
     return sum(weight(link) for link in links(dim) if any(link))
 
 
-def gain(link: Link, here: Cell, there: Cell) -> Array:
-    """One term of a cell's next density."""
+def gain(link: Link, here: LinkEnd, there: LinkEnd) -> Array:
+    """Return one link's term of a cell's next density."""
     if not any(link):
         return here.density
     # Both ends compute a link in the same direction, so one gains exactly what the other loses.
     return -_flux(link, here, there) if link < reverse(link) else _flux(reverse(link), there, here)
 
 
-def open_drop(link: Link, here: Cell, there: Cell) -> Array:
-    """The voltage along a link, if anything can migrate along it."""
-    drop = _drop(link, here, there)
+def open_voltage_drop(link: Link, here: LinkEnd, there: LinkEnd) -> Array:
+    """Return the voltage drop along a link, or 0 if the link is blocked."""
+    drop = _voltage_drop(link, here, there)
     return drop if here.blocked is None else jnp.where(here.blocked + there.blocked > 0, 0, drop)
 
 
-def _flux(link: Link, here: Cell, there: Cell) -> Array:
+def _flux(link: Link, here: LinkEnd, there: LinkEnd) -> Array:
+    """Return the amount that diffusion, migration and advection move from `here` to `there`."""
     force = here.density - there.density
     if here.valency is not None:
-        force += here.valency / 2 * _drop(link, here, there) * (here.density + there.density)
+        drift = here.valency / 2 * _voltage_drop(link, here, there)
+        force += drift * (here.density + there.density)
     flux = here.dt * here.diffusivity * weight(link) * force
     if here.velocity is not None:
-        flux += _carried(link, here) - _carried(reverse(link), there)
+        flux += _advected(link, here) - _advected(reverse(link), there)
     if here.blocked is None:
         return flux
-    return jnp.where(here.blocked + there.blocked > 0, _prescribed(link, here, there), flux)
+    return jnp.where(here.blocked + there.blocked > 0, _prescribed_flux(link, here, there), flux)
 
 
 def _along(link: Link, vector: Any) -> Any:
     return sum(c * component for c, component in zip(link, vector, strict=True) if c)
 
 
-def _drop(link: Link, here: Cell, there: Cell) -> Any:
+def _voltage_drop(link: Link, here: LinkEnd, there: LinkEnd) -> Any:
     drop = 0.0 if here.potential is None else here.potential - there.potential
     return drop if here.electric_field is None else drop + _along(link, here.electric_field)
 
 
-def _carried(link: Link, cell: Cell) -> Array:
-    """The part of a cell's content that overlaps a neighbour once the flow has moved it."""
+def _advected(link: Link, cell: LinkEnd) -> Array:
+    """Return the part of a cell's content that overlaps a neighbour once the flow has moved it."""
     amount = cell.density
     for c, component in zip(link, cell.velocity, strict=True):
         speed = cell.dt * component
@@ -83,7 +85,8 @@ def _carried(link: Link, cell: Cell) -> Array:
     return amount
 
 
-def _prescribed(link: Link, here: Cell, there: Cell) -> Any:
+def _prescribed_flux(link: Link, here: LinkEnd, there: LinkEnd) -> Any:
+    """Return the amount that moves along a link with a wall or a fixed-flux cell at an end."""
     if here.fixed_flux is None:
         return 0
     links_through_face = 3 ** (len(link) - 1)

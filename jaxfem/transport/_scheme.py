@@ -10,24 +10,31 @@ from jaxtyping import Array
 from .._kernels.dispatch import Backend
 from .._kernels.stencil import Slabs, reduce_links
 from ._limits import Rates
-from ._links import Cell, gain, open_drop
+from ._links import LinkEnd, gain, open_voltage_drop
 from ._poisson import solve_poisson
 
 
-class Prescribed(NamedTuple):
+class MaskedValue(NamedTuple):
+    """A boundary condition: a mask of cells, and the value that is prescribed in them."""
+
     where: Array  # 0 or 1
     value: Array | None
 
 
 class Solute(NamedTuple):
+    """One species in the scheme's units, with its boundary conditions merged into masks."""
+
     diffusivity: Array
     valency: Array | None
-    flux: Prescribed | None  # walls too
-    density: Prescribed | None
+    flux: MaskedValue | None  # walls too
+    density: MaskedValue | None
 
 
 class Scheme(eqx.Module):
-    """Potentials are in thermal voltages, and charges in moles of elementary charges per m³."""
+    """The arrays of a transport problem, and its forward Euler step.
+
+    Potentials are in thermal voltages, and charges in moles of elementary charges per m³.
+    """
 
     solutes: list[Solute]
     walls: Array | None  # the cells that are closed to every species
@@ -40,6 +47,7 @@ class Scheme(eqx.Module):
     slabs: Slabs | None = eqx.field(static=True)
 
     def potential(self, densities: list[Array]) -> Array | None:
+        """Return the applied potential plus that of the charges, or None if there is neither."""
         if self.coupling is None:
             return self.applied_potential
         charge = jnp.zeros_like(densities[0])
@@ -56,7 +64,7 @@ class Scheme(eqx.Module):
         return [self._move(solute, density, potential, dt) for solute, density in pairs]
 
     def _move(self, solute: Solute, density: Array, potential: Array | None, dt: Array) -> Array:
-        cell = Cell(density, dt, solute.diffusivity, velocity=self.velocity)
+        cell = LinkEnd(density, dt, solute.diffusivity, velocity=self.velocity)
         driven = potential is not None or self.electric_field is not None
         if solute.valency is not None and driven:
             cell = cell._replace(
@@ -70,6 +78,7 @@ class Scheme(eqx.Module):
         return jnp.where(solute.density.where > 0, solute.density.value, moved)
 
     def rates(self, densities: list[Array], potential: Array | None) -> Rates:
+        """Return the rates that limit the time step in this state. They have no derivative."""
         scheme, densities, potential = jax.lax.stop_gradient((self, densities, potential))
         zero = jnp.zeros((), densities[0].dtype)
         diffusion = jnp.stack([solute.diffusivity for solute in scheme.solutes])
@@ -87,8 +96,10 @@ class Scheme(eqx.Module):
         charged = any(solute.valency is not None for solute in self.solutes)
         if not charged or (potential is None and self.electric_field is None):
             return jnp.zeros((), like.dtype)
-        cell = Cell(potential=potential, electric_field=self.electric_field, blocked=self.walls)
-        return reduce_links(open_drop, cell, like.ndim, self.backend, self.slabs, "max").max()
+        cell = LinkEnd(potential=potential, electric_field=self.electric_field, blocked=self.walls)
+        return reduce_links(
+            open_voltage_drop, cell, like.ndim, self.backend, self.slabs, "max"
+        ).max()
 
     def _outside_walls(self, field: Array) -> Array:
         return field if self.walls is None else jnp.where(self.walls > 0, 0, field)

@@ -19,7 +19,8 @@ from jaxfem._flow.traced_law import TracedLaw
 from jaxfem._kernels import dispatch, machine
 from jaxfem._kernels.cell.gpu_layout import padded_layout
 from jaxfem._kernels.cell.gpu_lines import contract
-from jaxfem._kernels.machine import LANES, gpu_obstacle
+from jaxfem._kernels.machine import gpu_obstacle
+from jaxfem._kernels.thread_block import LANES
 
 needs_mosaic = pytest.mark.skipif(bool(gpu_obstacle()), reason="needs a later JAX")
 LAW = jf.Carreau(1.0, 0.1, 2.0, 0.5)
@@ -294,4 +295,5 @@ def test_each_line_is_taken_once_and_lanes_seldom_meet_in_a_bank(extent):
         places = layout.line_start(lanes, axis)[:, None] + layout.strides[axis] * np.arange(extent)
         planes = lanes[:, None] + layout.strides[2] * np.arange(extent)
         assert sorted(places.flat) == sorted(planes.flat)
-    assert sum(layout.passes(order, 16) for order in layout.orders) <= 3 * -(-len(lanes) // 16)
+    transactions = sum(layout.transactions(order, 16) for order in layout.orders)
+    assert transactions <= 3 * -(-len(lanes) // 16)

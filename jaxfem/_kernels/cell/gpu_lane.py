@@ -1,4 +1,4 @@
-"""One lane's view of its cell: its lines in shared memory, and how it keeps in step."""
+"""One thread's view of its cell: its lines in shared memory, and the barriers between accesses."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -7,57 +7,62 @@ from typing import Any
 import numpy as np
 
 from ..._basis.contraction import is_identity
-from ..machine import Block, Lane, Memory
+from ..thread_block import GpuArray, Lane, ThreadBlock
 from .gpu_lines import Line, contract
-from .gpu_plan import Plan
+from .gpu_plan import KernelPlan
 
 
 class CellLane:
+    """A thread (lane) that works on one line of a cell. It omits barriers that are redundant."""
+
     def __init__(
         self,
-        plan: Plan,
-        block: Block,
+        plan: KernelPlan,
+        block: ThreadBlock,
         group: Lane,
-        inputs: dict[int, Memory],
-        outputs: Sequence[Memory],
+        inputs: dict[int, GpuArray],
+        outputs: Sequence[GpuArray],
     ):
-        """`group` numbers the block among those that share out the cells."""
+        """`group` says which group of `layout.cells` consecutive cells this block works on."""
         self.plan, self.form, self.layout, self.block = plan, plan.form, plan.layout, block
         self.inputs, self.outputs = inputs, outputs
         lane, layout = block.lane, plan.layout
         self.cell = group * layout.cells + lane // layout.lines
-        self.sweeps = lane < layout.cells * layout.lines
-        self.active = self.sweeps & (self.cell < plan.form.cells)
+        self.has_line = lane < layout.cells * layout.lines
+        self.active = self.has_line & (self.cell < plan.form.cells)
         self.starts = [layout.line_start(lane, axis) for axis in range(layout.dim)]
-        self.last, self.in_step = layout.dim - 1, True
+        self.last, self.synchronised = layout.dim - 1, True
 
     def when(self, condition: Lane, run: Callable[[], Any]) -> Any:
-        self.in_step = False
+        self.synchronised = False
         return self.block.when(condition, run)
 
     def synchronise(self) -> None:
-        if not self.in_step:
+        """Wait at a barrier, unless nothing has run since the last one."""
+        if not self.synchronised:
             self.block.barrier()
-        self.in_step = True
+        self.synchronised = True
 
     def within(self, size: int) -> tuple[Lane, Lane]:
-        """Whether the lane has a line of a grid of this size, and the line's number in it."""
+        """Return whether this thread has a line in a grid of this size, and that line's number."""
         across = self.layout.across(self.block.lane)
         limits = [index < size for index in across if size < self.layout.extent]
         inside = functools.reduce(lambda a, b: a & b, limits, self.active)
         return inside, sum(index * size**i for i, index in enumerate(across))
 
     def load(self, buffer: int, axis: int, places: Iterable[int]) -> Line:
+        """Read these places of the thread's line along `axis` from shared memory."""
         stride = self.layout.strides[axis]
         return [self.block.shared.load(self.starts[axis], buffer + k * stride) for k in places]
 
     def store(self, buffer: int, axis: int, line: Line, first: int = 0) -> None:
+        """Write the thread's line along `axis` to shared memory, from place `first` on."""
         stride = self.layout.strides[axis]
         for k, value in enumerate(line, first):
             self.block.shared.store(self.starts[axis], buffer + k * stride, value)
 
     def sweep(self, jobs: Iterable[tuple[np.ndarray, int, int, int]]) -> None:
-        """Contract along directions: (matrix, direction, source buffer, target buffer)."""
+        """Do contractions in shared memory, each (matrix, direction, source, target buffer)."""
         jobs = [job for job in jobs if not is_identity(job[0])]
 
         def run() -> None:
@@ -66,13 +71,13 @@ class CellLane:
                 self.store(target, axis, contract(matrix, line))
 
         if jobs:
-            self.when(self.sweeps, run)
+            self.when(self.has_line, run)
             self.synchronise()
 
-    def share_out(self, count: int, job: Callable[[Lane], list[Callable[[], None]]]) -> None:
-        """Run `job` on 0 to `count` - 1, spread over the cell's lanes. It returns its writes.
+    def distribute(self, count: int, job: Callable[[Lane], list[Callable[[], None]]]) -> None:
+        """Run `job` on each index below `count`, spread over the cell's threads.
 
-        Those wait for all the jobs' reads, so that the reads overlap.
+        A job reads, and returns its writes. Those run last, so that all the reads overlap.
         """
         lines, line = self.layout.lines, self.block.lane % self.layout.lines
 

@@ -1,4 +1,4 @@
-"""How a block's lanes and shared memory are divided among cells."""
+"""Divide a thread block and its shared memory among cells, with few bank conflicts."""
 
 import dataclasses
 import functools
@@ -7,15 +7,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..machine import CACHE_LINE, LANES, Lane
+from ..thread_block import CACHE_LINE, LANES, Lane
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
-    """A block holds as many cells as fit. Each lane holds one line of its cell's tensor grid.
+class BlockLayout:
+    """The assignment of a block's threads to cells, each thread to one line of a tensor grid.
 
-    A buffer in shared memory has `extent` places along each direction of each of these cells. It
-    is a stack of planes across the last direction, each with one place for every lane.
+    A block holds as many cells as fit. A buffer in shared memory has `extent` places along each
+    direction of each cell. It is a stack of planes across the last direction, and a plane has one
+    place for every thread.
     """
 
     dim: int
@@ -34,54 +35,58 @@ class Layout:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """Of each direction, then of cells."""
+        """The stride in a buffer of each direction, and then that of the cells."""
         within_plane = (self.extent**axis for axis in range(self.dim - 1))
         return *within_plane, self.cells * self.lines + self.padding, self.lines
 
     @property
     def buffer(self) -> int:
+        """The number of entries in one buffer."""
         return self.extent * self.strides[-2]
 
     def across(self, lane: Lane) -> list[Lane]:
-        """A lane's place along the directions across its own line."""
+        """Return a thread's indices along the directions across its own line."""
         return [lane % self.lines // self.extent**i % self.extent for i in range(self.dim - 1)]
 
     def place(self, lane: Lane, across: Sequence[Lane]) -> Lane:
-        """In a buffer, where one of the lines of a lane's cell starts."""
+        """Return where, in a buffer, the line with indices `across` of a thread's cell starts."""
         start = lane // self.lines * self.lines
         return sum((index * self.strides[axis] for axis, index in enumerate(across)), start)
 
     def line_start(self, lane: Lane, direction: int) -> Lane:
-        """Of the line that a lane takes along a direction, which may lie in another's cell."""
+        """Return where a thread's line along a direction starts, perhaps in another's cell."""
         return lane if direction == self.dim - 1 else self.start(lane, self.orders[direction])
 
     def start(self, lane: Lane, order: Sequence[int]) -> Lane:
+        """Return where a thread's line starts if the axes in `order` count the lines."""
         start = 0
         for axis in order:
             size = self.cells if axis == self.dim else self.extent
             start, lane = lane % size * self.strides[axis] + start, lane // size
         return start
 
-    def passes(self, order: Sequence[int], banks: int) -> int:
-        """How many passes through shared memory it takes to read one entry of every line."""
+    def transactions(self, order: Sequence[int], banks: int) -> int:
+        """Count the shared memory transactions that reading one entry of every line takes."""
         lanes = np.arange(self.cells * self.lines)
         taken = lanes // banks * banks + self.start(lanes, order) % banks
         return int(np.bincount(taken, minlength=LANES).reshape(-1, banks).max(1).sum())
 
 
 @functools.cache
-def padded_layout(dim: int, extent: int, itemsize: int) -> Layout:
-    """Pad the planes and deal out the lines so that few lanes meet in one bank of shared memory."""
+def padded_layout(dim: int, extent: int, itemsize: int) -> BlockLayout:
+    """Return the layout whose padding and order of lines best avoid bank conflicts."""
     banks = CACHE_LINE // itemsize
 
-    def dealt(padding: int) -> Layout:
-        layout = Layout(dim, extent, padding)
+    def with_best_orders(padding: int) -> BlockLayout:
+        layout = BlockLayout(dim, extent, padding)
         choices = (itertools.permutations({*range(dim + 1)} - {axis}) for axis in range(dim - 1))
-        best = (min(each, key=lambda order: layout.passes(order, banks)) for each in choices)
+        best = (min(each, key=lambda order: layout.transactions(order, banks)) for each in choices)
         return dataclasses.replace(layout, orders=tuple(best))
 
-    def cost(layout: Layout) -> float:
-        own = 2 * layout.cells * layout.lines / banks  # half of all accesses, which never meet
-        return sum((layout.passes(order, banks) for order in layout.orders), own) * layout.buffer
+    def cost(layout: BlockLayout) -> float:
+        own = 2 * layout.cells * layout.lines / banks  # half of all accesses, which never conflict
+        return (
+            sum((layout.transactions(order, banks) for order in layout.orders), own) * layout.buffer
+        )
 
-    return min(map(dealt, range(banks)), key=cost)
+    return min(map(with_best_orders, range(banks)), key=cost)

@@ -1,4 +1,4 @@
-"""How the GPU kernel spends shared memory and registers on its operands and results."""
+"""Allocate the GPU cell kernel's shared memory and registers to its operands and results."""
 
 import dataclasses
 import math
@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from .form import Form, Nodal, Per
-from .gpu_layout import Layout
+from .gpu_layout import BlockLayout
 
 _FEW_ENTRIES, _FEW_REGISTERS = 4, 72
-_REGISTERS = 512  # for one lane of each block on a multiprocessor
+_REGISTERS = 512  # a multiprocessor's 65,536 registers, over the 128 threads of a block
 _REGISTERS_PER_BYTE = 0.2  # measured: below 1/4, as the compiler finds a better order than ours
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Scalar:
-    """One entry of a nodal operand or result, under one chain, and its place in shared memory."""
+class NodalComponent:
+    """One entry of a nodal operand or result under one chain, and its buffers in shared memory."""
 
     kind: Nodal
     chain: tuple[np.ndarray, ...]
@@ -31,25 +31,26 @@ class Scalar:
         return self.kind.slopes
 
     @property
-    def home(self) -> int:
+    def buffer(self) -> int:
+        """The offset in shared memory of the buffer that holds the values."""
         return self.buffers[-1]
 
 
-class Plan:
-    """Shares out shared memory. Results reuse the operands' buffers."""
+class KernelPlan:
+    """The shared memory and registers that a form needs. Results reuse the operands' buffers."""
 
-    def __init__(self, form: Form, layout: Layout, shared_bytes: int):
+    def __init__(self, form: Form, layout: BlockLayout, shared_bytes: int):
         self._shared_bytes = shared_bytes
         self.form, self.layout, self._next = form, layout, 0
         reads, writes = form.program.reads, form.program.writes
         self.operands = {
-            i: self._scalars(kind, form.jaxpr.in_avals[i], reads(i))
+            i: self._components(kind, form.jaxpr.in_avals[i], reads(i))
             for i, kind in enumerate(form.operands)
             if isinstance(kind, Nodal) and reads(i)
         }
         operands_end, self._next = self._next, 0
         self.results = {
-            i: self._scalars(kind, form.jaxpr.out_avals[i], writes(i) or [0])
+            i: self._components(kind, form.jaxpr.out_avals[i], writes(i) or [0])
             for i, kind in enumerate(form.results)
             if isinstance(kind, Nodal)
         }
@@ -61,41 +62,42 @@ class Plan:
         self.shared = max(operands_end, self._next)
 
     @property
-    def fitting(self) -> int:
-        """How many blocks the card's shared memory holds at once."""
+    def resident_blocks(self) -> int:
+        """The number of thread blocks that a multiprocessor's shared memory holds at once."""
         return self._shared_bytes // max(self.shared * self.form.dtype.itemsize, 1)
 
     @property
-    def streams(self) -> bool:
-        """Whether the data of the points, such as stored geometry, outweigh the fields."""
+    def is_memory_bound(self) -> bool:
+        """Whether the data at the points, such as stored geometry, outweigh the fields."""
         by_point = (i for i, kind in enumerate(self.form.operands) if kind is Per.POINT)
         return sum(len(self.form.program.reads(i)) for i in by_point) > _FEW_ENTRIES
 
     @property
     def registers(self) -> int | None:
-        """A lane's share, if fewer than the compiler would take let more blocks hide latency.
+        """The limit on a thread's registers that raises occupancy, or None for no limit.
 
-        A kernel that streams is better left all of them, for its many loads in flight.
+        A memory-bound kernel gets none, since it needs its registers for the loads in flight.
         """
         held = lambda each: (each.value is not None) + (self.layout.dim - 1 in each.slopes)
         sides = self.operands.values(), self.results.values()
         lines = max(sum(held(each) for part in side for each in part) for side in sides)
         numbers = lines * self.layout.extent + self.form.program.most_live
         need = _REGISTERS_PER_BYTE * numbers * self.form.dtype.itemsize
-        blocks = min(int(_REGISTERS / max(need, 1)), self.fitting, 5)
-        if self.streams or need < _FEW_REGISTERS or blocks < 3:
+        blocks = min(int(_REGISTERS / max(need, 1)), self.resident_blocks, 5)
+        if self.is_memory_bound or need < _FEW_REGISTERS or blocks < 3:
             return None
         return _REGISTERS // blocks // 8 * 8
 
     def _allocate(self, count: int) -> tuple[int, ...]:
+        """Reserve `count` buffers, and return their offsets in shared memory."""
         start, self._next = self._next, self._next + count * self.layout.buffer
         return tuple(range(start, self._next, self.layout.buffer))
 
-    def _scalars(self, kind: Nodal, aval: Any, used: list[int]) -> list[Scalar]:
+    def _components(self, kind: Nodal, aval: Any, used: list[int]) -> list[NodalComponent]:
         channels, dim = {entry % kind.channels for entry in used}, self.layout.dim
         sloped = [axis for axis in range(dim) if kind.slopes is not None and axis + 1 in channels]
         return [
-            Scalar(
+            NodalComponent(
                 kind,
                 kind.chains[c],
                 entry,

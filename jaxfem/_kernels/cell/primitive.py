@@ -20,7 +20,7 @@ from .form import Form, Kind, Nodal, Per, is_uniform, point_shape
 
 
 def _batched(run: Callable[..., Any], at_once: Callable[..., int]) -> Callable[..., Any]:
-    """From a back end that takes one member to one that takes a batch, `at_once` at a time.
+    """Make a back end for one member take a batch, `at_once` members at a time.
 
     The primitive's arguments are the form's operands, then the tables.
     """
@@ -101,11 +101,11 @@ ad.primitive_transposes[_cells_p] = _transpose
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Slot:
-    """An operand of the kernel, or the pattern of a result."""
+    """An operand of the kernel, or an example of a result, together with its kind."""
 
     kind: Kind
     array: Array
-    table: Array | None = None  # (cells, nodes), by which a nodal array is gathered
+    table: Array | None = None  # (cells, nodes): the element restriction of a nodal array
 
 
 def over_cells(
@@ -136,7 +136,7 @@ def over_cells(
         return [result.astype(dtype) for result in function(*structure.unflatten(flat))]
 
     def in_part(arrays: list[Array], tables: list[Array]) -> list[Array]:
-        jaxpr, extras = _traced(flat_function, list(map(_at_point, kinds, arrays)), dtype)
+        jaxpr, extras = _trace(flat_function, list(map(_at_point, kinds, arrays)), dtype)
         read, written = (*kinds, *[Per.MESH] * len(extras)), tuple(map(kind, results))
         form = Form(jaxpr, read, written, cells // devices.count, grid, dtype)
         arguments = *arrays, *extras, *tables
@@ -161,10 +161,10 @@ def _at_point(kind: Kind, x: Array) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(point_shape(kind, x.shape), x.dtype)
 
 
-def _traced(
+def _trace(
     function: Callable[..., Any], examples: list[Any], dtype: np.dtype
 ) -> tuple[Any, list[Array]]:
-    """What it closed over is folded in if concrete, and an extra operand if not."""
+    """Return the jaxpr and its extra operands: the traced values that `function` closed over."""
     hoisted = Hoisted(function, *examples)
     traced = {i: const for i, const in enumerate(hoisted.consts) if not is_concrete(const)}
 

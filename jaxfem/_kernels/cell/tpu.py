@@ -22,12 +22,14 @@ from ..program import calculate
 from ..tpu_limits import LANES, MEMORY_BYTES, SUBLANES
 from .form import Along, Form, Kind, Nodal, Per, is_uniform
 
+# The operations that TPU kernels lack.
 _MISSING = {"acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "cosh", "expm1", "sinh"}
 
 
 def run(
     form: Form, operands: Sequence[Array], tables: Sequence[Array], interpret: bool = False
 ) -> list[Array]:
+    """Apply a form to one member of a batch. With `interpret`, Pallas emulates the TPU."""
     if form.dtype != np.float32:
         raise Unsupported(f"the TPU kernel takes float32, not {form.dtype}")
     program, shapes = form.program, form.result_shapes()
@@ -46,8 +48,8 @@ def run(
             kernel,
             list(outputs.values()),
             grid=(pl.cdiv(form.cells, LANES),),
-            in_specs=[_block(x.shape, is_uniform(form.operands[i])) for i, x in inputs.items()],
-            out_specs=[_block(x.shape) for x in outputs.values()],
+            in_specs=[_spec(x.shape, is_uniform(form.operands[i])) for i, x in inputs.items()],
+            out_specs=[_spec(x.shape) for x in outputs.values()],
             interpret=interpret,
         )
         written = dict(zip(outputs, call(*inputs.values()), strict=True)) if outputs else {}
@@ -60,7 +62,7 @@ def run(
 
 
 def _extent(form: Form, kind: Kind) -> tuple[int, ...]:
-    """A cell's share of one entry, x last."""
+    """Return the shape of one entry within a cell, with x last."""
     if isinstance(kind, Nodal):
         return tuple(matrix.shape[1] for matrix in reversed(kind.chains[0]))
     return form.extent(kind)
@@ -72,13 +74,13 @@ def _output(form: Form, result: int) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((entries, *_extent(form, kind), form.cells), form.dtype)
 
 
-def _block(shape: tuple[int, ...], same_for_all: bool = False) -> pl.BlockSpec:
+def _spec(shape: tuple[int, ...], same_for_all: bool = False) -> pl.BlockSpec:
     index = lambda tile: (*[0] * (len(shape) - 1), 0 if same_for_all else tile)
     return pl.BlockSpec((*shape[:-1], LANES), index)
 
 
 def _check_memory(form: Form, arrays: Sequence[Any]) -> None:
-    """An estimate: two buffers for each block, and all that enters or leaves the point function."""
+    """Raise unless the double-buffered blocks and the point function's values seem to fit."""
     size = lambda *s: 4 * LANES * math.prod(s[:-1]) * SUBLANES * pl.cdiv(s[-1], SUBLANES)
     nodal = [i for i, kind in enumerate(form.operands) if isinstance(kind, Nodal)]
     live = [*map(form.program.reads, nodal), *map(form.program.writes, range(len(form.results)))]
@@ -92,7 +94,7 @@ def _check_memory(form: Form, arrays: Sequence[Any]) -> None:
 
 
 def _to_lanes(form: Form, operand: int, array: Array, tables: Sequence[Array]) -> Array:
-    """Of all but a nodal operand, only the entries that the point function reads are kept."""
+    """Gather an operand with its cells last. Unless it is nodal, drop entries that are not read."""
     kind, array = form.operands[operand], array.astype(form.dtype)
     extent = _extent(form, kind)
     if isinstance(kind, Nodal):
@@ -107,6 +109,7 @@ def _to_lanes(form: Form, operand: int, array: Array, tables: Sequence[Array]) -
 
 
 def _from_lanes(kind: Kind, array: Array, tables: Sequence[Array]) -> Array:
+    """Move a result's cells back to their place, and scatter it if it is nodal."""
     if not isinstance(kind, Nodal):
         return array if kind is Per.POINT_CELLS_LAST else jnp.moveaxis(array, -1, 0)
     by_node = array.reshape(len(array), -1, array.shape[-1]).T.reshape(-1, len(array))
@@ -123,7 +126,7 @@ def _at_points(form: Form, refs: dict[int, Any]) -> list[list[Any]]:
     def read(operand: int, entry: int) -> Array:
         if isinstance(kind := form.operands[operand], Nodal):
             return channels(operand, kind)(entry % kind.channels)[entry // kind.channels]
-        return _spread(form, refs[operand][form.program.reads(operand).index(entry)])
+        return _broadcast(form, refs[operand][form.program.reads(operand).index(entry)])
 
     def apply(name: str, *arguments: Any) -> Array:
         if name in _MISSING:
@@ -134,9 +137,9 @@ def _at_points(form: Form, refs: dict[int, Any]) -> list[list[Any]]:
 
 
 def _integrate(form: Form, result: int, entries: list[Any]) -> Array:
-    """From a result's entries at the points to its block: the transpose of reading it."""
+    """Turn a result's entries at the points into its block, by the transpose of reading it."""
     kind = form.results[result]
-    stack = lambda part: jnp.concatenate([_spread(form, entry)[None] for entry in part])
+    stack = lambda part: jnp.concatenate([_broadcast(form, entry)[None] for entry in part])
     if kind is Per.CELL:
         return _contract_all([np.ones((1, count)) for count in form.grid], stack(entries))
     if not isinstance(kind, Nodal):
@@ -145,7 +148,7 @@ def _integrate(form: Form, result: int, entries: list[Any]) -> Array:
     return kind.integrate(_contract_all, {c: stack(entries[c :: kind.channels]) for c in live})
 
 
-def _spread(form: Form, value: Any) -> Array:
+def _broadcast(form: Form, value: Any) -> Array:
     return jnp.full((*form.grid[::-1], LANES), value, form.dtype)
 
 
@@ -156,7 +159,7 @@ def _contract_all(matrices: Sequence[np.ndarray], u: Array) -> Array:
 
 
 def _contract(matrix: np.ndarray, u: Array, direction: int) -> Array:
-    """A sum of columns times slices, which stays in float32 and moves nothing between lanes."""
+    """Contract as a sum of columns times slices, which stays in float32 and within each lane."""
     axis = u.ndim - 2 - direction
     shape = [len(matrix) if each == axis else 1 for each in range(u.ndim - 1)]
     row = lax.broadcasted_iota(jnp.int32, (*shape, LANES), axis)

@@ -17,17 +17,19 @@ def _chosen(values: Sequence[Any], flags: Sequence[bool], wanted: bool = True) -
 
 
 @dataclasses.dataclass(frozen=True)
-class _Derived:
+class _DerivedTerm:
+    """A term that differentiates the term of `base` by the `varied` operands."""
+
     base: Stencil
     varied: tuple[bool, ...]  # by operand
 
     @property
     def flags(self) -> list[bool]:
-        """`varied` by component."""
+        """Whether each component of the operands is varied."""
         return [*itertools.chain(*map(itertools.repeat, self.varied, self.base.inputs))]
 
     def of_varied(self, link: Link, *fixed: Sequence[Array]) -> Any:
-        """The base term as a function of the varied components at both ends."""
+        """Return the base term as a function of the varied components at both ends of a link."""
 
         def merged(*parts: Sequence[Array]) -> list[Array]:
             sources = [iter(part) for part in parts]
@@ -36,7 +38,9 @@ class _Derived:
         return lambda *varied: self.base.term(link, *map(merged, fixed, varied))
 
 
-class _Tangent(_Derived):
+class _TangentTerm(_DerivedTerm):
+    """The term of a stencil's JVP."""
+
     def __call__(self, link: Link, *ends: list[Array]) -> list[Array]:
         count = len(self.flags)
         fixed, varied = ([_chosen(e[:count], self.flags, v) for e in ends] for v in (False, True))
@@ -44,7 +48,9 @@ class _Tangent(_Derived):
         return jax.jvp(self.of_varied(link, *fixed), varied, tangents)[1]
 
 
-class _Transposed(_Derived):
+class _TransposedTerm(_DerivedTerm):
+    """The term of a stencil's transpose, which gathers from neighbours and so needs no scatter."""
+
     def __call__(self, link: Link, here: list[Array], there: list[Array]) -> list[Array]:
         # A cell enters its own term for this link, and its neighbour's for the link back.
         as_start, _ = self.pull_back(link, here, there)
@@ -59,13 +65,15 @@ class _Transposed(_Derived):
 
 
 def tangent(stencil: Stencil, varied: tuple[bool, ...]) -> Stencil:
-    """From all operands and the tangents of the `varied` ones to the results' tangents."""
+    """Return the JVP, a stencil of all operands and then the tangents of the `varied` ones."""
     inputs = stencil.inputs + _chosen(stencil.inputs, varied)
-    return Stencil(_Tangent(stencil, varied), stencil.dim, inputs, stencil.outputs, stencil.slabs)
+    return Stencil(
+        _TangentTerm(stencil, varied), stencil.dim, inputs, stencil.outputs, stencil.slabs
+    )
 
 
 def transposed(stencil: Stencil, linear: tuple[bool, ...]) -> Stencil:
-    """From the other operands and the results' cotangents to those of the `linear` operands."""
+    """Return the transpose, a stencil of the operands not `linear` and then the cotangents."""
     inputs = _chosen(stencil.inputs, linear, False) + stencil.outputs
     outputs = _chosen(stencil.inputs, linear)
-    return Stencil(_Transposed(stencil, linear), stencil.dim, inputs, outputs, stencil.slabs)
+    return Stencil(_TransposedTerm(stencil, linear), stencil.dim, inputs, outputs, stencil.slabs)

@@ -33,7 +33,7 @@ def reduce_links(
     slabs: Slabs | None,
     combine: Literal["add", "max"] = "add",
 ) -> Array:
-    """In each cell of a periodic grid, the sum of `term(link, here, there)` over all `links(dim)`.
+    """Sum `term(link, here, there)` over all `links(dim)`, in each cell of a periodic grid.
 
     The leaves of `fields` are float arrays of one type. Their last `dim` axes broadcast to the
     grid, and one more before those holds a vector's components. `here` and `there` are `fields` at
@@ -47,7 +47,7 @@ def reduce_links(
     grids = [(1,) * (3 - dim) + (leaf.shape[-dim:] or (1,) * dim) for leaf in leaves]
     shapes = tuple(leaf.shape[:-dim] for leaf in leaves)
     counts = tuple(map(math.prod, shapes))
-    stencil = Stencil(_Structured(term, structure, shapes), dim, counts, (1,), slabs, combine)
+    stencil = Stencil(_PytreeTerm(term, structure, shapes), dim, counts, (1,), slabs, combine)
     operands = [leaf.reshape(-1, *grid) for leaf, grid in zip(leaves, grids, strict=True)]
     (result,) = _primitive.bind(*operands, stencil=stencil, backend=checked_backend(backend))
     if slabs:  # `jit` looks for a program's devices before the primitive is lowered
@@ -56,7 +56,9 @@ def reduce_links(
 
 
 @dataclasses.dataclass(frozen=True)
-class _Structured:
+class _PytreeTerm:
+    """An adapter from a term of pytrees to a `Stencil`'s term of flat lists."""
+
     term: Callable[[Link, PyTree, PyTree], Array]
     structure: Any
     shapes: tuple[tuple[int, ...], ...]
