@@ -51,9 +51,8 @@ def main():
     op = cavity()
     for rayleigh in 1e4, 1e5, 1e6:
         nusselt, slope, fields = nusselt_number(rayleigh, op)
-        print(
-            f"Ra {rayleigh:.0e}: Nu {nusselt:.5f}, which goes as Ra^{slope * rayleigh / nusselt:.3f}"
-        )
+        power = slope * rayleigh / nusselt
+        print(f"Ra {rayleigh:.0e}: Nu {nusselt:.5f}, which goes as Ra^{power:.3f}")
     jf.write_vtu("cavity.vtu", op.fields(fields))
 
 

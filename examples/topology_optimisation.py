@@ -1,7 +1,7 @@
 """Find the stiffest beam for half the material, by the SIMP method with optimality criteria.
 
-This is the right half of a beam on two supports, loaded in the middle. Void is 10⁶ times softer than
-solid. Each cell's density is an argument of one compiled step, so nothing compiles again.
+This is the right half of a beam on two supports, loaded in the middle. Void is 10⁶ times softer
+than solid. The cells' densities are an argument of one compiled step, so nothing compiles again.
 """
 
 import jax

@@ -51,6 +51,8 @@ def with_hanging_nodes(mesh, times=2):
 
 
 def random_field(space, seed=0, dtype=float):
+    if isinstance(space, dict):
+        return dict(zip(space, random_field(tuple(space.values()), seed, dtype), strict=True))
     if isinstance(space, tuple):
         return tuple(random_field(each, seed + i, dtype) for i, each in enumerate(space))
     return jnp.asarray(np.random.default_rng(seed).normal(size=space.shape), dtype)

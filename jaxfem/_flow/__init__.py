@@ -1,1 +1,15 @@
-"""Incompressible flow of generalised Newtonian fluids."""
+"""Incompressible flow of generalised Newtonian fluids, as a client of the general solver.
+
+A `flow` holds the operator of the `equations`, and the `conditions`. For each solve, `setup` puts
+the law in, and `problem` adds what is known of fluids: the `dirichlet` values, the `null_space` and
+the `min_rate`. The `solution` gives the results.
+"""
+
+from .conditions import FlowRate as FlowRate
+from .conditions import NoSlip as NoSlip
+from .conditions import Pressure as Pressure
+from .conditions import Slip as Slip
+from .conditions import Traction as Traction
+from .conditions import Velocity as Velocity
+from .flow import Flow as Flow
+from .solution import FlowSolution as FlowSolution

@@ -7,10 +7,9 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from .._basis.polynomials import gauss
-from .._mesh.mesh import Mesh
-from .._mesh.revolution import faces_on_axis
-from .._space.surface import is_bent
+from .._basis import gauss
+from .._mesh import Mesh, faces_on_axis
+from .._space import is_bent
 from .._tracing import is_concrete, values_at
 from .conditions import Condition, FlowRate, NoSlip, Open, Velocity, of_kind
 

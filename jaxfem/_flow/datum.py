@@ -11,12 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._mesh.geometry import adjugate, outward_normal
-from .._operators.coefficients import PerPoint
-from .._operators.operator import Operator
-from .._space.modes import mode_orders
-from .._space.space import Space
-from .._space.surface import periodic_shifts
+from .._mesh import adjugate, outward_normal
+from .._operators import Operator, PerPoint
+from .._space import Space, mode_orders, periodic_shifts
 from .conditions import Open
 
 

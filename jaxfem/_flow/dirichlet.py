@@ -7,12 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._operators.dirichlet import Dirichlet
-from .._operators.prescribed import Prescribed, crossing, prescribe
-from .._solvers.profile import solve_profile
-from .._solvers.system import with_cutoff
-from .._space.section import Section
-from .._space.space import Space
+from .._operators import Dirichlet, Prescribed, crossing, prescribe
+from .._solvers import solve_profile, with_cutoff
+from .._space import Section, Space
 from .conditions import Condition, FlowRate, NoSlip, Pressure, Slip, Velocity, of_kind
 from .traced_law import TracedLaw
 

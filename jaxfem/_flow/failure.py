@@ -1,6 +1,6 @@
 """What a flow's solve says when it fails."""
 
-from .._solvers.failure import Advice, Status
+from .._solvers import Advice, Status
 
 _TOO_FAST = (
     "At a high Reynolds number there may be no steady flow, or the mesh may not resolve it. Refine "

@@ -9,18 +9,16 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
-from .._basis.polynomials import checked_degree
+from .._basis import checked_degree
 from .._checks import check_choice, checked_number
-from .._kernels.dispatch import Backend
-from .._mesh.mesh import Mesh
+from .._kernels import Backend
+from .._mesh import Mesh
 from .._multigrid import Direct, Preconditioner, choose_preconditioner
-from .._operators.operator import Operator
-from .._operators.weak_form import Fields
+from .._operators import Fields, Operator
 from .._ranges import check_ranges, parameter
 from .._rheology import ViscosityLaw
-from .._solvers.problem import Settings
-from .._solvers.stepping import Clock, checked_function, take_steps
-from .._space.space import Space
+from .._solvers import Clock, Settings, checked_function, take_steps
+from .._space import Space
 from .._summary import Facts, Summarised
 from .._tracing import (
     Coefficient,

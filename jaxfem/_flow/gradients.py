@@ -3,10 +3,9 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._basis.contraction import contract_all, tables
-from .._basis.polynomials import nodes
-from .._mesh.probes import Probes
-from .._operators.operator import Operator
+from .._basis import contract_all, nodes, tables
+from .._mesh import Probes
+from .._operators import Operator
 from .equations import Fluid
 
 

@@ -9,13 +9,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from .._mesh.geometry import Geometry
-from .._operators.coefficients import PerPoint
-from .._operators.operator import Operator
-from .._operators.weak_form import Fields
-from .._solvers.problem import Regularisation
-from .._space.space import Space
-from .._space.surface import face_geometry, face_normals
+from .._mesh import Geometry
+from .._operators import Fields, Operator, PerPoint
+from .._solvers import Regularisation
+from .._space import Space, face_geometry, face_normals
 from .equations import Fluid
 from .gradients import safe_root, shear_rate
 from .traced_law import TracedLaw

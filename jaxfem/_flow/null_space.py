@@ -6,14 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._operators.constraints import Constraints, NullSpace
-from .._operators.weak_form import WeakForm
-from .._solvers.balance import MOST_SLACK
-from .._solvers.constant_modes import constant_modes
-from .._solvers.null_space import oblique_faces
-from .._solvers.rigid_modes import rigid_modes
-from .._space.space import Space
-from .._space.surface import face_geometry, face_normals, faceting
+from .._operators import Constraints, NullSpace, WeakForm
+from .._solvers import MOST_SLACK, constant_modes, oblique_faces, rigid_modes
+from .._space import Space, face_geometry, face_normals, faceting
 from .._tracing import Coefficient, Function, values_at
 from .conditions import Condition, FlowRate, NoSlip, Open, Slip, Velocity, of_kind
 from .dirichlet import dirichlet_conditions

@@ -6,15 +6,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from .._operators.constraints import Constraints
-from .._operators.operator import Operator
-from .._operators.prescribed import prescribe
-from .._operators.weak_form import Fields
+from .._operators import Constraints, Fields, Operator, prescribe
 from .._ranges import all_within, ranged_leaves
-from .._solvers.inertia import Inertia
-from .._solvers.problem import Problem
-from .._solvers.system import System, with_cutoff
-from .._space.surface import is_bent
+from .._solvers import Inertia, Problem, System, with_cutoff
+from .._space import is_bent
 from .conditions import Condition, FlowRate, of_kind
 from .dirichlet import prescribed_velocity
 from .equations import Fluid

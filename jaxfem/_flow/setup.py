@@ -6,13 +6,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._operators.coefficients import PerPoint, PerRow
-from .._operators.operator import Operator
-from .._operators.weak_form import Fields
-from .._solvers.implicit import find_root
-from .._solvers.inertia import Inertia
-from .._solvers.problem import Problem, Root, Settings
-from .._solvers.stepping import LastStep, Transient
+from .._operators import Fields, Operator, PerPoint, PerRow
+from .._solvers import Inertia, LastStep, Problem, Root, Settings, Transient, find_root
 from .._tracing import Coefficient, Function, Snapshot, values_at
 from .conditions import Condition, Open, of_kind
 from .datum import Datum

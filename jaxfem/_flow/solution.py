@@ -8,16 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._mesh.probes import Probes
-from .._operators.coefficients import Field
-from .._operators.operator import Operator
-from .._operators.reactions import faces_touching, flux_through
-from .._solvers.inertia import Inertia
-from .._solvers.problem import Root
-from .._solvers.stepping import LastStep
-from .._solvers.system import with_cutoff
-from .._space.space import Space
-from .._space.surface import face_geometry, mean_normals, normal_weights
+from .._mesh import Probes
+from .._operators import Field, Operator, faces_touching, flux_through
+from .._solvers import Inertia, LastStep, Root, with_cutoff
+from .._space import Space, face_geometry, mean_normals, normal_weights
 from .._summary import Facts, Summarised
 from .._tracing import float_array
 from .equations import Fluid

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from .._rheology import ViscosityLaw, checked_law, min_rate_share
-from .._solvers.system import Cutoff
+from .._solvers import Cutoff
 from .._tracing import KERNEL_CONSTANT_SIZE, Function, Snapshot
 
 

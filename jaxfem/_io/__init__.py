@@ -1,1 +1,15 @@
 """Read meshes and measurements from files, and write results to them."""
+
+from .arrays import mesh_from_arrays as mesh_from_arrays
+from .flow_curves import FlowCurve as FlowCurve
+from .flow_curves import read_flow_curve as read_flow_curve
+from .measurements import Measurements as Measurements
+from .measurements import read_probes as read_probes
+from .meshes import read_mesh as read_mesh
+from .results import Quantity as Quantity
+from .results import Result as Result
+from .results import contents as contents
+from .results import even_points as even_points
+from .results import sample as sample
+from .vtu import write_pvd as write_pvd
+from .vtu import write_vtu as write_vtu

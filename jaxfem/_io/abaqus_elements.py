@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from .._mesh.elements import (
+from .._mesh import (
     HEXAHEDRON,
     LINE,
     POINT,

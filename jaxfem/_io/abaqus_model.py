@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._mesh.elements import Element
+from .._mesh import Element
 from .abaqus_elements import elements
 from .abaqus_keywords import Keyword
 from .abaqus_placement import cartesian, from_system

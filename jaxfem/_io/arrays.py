@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._mesh.joining import Periodic, join
-from .._mesh.mesh import Mesh
+from .._mesh import Mesh, Periodic, join
 from .assembly import assemble
 from .blocks import (
     ElementBlock,

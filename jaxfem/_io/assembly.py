@@ -3,10 +3,7 @@
 import numpy as np
 import scipy
 
-from .._mesh.connectivity import connect
-from .._mesh.elements import PYRAMID, Element
-from .._mesh.mesh import Mesh
-from .._mesh.splitting import piece_nodes, piece_vertices
+from .._mesh import PYRAMID, Element, Mesh, connect, piece_nodes, piece_vertices
 from .blocks import ElementBlock, top_dimension
 from .pyramids import without_pyramids
 

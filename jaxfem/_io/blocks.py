@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._mesh.connectivity import first_alike
-from .._mesh.elements import Element
+from .._mesh import Element, first_alike
 from .node_orders import linear_face, sides
 
 _MOST_REGIONS = 1000  # from one array of tags

@@ -7,16 +7,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from .._mesh.elements import (
-    HEXAHEDRON,
-    LINE,
-    POINT,
-    PRISM,
-    PYRAMID,
-    QUADRILATERAL,
-    TETRAHEDRON,
-    TRIANGLE,
-)
+from .._mesh import HEXAHEDRON, LINE, POINT, PRISM, PYRAMID, QUADRILATERAL, TETRAHEDRON, TRIANGLE
 from .blocks import RawMesh, checked_points, faces_of_point_sets, indexed_block, top_dimension
 from .node_orders import reordered_element, unsupported
 

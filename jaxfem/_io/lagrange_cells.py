@@ -4,11 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._mesh.forest import on_faces
-from .._mesh.mesh import Mesh
-from .._mesh.numbering import number_nodes
-from .._mesh.validity import orientations
-from .._operators.coefficients import Field, PerCell
+from .._mesh import Mesh, number_nodes, on_faces, orientations
+from .._operators import Field, PerCell
 from .node_orders import lagrange_order
 from .results import Contents, even_points, sample
 from .vtk_cells import REGION_PREFIX

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from .._mesh.joining import Periodic, join
-from .._mesh.mesh import Mesh
+from .._mesh import Mesh, Periodic, join
 from .abaqus import read_abaqus
 from .assembly import assemble
 from .blocks import RawMesh

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._mesh.connectivity import first_alike
+from .._mesh import first_alike
 from .blocks import rows_by_tag
 from .msh_sections import Elements, MshFile, SectionReader, damaged
 from .node_orders import gmsh_element, unsupported

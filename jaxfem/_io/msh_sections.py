@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from .._mesh.elements import Element
+from .._mesh import Element
 
 Kind = Literal["int", "size", "double"]
 EntityKey = tuple[int, int]  # a dimension, and a tag that is unique within it

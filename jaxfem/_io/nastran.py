@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._mesh.elements import (
+from .._mesh import (
     HEXAHEDRON,
     LINE,
     PRISM,

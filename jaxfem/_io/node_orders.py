@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from .._basis.polynomials import lattice
-from .._mesh.elements import (
+from .._basis import lattice
+from .._mesh import (
     HEXAHEDRON,
     LINE,
     POINT,

@@ -10,8 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy
 
-from .._mesh.connectivity import first_alike
-from .._mesh.elements import HEXAHEDRON, PRISM, PYRAMID, TETRAHEDRON, TRIANGLE, Shape
+from .._mesh import HEXAHEDRON, PRISM, PYRAMID, TETRAHEDRON, TRIANGLE, Shape, first_alike
 from .blocks import ElementBlock, rows_by_tag
 from .node_orders import complete_element, sides
 

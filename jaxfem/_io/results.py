@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from .._basis.polynomials import lattice, tensor_values
-from .._flow.solution import FlowSolution
-from .._mesh.mesh import Mesh
-from .._operators.coefficients import Field, PerCell
-from .._space.modes import modal_value
+from .._basis import lattice, tensor_values
+from .._flow import FlowSolution
+from .._mesh import Mesh
+from .._operators import Field, PerCell
+from .._solvers import Solution
+from .._space import modal_value
 from .._tracing import is_concrete
 
 Quantity = Field | PerCell
-Showable = FlowSolution | Mesh | Quantity
+Showable = FlowSolution | Solution | Mesh | Quantity
 Result = Showable | Mapping[str, Showable]
 
 FLOW_FIELDS = "velocity", "pressure", "shear_rate", "viscosity", "vorticity"
@@ -37,7 +38,7 @@ def contents(
 
     What is split between devices is gathered, so every process must call this.
     """
-    items = dict(result) if isinstance(result, Mapping) else {"value": result}
+    items = _named(result)
     for name, item in [*items.items(), *([] if mesh is None else [("mesh", mesh)])]:
         _check(name, item)
     meshes = [each for item in (*items.values(), mesh) if (each := _mesh_of(item)) is not None]
@@ -63,6 +64,30 @@ def contents(
     return Contents(mesh, quantities, boundaries, regions, is_ours)
 
 
+def _named(result: Result) -> dict[str, Showable]:
+    """Put a solution's named fields in its place. Their names get its key if they are not alone."""
+    if not isinstance(result, Mapping):
+        return dict(result.fields) if isinstance(result, Solution) else {"value": result}
+    pairs, count = [], sum(isinstance(item, Solution | FlowSolution) for item in result.values())
+    for key, item in result.items():
+        if not isinstance(item, Solution):
+            pairs.append((key, item))
+        elif isinstance(item.value, Mapping | tuple):
+            pairs += [
+                (f"{key}.{name}" if count > 1 else name, f) for name, f in item.fields.items()
+            ]
+        else:
+            pairs.append((key, item.fields["value"]))
+    return _distinct(pairs)
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"Two fields are called {name!r}. Rename one.")
+    return dict(pairs)
+
+
 def _lazy_fields(items: dict[str, Showable]) -> dict[str, Callable[[], Quantity]]:
     """Return a function for each field, so that a flow derives only those that are shown."""
     pairs, flows = [], sum(isinstance(item, FlowSolution) for item in items.values())
@@ -72,10 +97,7 @@ def _lazy_fields(items: dict[str, Showable]) -> dict[str, Callable[[], Quantity]
             pairs += [(prefix + f, partial(getattr, item, f"{f}_field")) for f in FLOW_FIELDS]
         elif not isinstance(item, Mesh):
             pairs.append((name, lambda item=item: item))
-    for name, count in Counter(name for name, _ in pairs).items():
-        if count > 1:
-            raise ValueError(f"Two fields are called {name!r}. Rename one.")
-    return dict(pairs)
+    return _distinct(pairs)
 
 
 def _check(name: str, item: Any) -> None:
@@ -83,8 +105,8 @@ def _check(name: str, item: Any) -> None:
         raise TypeError(f"A field's name must be a string, not {name!r}.")
     if not isinstance(item, Showable):
         raise TypeError(
-            f"Expected a FlowSolution, Field, PerCell or Mesh, not {type(item).__name__}. An "
-            "array, such as the `.value` from `solve`, needs its space: Field(space, array)."
+            f"Expected a solution, Field, PerCell or Mesh, not {type(item).__name__}. An array "
+            "needs its space: give the solution itself, op.fields(u) or Field(space, array)."
         )
     if not is_concrete(item):
         raise ValueError("Files and figures need concrete values. Call this outside jit and grad.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .._mesh.elements import Element
+from .._mesh import Element
 from .blocks import ElementBlock, RawMesh, checked_points, indexed_block
 from .node_orders import unsupported
 from .text import lines_of, numbers

@@ -5,16 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._mesh.elements import (
-    HEXAHEDRON,
-    LINE,
-    PRISM,
-    PYRAMID,
-    QUADRILATERAL,
-    TETRAHEDRON,
-    TRIANGLE,
-    Element,
-)
+from .._mesh import HEXAHEDRON, LINE, PRISM, PYRAMID, QUADRILATERAL, TETRAHEDRON, TRIANGLE, Element
 from .blocks import (
     ElementBlock,
     RawMesh,

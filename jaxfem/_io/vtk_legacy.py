@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from .._basis.polynomials import lattice
+from .._basis import lattice
 from .blocks import RawMesh
 from .text import numbers
 from .vtk_cells import PIXEL, POLY_LINE, POLYGON, VOXEL, CellArrays, joined_cells, vtk_mesh

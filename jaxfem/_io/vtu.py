@@ -14,8 +14,8 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
-from .._basis.polynomials import checked_degree
-from .._mesh.mesh import Mesh
+from .._basis import checked_degree
+from .._mesh import Mesh
 from .errors import FilePath, naming
 from .lagrange_cells import lagrange_grid, natural_degree
 from .results import Contents, Result, Showable, contents
@@ -25,7 +25,7 @@ from .staging import staged
 def write_vtu(
     path: FilePath, solution: Result, *, mesh: Mesh | None = None, degree: int | None = None
 ) -> None:
-    """Write a `FlowSolution`, `Field`, `PerCell` or `Mesh`, or a mapping of names to them.
+    """Write a solution, `Field`, `PerCell` or `Mesh`, or a mapping of names to them.
 
     Cells are VTK's Lagrange cells, by default of a `degree` that holds the mesh and the fields.
     A `Mesh` adds its boundaries and regions. `PerCell` values on their own need `mesh`.

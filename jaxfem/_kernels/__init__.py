@@ -4,3 +4,17 @@
 turns their point functions into a scalar `program`, and `dispatch` picks the back end. GPU kernels
 are written against `thread_block`, which `lanes` implements and `machine` launches.
 """
+
+from .cell.form import Along as Along
+from .cell.form import Nodal as Nodal
+from .cell.form import Per as Per
+from .cell.primitive import Slot as Slot
+from .cell.primitive import over_cells as over_cells
+from .dispatch import Backend as Backend
+from .dispatch import checked_backend as checked_backend
+from .dispatch import default_backend as default_backend
+from .stencil import Link as Link
+from .stencil import Slabs as Slabs
+from .stencil import links as links
+from .stencil import reduce_links as reduce_links
+from .stencil import reverse as reverse

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._basis.polynomials import lattice, nodes
+from .._basis import lattice, nodes
 from .._checks import is_count
 from .connectivity import connect
 from .forest import corner_nodes, side_corners

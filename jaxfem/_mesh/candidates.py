@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from .._basis.polynomials import nodes, tensor_values
+from .._basis import nodes, tensor_values
 from .geometry import adjugate
 
 _BRANCHES = 4

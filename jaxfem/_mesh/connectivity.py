@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 
-from .._basis.polynomials import lattice
+from .._basis import lattice
 from .forest import Forest, Links, corner_nodes, root_level, side_corners
 from .mesh import Mesh
 from .topology import Topology

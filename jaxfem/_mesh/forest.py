@@ -15,7 +15,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from .._basis.polynomials import lattice
+from .._basis import lattice
 
 T = TypeVar("T")
 

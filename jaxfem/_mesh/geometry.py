@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._basis.contraction import contract_all, tables
-from .._basis.polynomials import Rule, lattice, nodes
+from .._basis import Rule, contract_all, lattice, nodes, tables
 from .._devices import Devices
 from .._tracing import on_device, unfolded
 from .layout import Layout, layout_by, zero_unless

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from .._basis.polynomials import tensor_values
+from .._basis import tensor_values
 from .._checks import is_count
 from .forest import Forest, Links, corner_nodes, join_links, root_level, side_corners
 from .mesh import Mesh

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 import scipy
 
-from .._basis.polynomials import tensor_values
+from .._basis import tensor_values
 from .._tracing import on_device
 from .candidates import Slack, batch_size, candidates, middle_tangents
 from .forest import Forest, on_faces

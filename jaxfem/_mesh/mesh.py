@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._basis.polynomials import Rule, checked_degree, gauss, nodes
+from .._basis import Rule, checked_degree, gauss, nodes
 from .._devices import Devices
 from .._summary import Facts, Summarised
 from .._tracing import checked_indices, is_concrete, on_device

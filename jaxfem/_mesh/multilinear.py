@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._basis.contraction import contract_all
-from .._basis.polynomials import Rule
+from .._basis import Rule, contract_all
 from .._devices import Devices
 from .geometry import Geometry, Tabulated, adjugate, tabulate
 

@@ -8,7 +8,7 @@ import functools
 import numpy as np
 import scipy
 
-from .._basis.polynomials import lagrange, lattice, nodes
+from .._basis import lagrange, lattice, nodes
 from .forest import Forest, on_faces, side_nodes
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._basis.polynomials import lattice
+from .._basis import lattice
 from .._devices import Devices
 from .forest import Forest
 from .layout import Layout

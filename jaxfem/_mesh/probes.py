@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._basis.polynomials import nodes
+from .._basis import nodes
 from .._summary import Facts, Summarised, readable
 from .forest import Forest
 

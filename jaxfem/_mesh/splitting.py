@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._basis.polynomials import lattice, nodes, tensor_values
+from .._basis import lattice, nodes, tensor_values
 from .connectivity import first_alike
 from .elements import Element
 

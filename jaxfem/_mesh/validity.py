@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._basis.polynomials import lattice, nodes, tensor_values
+from .._basis import lattice, nodes, tensor_values
 
 _ENTRIES_AT_ONCE = 1 << 17
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._hardware import hardware
-from .._mesh.forest import Forest
-from .._space.space import Space
+from .._mesh import Forest
+from .._space import Space
 from .dissection import Dissection, bisect
 from .schedule import FrontBatch, FrontSchedule
 

@@ -15,10 +15,9 @@ import scipy
 from jaxtyping import Array, Float
 
 from .._hardware import hardware
-from .._mesh.forest import Forest
-from .._mesh.numbering import number_nodes
-from .._operators.elements import cell_support
-from .._space.space import Space
+from .._mesh import Forest, number_nodes
+from .._operators import cell_support
+from .._space import Space
 from .dissection import Dissection
 
 

@@ -1,7 +1,7 @@
 """Choose a preconditioner, from the work and the memory that each would take on the device."""
 
 from .._hardware import hardware
-from .._space.space import Space
+from .._space import Space
 from .budget import Budget
 from .direct import Direct, direct_schedule, too_large
 from .multigrid import Multigrid

@@ -13,12 +13,9 @@ import numpy as np
 import scipy
 
 from .._devices import Devices
-from .._mesh.forest import Forest
-from .._mesh.layout import Layout
-from .._mesh.numbering import inherit, number_nodes
-from .._operators.elements import assemble_on_host, cell_support, numbering_support
-from .._space.lookup import Lookup
-from .._space.space import Space
+from .._mesh import Forest, Layout, inherit, number_nodes
+from .._operators import assemble_on_host, cell_support, numbering_support
+from .._space import Lookup, Space
 from .budget import UNLIMITED, Allowance
 from .coarsest import CoarsestSolver
 from .nodal import Coarsening

@@ -9,7 +9,7 @@ import scipy
 from jaxtyping import Array, Float, Int
 
 from .._devices import Devices
-from .._mesh.layout import Layout
+from .._mesh import Layout
 from .budget import Budget
 from .dissection import Dissection, parts, ranks
 from .frontal import Frontal, FrontalFactors

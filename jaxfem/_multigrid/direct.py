@@ -15,10 +15,8 @@ import numpy as np
 from jaxtyping import Array
 
 from .._devices import Devices
-from .._operators.constraints import Constraints
-from .._operators.elements import element_matrices, flat_unknowns
-from .._operators.weak_form import Fields, WeakForm, flatten
-from .._space.space import Space
+from .._operators import Constraints, Fields, WeakForm, element_matrices, flat_unknowns, flatten
+from .._space import Space
 from .budget import Budget
 from .cells import cached, constrain, dissect_cells, element_fields, face_graph, projector_rows
 from .dissection import bisect, leaves

@@ -14,10 +14,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._operators.coefficients import Field, FieldValue, PerPoint, PerRow, is_varying
-from .._operators.dataflow import Dataflow
-from .._operators.picard import Nonlinearity, undamped
-from .._operators.weak_form import Fields, Integrand, Term, Values, WeakForm
+from .._operators import (
+    Dataflow,
+    Field,
+    Fields,
+    FieldValue,
+    Integrand,
+    Nonlinearity,
+    PerPoint,
+    PerRow,
+    Term,
+    Values,
+    WeakForm,
+    is_varying,
+    undamped,
+)
 from .saddle import cell_metrics, multipliers
 
 _UPWINDING = 0.1  # the artificial diffusivity, over the convecting speed times the cell's size

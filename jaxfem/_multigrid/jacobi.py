@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._operators.constraints import Constraints
-from .._operators.weak_form import WeakForm, flatten
-from .._space.space import Space
+from .._operators import Constraints, WeakForm, flatten
+from .._space import Space
 from .cycle import CHEBYSHEV, Polynomial, eigenvalue_bound, reciprocal
 from .preconditioner import act, zeros
 from .saddle import multipliers, with_schur_mass

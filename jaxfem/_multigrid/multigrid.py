@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._operators.constraints import Constraints
-from .._operators.weak_form import Fields, WeakForm, flatten, unflatten
-from .._space.space import Space
+from .._operators import Constraints, Fields, WeakForm, flatten, unflatten
+from .._space import Space
 from .budget import Allowance
 from .cycle import CHEBYSHEV, MultigridLevel, v_cycle
 from .frozen import FrozenOperator

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from .._space.lookup import Lookup
+from .._space import Lookup
 
 Columns = Int[Array, "nodes width"]
 

@@ -14,13 +14,17 @@ import numpy as np
 import scipy
 from jaxtyping import Array
 
-from .._mesh.layout import layout_by
-from .._operators.block_csr import block_pattern
-from .._operators.constraints import Constraints
-from .._operators.elements import cell_support, element_matrices, flat_unknowns
-from .._operators.weak_form import WeakForm, flatten
-from .._space.lookup import Lookup
-from .._space.space import Space
+from .._mesh import layout_by
+from .._operators import (
+    Constraints,
+    WeakForm,
+    block_pattern,
+    cell_support,
+    element_matrices,
+    flat_unknowns,
+    flatten,
+)
+from .._space import Lookup, Space
 from .budget import Budget
 from .cells import (
     cached,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._hardware import hardware
-from .._space.space import Space
+from .._space import Space
 from .._tracing import is_concrete
 from .budget import Allowance, Budget
 from .cells import cached, element_ranges

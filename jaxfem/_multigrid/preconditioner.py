@@ -6,8 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from .._operators.constraints import Constraints
-from .._operators.weak_form import Fields, WeakForm, flatten, unflatten
+from .._operators import Constraints, Fields, WeakForm, flatten, unflatten
 
 
 def act(form: WeakForm, x: Array) -> Array:

@@ -14,11 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._mesh.geometry import adjugate
-from .._operators.coefficients import FieldValue, PerRow
-from .._operators.weak_form import Fields, Integrand, Values, WeakForm
-from .._space.modes import cell_frames
-from .._space.space import Space
+from .._mesh import adjugate
+from .._operators import Fields, FieldValue, Integrand, PerRow, Values, WeakForm
+from .._space import Space, cell_frames
 
 
 def multipliers(spaces: Sequence[Space]) -> tuple[bool, ...]:

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 from jaxtyping import Array
 
-from .._operators.constraints import Constraints
-from .._operators.weak_form import WeakForm
+from .._operators import Constraints, WeakForm
 from .cycle import CHEBYSHEV, Polynomial
 
 # A Runge–Kutta step in pseudo-time, which is stable with any convection.

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from .._basis.polynomials import lattice
+from .._basis import lattice
 from .._devices import on_host
-from .._mesh.forest import Forest, corner_nodes, side_corners
-from .._mesh.mesh import Mesh
-from .._mesh.numbering import number_nodes
+from .._mesh import Forest, Mesh, corner_nodes, number_nodes, side_corners
 from .cells import face_graph
 
 _STRONG = 2.5  # how many times a cell is as long as it is thick across a face that joins a patch

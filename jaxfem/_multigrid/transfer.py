@@ -6,14 +6,9 @@ import numpy as np
 import scipy
 from jaxtyping import Array
 
-from .._basis.contraction import contract_all, tables
-from .._basis.polynomials import lagrange, lattice, nodes
-from .._mesh.forest import corner_nodes
-from .._mesh.partition import place_nodes
-from .._space.lookup import Lookup
-from .._space.modes import mode_orders
-from .._space.space import Space
-from .._space.sparse import SparseMap
+from .._basis import contract_all, lagrange, lattice, nodes, tables
+from .._mesh import corner_nodes, place_nodes
+from .._space import Lookup, Space, SparseMap, mode_orders
 
 
 class DegreeTransfer(eqx.Module):

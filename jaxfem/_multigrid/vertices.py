@@ -11,13 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._operators.coefficients import FieldValue
-from .._operators.constraints import Constraints
-from .._operators.elements import element_matrices
-from .._operators.weak_form import Integrand, Values, WeakForm, flatten
-from .._space.lookup import Lookup
-from .._space.space import Space
-from .._space.sparse import SparseMap
+from .._operators import (
+    Constraints,
+    FieldValue,
+    Integrand,
+    Values,
+    WeakForm,
+    element_matrices,
+    flatten,
+)
+from .._space import Lookup, Space, SparseMap
 from .assembled import AssembledHierarchy, FieldSlice, FieldSlices
 from .budget import Allowance
 from .cells import cached, components

@@ -12,8 +12,8 @@ import numpy as np
 import scipy
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._basis.contraction import working_dtype
-from .._space.space import Space
+from .._basis import working_dtype
+from .._space import Space
 from .._summary import Summarised
 from .._tracing import on_device
 from .elements import block_rows, cell_support

@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from .._basis.contraction import working_dtype
-from .._basis.polynomials import Quadrature, gauss
-from .._kernels.dispatch import Backend
-from .._mesh.geometry import interpolate
+from .._basis import Quadrature, gauss, working_dtype
+from .._kernels import Backend
+from .._mesh import interpolate
 from .._rheology import ViscosityLaw, checked_law
-from .._space.space import Space
+from .._space import Space
 from .._summary import Facts, Summarised
 from .._tracing import Function, HashedByIdentity, float_array
 from .block_csr import BlockCSR

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from .._space.space import Space
+from .._space import Space
 from .._summary import Facts, Summarised
 from .._tracing import real, value_at
 

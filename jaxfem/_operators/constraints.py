@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._space.space import Space
-from .._space.sparse import SparseMap
+from .._space import Space, SparseMap
 from .prescribed import Prescribed
 from .weak_form import flatten, unflatten
 

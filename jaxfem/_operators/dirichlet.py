@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._space.space import Space
+from .._space import Space
 from .._summary import Summarised
 from .._tracing import Coefficient, as_coefficient, position_snapshots, vector_coefficient
 from .operator import AbstractOperator

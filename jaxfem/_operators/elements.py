@@ -14,10 +14,8 @@ import scipy
 from jaxtyping import Array, Float
 
 from .._loops import in_pieces
-from .._mesh.numbering import Numbering
-from .._space.lookup import Lookup
-from .._space.space import Space
-from .._space.sparse import SparseMap
+from .._mesh import Numbering
+from .._space import Lookup, Space, SparseMap
 from .coefficients import Field, FieldValue
 from .weak_form import Fields, Integrand, Values, WeakForm, unflatten
 

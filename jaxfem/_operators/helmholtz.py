@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 import equinox as eqx
 from jaxtyping import Array, PyTree
 
-from .._basis.polynomials import Quadrature
-from .._kernels.dispatch import Backend, checked_backend
-from .._mesh.geometry import Geometry
-from .._space.space import Space
+from .._basis import Quadrature
+from .._kernels import Backend, checked_backend
+from .._mesh import Geometry
+from .._space import Space
 from .coefficients import FieldValue, scalar_at
 from .field_keys import FieldKeys
 from .operator import AbstractOperator, cell_geometry

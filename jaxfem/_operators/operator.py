@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from .._basis.polynomials import Quadrature, select_rule
-from .._kernels.dispatch import Backend, checked_backend
-from .._mesh.geometry import Geometry
+from .._basis import Quadrature, select_rule
+from .._kernels import Backend, checked_backend
+from .._mesh import Geometry
 from .._rheology import min_rate_share
-from .._space.space import Space
+from .._space import Space
 from .._summary import Facts, Summarised
 from .._tracing import Function, HashedByIdentity, checked_indices, is_concrete, real
 from . import elements

@@ -14,9 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._mesh.geometry import adjugate
-from .._space.space import Space
-from .._space.surface import CORNER, NormalMoments, mean_normals, wall_normals
+from .._mesh import adjugate
+from .._space import CORNER, NormalMoments, Space, mean_normals, wall_normals
 from .._tracing import is_concrete, values_at
 from .dirichlet import Dirichlet
 

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._mesh.forest import on_faces
-from .._space.space import Space
+from .._mesh import on_faces
+from .._space import Space
 from .coefficients import FieldValue
 from .dirichlet import Conditions, Dirichlet
 from .weak_form import Fields, Integrand, Term, Values, WeakForm

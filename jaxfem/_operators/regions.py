@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from .._mesh.geometry import Geometry
-from .._mesh.mesh import Mesh
+from .._mesh import Geometry, Mesh
 from .._rheology import ViscosityLaw
 from .._summary import Summarised
 from .._tracing import Function, as_coefficient, value_at

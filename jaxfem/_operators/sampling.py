@@ -11,16 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._basis.contraction import tables
-from .._basis.polynomials import lagrange_slopes, nodes
-from .._kernels.cell.form import Along, Nodal, Per
-from .._kernels.cell.primitive import Slot
-from .._mesh.geometry import Geometry
-from .._mesh.mesh import Mesh
-from .._mesh.multilinear import Multilinear, multilinear_at
-from .._space.lookup import Lookup
-from .._space.modes import cell_frames, modal_value
-from .._space.space import Space
+from .._basis import lagrange_slopes, nodes, tables
+from .._kernels import Along, Nodal, Per, Slot
+from .._mesh import Geometry, Mesh, Multilinear, multilinear_at
+from .._space import Lookup, Space, cell_frames, modal_value
 from .._tracing import on_device
 from .coefficients import Field, FieldValue, PerCell, PerRow, Varying
 

@@ -10,12 +10,10 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
-from .._basis.contraction import working_dtype
-from .._kernels.cell.form import Per
-from .._kernels.cell.primitive import Slot, over_cells
-from .._kernels.dispatch import Backend
-from .._mesh.geometry import Geometry, outward_normal
-from .._space.space import Space
+from .._basis import working_dtype
+from .._kernels import Backend, Per, Slot, over_cells
+from .._mesh import Geometry, outward_normal
+from .._space import Space
 from .._tracing import KERNEL_CONSTANT_SIZE, Function, Snapshot, real
 from .coefficients import Field, FieldValue, is_varying
 from .sampling import (

@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Bool, Float
 
-from .._operators.weak_form import unflatten
+from .._operators import unflatten
 from .system import System
 
 ByField = Float[Array, " fields"]

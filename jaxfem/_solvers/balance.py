@@ -7,10 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from .._basis.polynomials import Rule, lobatto
-from .._operators.coefficients import PerPoint, is_varying
-from .._operators.weak_form import Term, WeakForm
-from .._space.surface import faceting
+from .._basis import Rule, lobatto
+from .._operators import PerPoint, Term, WeakForm, is_varying
+from .._space import faceting
 from .accuracy import Tolerance
 from .krylov import dot
 from .system import System

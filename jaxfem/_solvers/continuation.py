@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from .._operators.weak_form import Fields
+from .._operators import Fields
 from .failure import Status
 from .newton import Prepared, State, at_rest, newton
 from .problem import Problem, Settings

@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
 from .._batching import in_any_member, run_opaque, unless_too_many
-from .._operators.weak_form import Fields
+from .._operators import Fields
 from .._tracing import Hoisted
 from .balance import is_unbalanced
 from .continuation import find_path

@@ -5,8 +5,7 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import Array
 
-from .._operators.coefficients import Field, FieldValue, scalar_at
-from .._operators.weak_form import Integrand, Values, WeakForm
+from .._operators import Field, FieldValue, Integrand, Values, WeakForm, scalar_at
 
 
 class _WithInertia(eqx.Module):

@@ -11,8 +11,7 @@ from jaxtyping import Array, PyTree
 
 from .._batching import in_any_member
 from .._multigrid import Preconditioner
-from .._operators.constraints import Constraints
-from .._operators.weak_form import Fields, WeakForm
+from .._operators import Constraints, Fields, WeakForm
 from .accuracy import Accuracy, Step, Tolerance, Verdict, shaken
 from .failure import Status
 from .krylov import Outcome, dot, krylov, length

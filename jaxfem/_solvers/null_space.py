@@ -7,12 +7,18 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from .._operators.constraints import Constraints, NullSpace
-from .._operators.dirichlet import Conditions, Dirichlet, free_components, is_clamped
-from .._operators.weak_form import WeakForm
-from .._space.space import Space
-from .constant_modes import constant_modes, undetermined
-from .rigid_modes import feels_only_strain, rigid_modes
+from .._operators import (
+    Conditions,
+    Constraints,
+    Dirichlet,
+    NullSpace,
+    WeakForm,
+    free_components,
+    is_clamped,
+)
+from .._space import Space
+from .constants import constant_modes, undetermined
+from .rigid import feels_only_strain, rigid_modes
 
 
 def oblique_faces(space: Space, conditions: Sequence[Dirichlet]) -> np.ndarray:

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike
 
 from .._checks import check_choice, is_count
 from .._multigrid import Preconditioner
-from .._operators.weak_form import Fields
+from .._operators import Fields
 from .._tracing import float_array, is_concrete
 from .accuracy import Tolerance
 from .failure import Advice

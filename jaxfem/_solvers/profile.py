@@ -15,7 +15,7 @@ from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool, Float
 
 from .._batching import Workspace, run_opaque, size_in_bytes
-from .._space.section import Section
+from .._space import Section
 from .._tracing import Hoisted
 from .implicit import at_root
 from .krylov import dot, length

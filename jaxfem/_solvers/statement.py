@@ -11,15 +11,22 @@ from jaxtyping import ArrayLike, PyTree
 
 from .._checks import check_choice
 from .._multigrid import Preconditioner, choose_preconditioner, field_scales
-from .._operators.coefficients import Field
-from .._operators.constraints import Constraints
-from .._operators.dirichlet import Conditions, parse_dirichlet
-from .._operators.operator import AbstractOperator, likely_fault
-from .._operators.picard import Nonlinearity
-from .._operators.prescribed import prescribe
-from .._operators.weak_form import Fields, WeakForm, flatten, unflatten
+from .._operators import (
+    AbstractOperator,
+    Conditions,
+    Constraints,
+    Field,
+    Fields,
+    Nonlinearity,
+    WeakForm,
+    flatten,
+    likely_fault,
+    parse_dirichlet,
+    prescribe,
+    unflatten,
+)
 from .._ranges import Ranged, all_within, ranged_leaves
-from .._space.space import Space
+from .._space import Space
 from .._tracing import Function
 from .balance import explained_share
 from .failure import with_hint

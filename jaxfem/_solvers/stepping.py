@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from .._checks import checked_number, is_count
 from .._loops import checkpointed_scan, even_length, interruptible_scan, stretch_size
-from .._operators.weak_form import Fields
+from .._operators import Fields
 from .._tracing import Function, Snapshot, is_concrete
 from .implicit import find_root
 from .inertia import Inertia

@@ -10,9 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from .._multigrid import Preconditioner
-from .._operators.constraints import Constraints
-from .._operators.picard import Nonlinearity, damped
-from .._operators.weak_form import Fields, WeakForm, flatten, unflatten
+from .._operators import Constraints, Fields, Nonlinearity, WeakForm, damped, flatten, unflatten
 
 
 class Cutoff(eqx.Module):

@@ -1,1 +1,23 @@
-"""Finite element spaces: their unknowns, and how cells share them."""
+"""Finite element spaces: their unknowns, and how cells share them.
+
+A `space` gathers through a `lookup` table, and ties hanging nodes by a `sparse` map. A
+discontinuous one has `modes` instead. `surface` and `section` work on its boundaries.
+"""
+
+from .lookup import Lookup as Lookup
+from .modes import cell_frames as cell_frames
+from .modes import modal_value as modal_value
+from .modes import mode_orders as mode_orders
+from .section import Section as Section
+from .space import Space as Space
+from .sparse import SparseMap as SparseMap
+from .surface import CORNER as CORNER
+from .surface import NormalMoments as NormalMoments
+from .surface import face_geometry as face_geometry
+from .surface import face_normals as face_normals
+from .surface import faceting as faceting
+from .surface import is_bent as is_bent
+from .surface import mean_normals as mean_normals
+from .surface import normal_weights as normal_weights
+from .surface import periodic_shifts as periodic_shifts
+from .surface import wall_normals as wall_normals

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._mesh.geometry import Geometry, interpolate
+from .._mesh import Geometry, interpolate
 from .modes import modal_value, mode_orders
 
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._basis.polynomials import gauss, lattice
-from .._mesh.mesh import Mesh
+from .._basis import gauss, lattice
+from .._mesh import Mesh
 
 
 @functools.cache

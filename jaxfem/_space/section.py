@@ -8,10 +8,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from .._basis.polynomials import gauss, lattice, tensor_values
+from .._basis import gauss, lattice, tensor_values
 from .._devices import Devices
-from .._mesh.forest import on_faces
-from .._mesh.geometry import adjugate
+from .._mesh import adjugate, on_faces
 from .space import Space
 from .sparse import SparseMap
 from .surface import face_geometry, face_nodes, normal_weights

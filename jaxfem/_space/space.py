@@ -11,15 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from .._basis.polynomials import Quadrature, checked_degree, gauss, nodes, select_rule
+from .._basis import Quadrature, checked_degree, gauss, nodes, select_rule
 from .._checks import is_count
 from .._devices import Devices
-from .._mesh.geometry import Geometry, interpolate
-from .._mesh.layout import Layout
-from .._mesh.mesh import Mesh
-from .._mesh.numbering import Numbering
-from .._mesh.partition import place_nodes
-from .._mesh.probes import Probes
+from .._mesh import Geometry, Layout, Mesh, Numbering, Probes, interpolate, place_nodes
 from .._summary import Facts, Summarised
 from .._tracing import as_coefficient, checked_indices, float_array, on_device, values_at
 from .evaluation import modal_at_points, nodal_at_points, project

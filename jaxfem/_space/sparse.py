@@ -8,7 +8,7 @@ import scipy
 from jaxtyping import Array, Float
 
 from .._devices import Devices
-from .._mesh.layout import layout_by
+from .._mesh import layout_by
 from .lookup import Lookup
 
 

@@ -8,13 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._basis.contraction import contract_all, tables
-from .._basis.polynomials import gauss, nodes
+from .._basis import contract_all, gauss, nodes, tables
 from .._devices import on_host
-from .._mesh.forest import corner_nodes, on_faces
-from .._mesh.geometry import Geometry, outward_normal
-from .._mesh.mesh import Mesh
-from .._mesh.revolution import negligible_radius
+from .._mesh import Geometry, Mesh, corner_nodes, negligible_radius, on_faces, outward_normal
 from .._tracing import is_concrete
 from .lookup import Lookup
 from .space import Space

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from .._fitting.measurements import flatten
-from .._fitting.result import FitResult
+from .._fitting import FitResult, flatten
 
 _CURVE_POINTS = 200
 

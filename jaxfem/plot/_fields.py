@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from .._checks import is_count
-from .._io.results import Quantity, Result, contents, even_points, sample
-from .._mesh.mesh import Mesh
-from .._operators.coefficients import Field
+from .._io import Quantity, Result, contents, even_points, sample
+from .._mesh import Mesh
+from .._operators import Field
 from ._axes import PLAIN_TEXT, Axes, add_curves, colour_bar, new_axes, plane_axes
 from ._pieces import Triangles, choose_plane, cut, on_grid, outlines, triangles
 

@@ -8,9 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from .._fitting.result import FitResult
-from .._io.flow_curves import FlowCurve
-from .._io.measurements import Measurements
+from .._fitting import FitResult
+from .._io import FlowCurve, Measurements
 from .._rheology import ViscosityLaw
 from ._axes import Axes, legend, new_axes
 from ._comparison import DataSet, along_curves, at_data

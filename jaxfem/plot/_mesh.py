@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._io.results import Result, contents
-from .._mesh.mesh import Mesh
+from .._io import Result, contents
+from .._mesh import Mesh
 from ._axes import Axes, add_curves, legend, new_axes, plane_axes, right_margin
 from ._pieces import outlines, polygons, tiles
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._basis.polynomials import lattice
-from .._io.results import Quantity, even_points, sample
-from .._mesh.mesh import Mesh
+from .._basis import lattice
+from .._io import Quantity, even_points, sample
+from .._mesh import Mesh
 
 _SQUARES = 40_000  # in a picture: about one for every few pixels
 

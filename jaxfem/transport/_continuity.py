@@ -10,8 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._devices import Devices
-from .._kernels.dispatch import Backend, checked_backend
-from .._kernels.stencil import Link, Slabs, reduce_links, reverse
+from .._kernels import Backend, Link, Slabs, checked_backend, reduce_links, reverse
 from .._tracing import float_array
 from ._placement import adopt_field, split_fields
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._checks import checked_number
-from .._kernels.stencil import Slabs
+from .._kernels import Slabs
 from .._summary import Summarised
 from .._tracing import checked_indices, float_array
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._kernels.stencil import Link, links, reverse
+from .._kernels import Link, links, reverse
 
 _WEIGHT_SCALE = 1 + 2 * math.sqrt(2) + 4 / math.sqrt(3)  # makes the sum of w c cᵀ the identity
 

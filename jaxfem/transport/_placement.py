@@ -9,7 +9,7 @@ from jax.sharding import NamedSharding
 from jaxtyping import Array
 
 from .._devices import Devices, split_along
-from .._kernels.stencil import Slabs
+from .._kernels import Slabs
 from .._tracing import Function, is_concrete
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._devices import AXIS
-from .._kernels.stencil import Slabs
+from .._kernels import Slabs
 
 
 def solve_poisson(source: Float[Array, " *cells"], slabs: Slabs | None) -> Float[Array, " *cells"]:

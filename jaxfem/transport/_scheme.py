@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._kernels.dispatch import Backend
-from .._kernels.stencil import Slabs, reduce_links
+from .._kernels import Backend, Slabs, reduce_links
 from ._limits import Rates
 from ._links import LinkEnd, gain, open_voltage_drop
 from ._poisson import solve_poisson

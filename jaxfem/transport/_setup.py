@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from .._kernels.stencil import Slabs
+from .._kernels import Slabs
 from ._grid import Grid, scalar_on, vector_on
 from ._scheme import MaskedValue, Solute
 from ._species import FixedFlux, Species, named_species

@@ -15,8 +15,7 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from .._checks import checked_number
 from .._devices import Devices
-from .._kernels.dispatch import Backend, checked_backend
-from .._kernels.stencil import Slabs
+from .._kernels import Backend, Slabs, checked_backend
 from .._loops import checkpointed_scan
 from .._summary import Facts, Summarised
 from .._tracing import Coefficient, Snapshot, as_coefficient, position_snapshots

@@ -8,8 +8,7 @@ from scipy.spatial.transform import Rotation
 from support import assert_close, central_differences, everywhere
 
 import jaxfem as jf
-from jaxfem._flow.equations import Fluid
-from jaxfem._flow.prescribed import prescribed_velocity
+from jaxfem._flow.dirichlet import prescribed_velocity
 from jaxfem._flow.traced_law import TracedLaw
 
 pytestmark = pytest.mark.unoptimised
@@ -20,11 +19,9 @@ TURN = np.array([[0.8, -0.6], [0.6, 0.8]])
 
 def prescribed(mesh, degree, conditions, law=LAW, axisymmetric=False):
     """The positions of the nodes with a condition, what is fixed there, and to which values."""
-    space = jf.Space(mesh, degree, mesh.dim)
-    fluid = Fluid(
-        TracedLaw.of(law, mesh.nodes.dtype), jnp.ones(()), None, {}, axisymmetric=axisymmetric
-    )
-    nodes, directions, values = prescribed_velocity(space, conditions, fluid)
+    space = jf.Space(mesh.revolved() if axisymmetric else mesh, degree, mesh.dim)
+    traced = TracedLaw.of(law, mesh.nodes.dtype)
+    nodes, directions, values = prescribed_velocity(space, conditions, traced)
     return space.positions(nodes), directions, values
 
 

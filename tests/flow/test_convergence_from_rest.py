@@ -49,7 +49,7 @@ def test_steep_laws_and_fast_flow_in_a_cavity():
     assert max(flow.solve(law).steps for law in steep_laws(10, 0.01)) <= 25
     # At Re 10⁴ this mesh has no steady flow unless the convection is damped.
     thin = jf.Carreau(1e-4, 1e-4, 1, 1)
-    with pytest.raises(RuntimeError, match=r"streamline_diffusion=1.*\[at 25% of the speed\]"):
+    with pytest.raises(RuntimeError, match=r"streamline_diffusion=1.*\[at 25% of the load\]"):
         flow.solve(thin)
     damped = jax.tree.map(lambda x: x + 1 if x is flow.streamline_diffusion else x, flow)
     assert abs(damped.solve(thin)._fields[0]).max() <= 1

@@ -13,8 +13,8 @@ from support import assert_close, central_differences, everywhere
 
 import jaxfem as jf
 from jaxfem import _loops
-from jaxfem._flow import progress
 from jaxfem._loops import checkpointed_scan, even_length
+from jaxfem._solvers import progress
 
 STEPS = 64
 TIMES = np.arange(4, 9) / 8

@@ -40,12 +40,12 @@ def lowered(function, *arguments):
 
 def flow_operator(dim, degree, quadrature, backend, cells=(5, 3, 2)):
     mesh = curved(cells[:dim])
-    spaces = jf.Space(mesh, degree, dim), jf.Space(mesh, degree - 1, discontinuous=True)
+    spaces = {"v": jf.Space(mesh, degree, dim), "p": jf.Space(mesh, degree - 1, discontinuous=True)}
     return jf.Operator(spaces, navier_stokes, quadrature, backend=backend)
 
 
 def with_derivatives(op, dtype=float):
-    u, v = random_field(op._spaces, 0, dtype), random_field(op._spaces, 5, dtype)
+    u, v = random_field(op.space, 0, dtype), random_field(op.space, 5, dtype)
     fluid = Fluid(TracedLaw.of(LAW, dtype), jnp.asarray(1.5, dtype), None, {})
     return jax.jvp(op, (u, fluid), (v, fluid)), jax.vjp(op, u, fluid)[1](v)
 

@@ -153,7 +153,7 @@ def test_cells_last_and_results_that_are_constant():
 @pytest.mark.parametrize("cells", [(3, 2), slow((2, 2, 2))])
 def test_navier_stokes_with_a_carreau_law(cells):
     mesh = bent(*cells)
-    spaces = jf.Space(mesh, 2, mesh.dim), jf.Space(mesh, 1, discontinuous=True)
+    spaces = {"v": jf.Space(mesh, 2, mesh.dim), "p": jf.Space(mesh, 1, discontinuous=True)}
 
     def results(backend, fields, law):
         op = jf.Operator(spaces, navier_stokes, backend=backend)
@@ -163,7 +163,7 @@ def test_navier_stokes_with_a_carreau_law(cells):
         return with_derivatives(apply, fields, law)
 
     law = jax.tree.map(np.float32, jf.Carreau(1, 0.05, 2, 0.5))
-    assert_like_xla(results, tuple(random(*space.shape) for space in spaces), law)
+    assert_like_xla(results, {name: random(*space.shape) for name, space in spaces.items()}, law)
 
 
 def operation(name):

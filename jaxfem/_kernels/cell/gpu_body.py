@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..._basis.contraction import is_identity
+from ..._basis import is_identity
 from ..thread_block import CACHE_LINE, Lane
 from .form import Nodal, Per
 from .gpu_lane import CellLane

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._basis.contraction import is_identity
+from ..._basis import is_identity
 from ..thread_block import GpuArray, Lane, ThreadBlock
 from .gpu_lines import Line, contract
 from .gpu_plan import KernelPlan

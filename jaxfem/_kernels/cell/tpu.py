@@ -16,7 +16,7 @@ from jax import lax
 from jax.experimental import pallas as pl
 from jaxtyping import Array
 
-from ..._basis.contraction import is_identity
+from ..._basis import is_identity
 from ..dispatch import Unsupported
 from ..program import calculate
 from ..tpu_limits import LANES, MEMORY_BYTES, SUBLANES

@@ -17,7 +17,7 @@ from jax import lax
 from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array
 
-from ..._basis.contraction import contract_all
+from ..._basis import contract_all
 from ..dispatch import Unsupported
 from ..program import calculate
 from .form import Along, Form, Kind, Nodal, Per, is_uniform

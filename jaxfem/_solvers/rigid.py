@@ -9,12 +9,20 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
-from .._operators.coefficients import FieldValue
-from .._operators.constraints import Constraints, NullSpace
-from .._operators.weak_form import Integrand, Values, WeakForm, embedded, flatten, unflatten
-from .._space.surface import faceting, periodic_shifts
+from .._operators import (
+    Constraints,
+    FieldValue,
+    Integrand,
+    NullSpace,
+    Values,
+    WeakForm,
+    embedded,
+    flatten,
+    unflatten,
+)
+from .._space import faceting, periodic_shifts
 from .balance import SAMPLED_SLACK
-from .constant_modes import basis_integrals, noise_like
+from .constants import basis_integrals, noise_like
 from .krylov import dot
 
 _LEAK = 3e-5  # of a motion through a wall that lies along it, but for digits of its coordinates

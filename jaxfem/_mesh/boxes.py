@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from .._basis.polynomials import lattice
+from .._basis import lattice
 from .._checks import is_count
 from .._tracing import is_concrete, on_device
 from .forest import Forest, aligned_links, join_links, root_level

@@ -9,9 +9,18 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
-from .._operators.coefficients import FieldValue
-from .._operators.constraints import Constraints, NullSpace
-from .._operators.weak_form import Integrand, Term, Values, WeakForm, embedded, flatten, unflatten
+from .._operators import (
+    Constraints,
+    FieldValue,
+    Integrand,
+    NullSpace,
+    Term,
+    Values,
+    WeakForm,
+    embedded,
+    flatten,
+    unflatten,
+)
 
 # Terms such as u³ or min(u, 0) have no slope at some states, so several are tried.
 _SHIFTS = 0.7, -0.7, 1e3, -1e3

@@ -8,10 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
-from .._operators.field_keys import FieldKeys
-from .._operators.operator import AbstractOperator
-from .._operators.regions import on_cells, scalar_coefficient
-from .._operators.weak_form import Fields
+from .._operators import AbstractOperator, FieldKeys, Fields, on_cells, scalar_coefficient
 from .._tracing import Snapshot, is_concrete, position_snapshots
 from .inertia import Inertia
 from .krylov import Method

@@ -6,12 +6,7 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import Array, ArrayLike, PyTree
 
-from .._operators.coefficients import Field
-from .._operators.dirichlet import Conditions
-from .._operators.field_keys import FieldKeys
-from .._operators.operator import AbstractOperator
-from .._operators.reactions import reaction
-from .._operators.weak_form import Fields, WeakForm
+from .._operators import AbstractOperator, Conditions, Field, FieldKeys, Fields, WeakForm, reaction
 from .._summary import Summarised
 from .implicit import find_root
 from .krylov import Method
