@@ -4,7 +4,7 @@
 `numbering.py` numbers nodes, and which `partition.py` and `layout.py` split between devices.
 `geometry.py` and `multilinear.py` give Jacobians at quadrature points.
 
-`boxes.py`, `pipes.py` and `cylinder.py` generate meshes. Those from files pass through `elements.py`,
+`boxes.py`, `pipes.py` and `cylinder.py` make meshes. Those from files pass through `elements.py`,
 `splitting.py`, `connectivity.py` and `joining.py`. `location.py` finds points in cells.
 """
 

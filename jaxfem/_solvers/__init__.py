@@ -1,6 +1,6 @@
 """Solve any equations, steady or in time, with implicit derivatives.
 
-`steady` and `unsteady` turn a user's `statement` into a `problem`: a `system` on a flat vector, with
+`steady` and `unsteady` turn a user's `statement` into a `problem`: a `system` on one vector, with
 its `null_space`. `implicit` finds the root and attaches its `derivative`. On the way `continuation`
 leads through easier problems, `newton` solves each with `krylov`, and `accuracy` says when to stop.
 `stepping` repeats that for each time step.
