@@ -44,6 +44,8 @@ def shared_program(jaxpr: Jaxpr, constants: dict[int, np.ndarray], results: Any)
 
 
 def _cast(value: Any, like: Any) -> Any:
+    if isinstance(value, jax.core.Tracer) and jax.typeof(value).sharding.mesh.auto_axes:
+        value = jnp.copy(value)  # inside `shard_map`, this gives it the type of a device's own
     return value if value.dtype == like.dtype else jnp.asarray(value, like.dtype)
 
 

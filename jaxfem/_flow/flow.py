@@ -153,7 +153,9 @@ class Flow(HashedByIdentity, Summarised):
         `rtol` bounds the true residual, relative to that of fluid at rest. A solve that fails
         raises, or with `throw=False` gives NaN and `converged=False`.
         """
-        setup = self._setup(TracedLaw.of(law, self.mesh.nodes.dtype), boundaries, None)
+        setup = self._setup(
+            TracedLaw.of(law, self.mesh.nodes.dtype), self._checked(boundaries), None
+        )
         if initial is not None and not isinstance(initial, FlowSolution):
             raise TypeError(
                 f"initial must be a solution of this flow, not {type(initial).__name__}."
@@ -191,7 +193,9 @@ class Flow(HashedByIdentity, Summarised):
 
         def posed(fixed: tuple[Flow, TracedLaw], boundaries: Any, body_force: Any) -> Any:
             flow, law = fixed
-            return flow._setup(law, boundaries, body_force).with_fluid(flow._operator)
+            # Only `self` is sure to have a concrete mesh, on which conditions can be checked.
+            setup = flow._setup(law, self._checked(boundaries), body_force)
+            return setup.with_fluid(flow._operator)
 
         body_force = checked_function(body_force, "body_force", "time")
         data = clock.data(posed, (self, traced), boundaries=boundaries, body_force=body_force)
@@ -205,10 +209,12 @@ class Flow(HashedByIdentity, Summarised):
         if isinstance(initial, FlowSolution):
             return self._operator._pack(self._operator._unpack(initial._fields), "initial")
         space, value = self._operator._spaces[0], 0 if initial is None else initial
-        return self._operator._pack({"v": space.interpolate(vector_coefficient(value, "initial"))})
+        return self._operator._pack(
+            {"v": space._interpolated(vector_coefficient(value, "initial"), "initial")}
+        )
 
-    def _setup(self, law: TracedLaw, boundaries: Boundaries | None, body_force: Any) -> Setup:
-        """Replace some of the flow's own data, and take the user's functions as they are now."""
+    def _checked(self, boundaries: Boundaries | None) -> Boundaries:
+        """Check conditions that are to replace some of the flow's own."""
         boundaries, mesh = boundaries or {}, self._operator._spaces[0].mesh
         check_kinds(boundaries)
         for name, condition in boundaries.items():
@@ -219,7 +225,11 @@ class Flow(HashedByIdentity, Summarised):
                     f"it {type(condition).__name__}, build a new Flow."
                 )
         check_places(mesh, boundaries)
-        force = self.body_force
+        return boundaries
+
+    def _setup(self, law: TracedLaw, boundaries: Boundaries, body_force: Any) -> Setup:
+        """Replace some of the flow's own data, and take the user's functions as they are now."""
+        mesh, force = self.mesh, self.body_force
         if body_force is not None:
             force = vector_coefficient(body_force, "body_force(t)")
         now = position_snapshots(

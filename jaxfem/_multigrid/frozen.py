@@ -116,12 +116,12 @@ class FrozenOperator(eqx.Module):
     lagging: _Lagging = eqx.field(static=True)
     loads: tuple[bool, ...] = eqx.field(static=True)
 
-    def __init__(self, form: WeakForm, fields: Fields, has_convection: bool):
+    def __init__(self, form: WeakForm, fields: Fields, has_convection: bool, is_smoothed: bool):
         form = undamped(form)
         found = Nonlinearity.of(form, fields[0].dtype)
         pairs = enumerate(zip(found.convected, multipliers(form.spaces), strict=True))
         upwinded = [i for i, (is_convected, is_dual) in pairs if is_convected and not is_dual]
-        self.lagging = _Lagging(tuple(upwinded) * has_convection, has_convection)
+        self.lagging = _Lagging(tuple(upwinded) * (has_convection and is_smoothed), has_convection)
         metric = PerRow(cell_metrics(form)) if self.lagging.upwinded else None
         sampled = form.with_cell_integrand(lambda f: _Coefficients(f, metric, self.lagging))
         size = sampled.inspect(sampled.terms[0], lambda f, *at: f(*at).size, fields[0].dtype)

@@ -12,6 +12,7 @@ from .._operators import Constraints, Fields, WeakForm, flatten, unflatten
 from .._space import Space
 from .budget import Allowance
 from .cycle import CHEBYSHEV, MultigridLevel, v_cycle
+from .direct import Direct
 from .frozen import FrozenOperator
 from .jacobi import Jacobi, jacobi_weights
 from .preconditioner import Preconditioner, act
@@ -89,7 +90,8 @@ class Multigrid(Preconditioner):
         return [WeakForm(spaces, terms, form.backend) for spaces in levels]
 
     def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> _Hierarchy:
-        frozen = FrozenOperator(form, fields, self.has_convection)
+        is_smoothed = self.smoother is not None or not isinstance(self.vertices.solver, Direct)
+        frozen = FrozenOperator(form, fields, self.has_convection, is_smoothed)
         operator, *lower = self._operators(form, frozen)
         free, degrees = constraints.release(jnp.ones_like(constraints.lift)), []
         for coarse, transfers in zip(lower, self.transfers, strict=True):

@@ -19,6 +19,7 @@ from .problem import Settings
 from .system import Homotopy, System
 
 _SHORTEST_STEP = 2.0**-12
+_SHORTEST_WILD_STEP = 2.0**-100  # while the residual explodes, as where a coefficient begins at 0
 _LOOSEST_FORCING = 1e-2
 _POLISHING = 1e-5  # the forcing once the residual is all rounding
 _FAST = 1 / 30  # while a step shrinks the residual by this, the preconditioner is kept
@@ -116,8 +117,13 @@ def _search(system: System, state: State, dx: Array, blindly: Array, goal: _Goal
         r, noise = _residuals(system, state.x + t * dx, goal.floor)
         return t, r, noise, helps(t, r)
 
+    def going(trial: Any) -> Array:
+        t, r, _, found = trial
+        is_wild = jnp.isfinite(slope) & ~(length(r) < 4 * size) & (size > goal.noise)
+        return ~found & (t > jnp.where(is_wild, _SHORTEST_WILD_STEP, _SHORTEST_STEP))
+
     start = jnp.asarray(2, dx.dtype), dx, dx, jnp.bool(False)
-    t, r, noise, found = lax.while_loop(lambda s: ~s[3] & (s[0] > _SHORTEST_STEP), halve, start)
+    t, r, noise, found = lax.while_loop(going, halve, start)
     x, r = jnp.where(found, state.x + t * dx, state.x), jnp.where(found, r, state.residual)
     return Step(dx, jnp.where(found, t, 0), x, r, noise)
 

@@ -109,15 +109,17 @@ def checked_operator(op: Any) -> AbstractOperator:
 def initial_fields(op: AbstractOperator, initial: Any) -> Fields:
     """Return a user's start as arrays. A number, vector or function of position is interpolated."""
 
-    def field(space: Space, value: Any) -> Any:
+    def field(space: Space, value: Any, label: str) -> Any:
         if isinstance(value, Field):
             return value.array
         is_uniform = isinstance(value, ArrayLike | Sequence) and np.shape(value) != space.shape
         is_uniform = is_uniform and np.shape(value) in ((), space._value_shape)
-        return space.interpolate(value) if is_uniform or callable(value) else value
+        return space._interpolated(value, label) if is_uniform or callable(value) else value
 
     parts = [None] * len(op._spaces) if initial is None else op._keys.split(initial, "initial")
-    return op._pack(op._unpack(list(map(field, op._spaces, parts))), "initial")
+    return op._pack(
+        op._unpack(list(map(field, op._spaces, parts, op._keys.labels("initial")))), "initial"
+    )
 
 
 def precision(op: AbstractOperator, fields: Fields | None) -> np.dtype:

@@ -202,12 +202,15 @@ class Space(Summarised):
 
     def interpolate(self, f: Any) -> Array:
         """The field with the values `f(x)` at the nodes; if discontinuous, the L² projection."""
+        return self._interpolated(f, "f")
+
+    def _interpolated(self, f: Any, name: str) -> Array:
         if self._frames is None:
-            values = values_at(as_coefficient(f), self.positions(), self._value_shape, "f")
+            values = values_at(as_coefficient(f), self.positions(), self._value_shape, name)
             return self._layout.masked(values)
         geometry = self.mesh._geometry(gauss(self.degree + self.mesh.degree + 1))
         x = geometry.x.swapaxes(1, 2)
-        values = values_at(as_coefficient(f), x, self._value_shape, "f")
+        values = values_at(as_coefficient(f), x, self._value_shape, name)
         return _project(self, x, geometry.weights, values)
 
     def evaluate(self, u: ArrayLike, probes: Probes) -> Array:

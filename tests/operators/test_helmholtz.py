@@ -62,5 +62,7 @@ def test_mistakes_are_named():
     space = jf.Space(jf.box((2, 2)), 1)
     with pytest.raises(ValueError, match="components=2"):
         jf.StressHelmholtz(space)
-    with pytest.raises(ValueError, match=r"h1 must be one number.*Field, PerCell or PerPoint"):
+    with pytest.raises(
+        ValueError, match=r"h1 must be one number.*Field, PerCell, PerPoint or PerRegion"
+    ):
         jf.Helmholtz(space, np.ones(9))

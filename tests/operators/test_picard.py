@@ -54,9 +54,9 @@ def test_only_factors_of_gradients_are_lagged(
     point, has_coefficients, is_quasilinear, is_convected
 ):
     own = lambda u, grad, x, _: point(u, grad, type("Old", (), {"value": u, "grad": grad}))
-    form = jf.Operator(SPACE, own)._bind().snapshot(float)
+    form = jf.Operator(SPACE, own)._bind().snapshot(EYE.dtype)
     expected = has_coefficients, is_quasilinear, (is_convected,), (False,)
-    assert Nonlinearity.of(form, float) == expected
+    assert Nonlinearity.of(form, EYE.dtype) == expected
 
     @jax.jit
     def products(u, du):
