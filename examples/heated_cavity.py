@@ -48,12 +48,13 @@ def nusselt_number(rayleigh, op):
 
 
 def main():
-    op = cavity()
+    op, results = cavity(), {}
     for rayleigh in 1e4, 1e5, 1e6:
         nusselt, slope, fields = nusselt_number(rayleigh, op)
-        power = slope * rayleigh / nusselt
+        results[rayleigh], power = (nusselt, slope), slope * rayleigh / nusselt
         print(f"Ra {rayleigh:.0e}: Nu {nusselt:.5f}, which goes as Ra^{power:.3f}")
     jf.write_vtu("cavity.vtu", op.fields(fields))
+    return results
 
 
 if __name__ == "__main__":

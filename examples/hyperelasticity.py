@@ -36,11 +36,9 @@ def balance(u, grad_u, x, lame):
 def main():
     space = jf.Space(jf.box((3, 3, 3)), degree=2, components=3)
     op, forces = jf.Operator(space, balance), {}
-    uniform = space.interpolate(lambda x: jnp.array([STRETCH * x[0], 0, 0]))
     for name, supports in {"sliding": SLIDING, "clamped": CLAMPED}.items():
-        solution = jf.solve(op, LAME, supports, initial=uniform)
-        reactions = op(solution.value, LAME)[space.boundary_nodes("xmax")]
-        forces[name] = float(reactions[:, 0].sum())
+        solution = jf.solve(op, LAME, supports)
+        forces[name] = float(solution.reaction("xmax")[0])
         print(f"{name}: force {forces[name]:.6f} after {solution.steps} Newton steps")
     return forces
 

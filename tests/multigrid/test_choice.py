@@ -5,8 +5,9 @@ import pytest
 from support import everywhere
 
 import jaxfem as jf
-from jaxfem._multigrid import Direct, Multigrid, choose_preconditioner
+from jaxfem._multigrid import Direct, choose_preconditioner
 from jaxfem._multigrid.jacobi import Jacobi
+from jaxfem._multigrid.multigrid import Multigrid
 from jaxfem._multigrid.patches import Patches
 from jaxfem._multigrid.stretching import Stretching
 

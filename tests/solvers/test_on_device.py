@@ -9,7 +9,8 @@ import pytest
 from support import DATA, assert_close, everywhere
 
 import jaxfem as jf
-from jaxfem._multigrid import Multigrid, choose_preconditioner
+from jaxfem._multigrid import choose_preconditioner
+from jaxfem._multigrid.multigrid import Multigrid
 
 pytestmark = pytest.mark.unoptimised
 
