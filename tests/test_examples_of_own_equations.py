@@ -39,7 +39,7 @@ def test_heated_cavity():
     assert results[1e4][0] == pytest.approx(2.244816, 1e-5)
     assert results[1e6][0] == pytest.approx(8.82520, 1e-4)
     below, above = (script["nusselt_number"](1e6 + step, op)[0] for step in (-1e3, 1e3))
-    assert results[1e6][1] == pytest.approx((above - below) / 2e3, 1e-5)
+    assert results[1e6][1] == pytest.approx(float(above - below) / 2e3, 1e-5)
     assert Path("cavity.vtu").exists()
 
 

@@ -23,6 +23,7 @@ from .smoother import Smoothing
 
 _DAMPING = 1.6  # of the Jacobi step that smooths the prolongation
 _UPWINDING = 0.4  # the most artificial diffusion, as a share of the skew part
+_WEAK_CONVECTION = 0.15  # the most that a row's skew part may be, as a share of its symmetric one
 
 
 class FieldSlice(NamedTuple):
@@ -77,28 +78,32 @@ def _smooth_prolongation(step: Coarsening, matrix: NodalMatrix, field: FieldSlic
     return dataclasses.replace(step, weights=tentative - _DAMPING * image)
 
 
-def _upwinding(matrix: NodalMatrix, field: FieldSlice) -> Array:
-    """Return artificial diffusion for the rows whose skew part outweighs their symmetric one."""
+def _upwinding(matrix: NodalMatrix, field: FieldSlice) -> tuple[Array, Array]:
+    """Return diffusion for rows whose skew part is large, and whether that is small in all."""
     scalar = jnp.diagonal(matrix.blocks, 0, 2, 3)[..., field.span].mean(2)
     transposed, own = matrix.transposed(scalar), np.zeros(matrix.blocks.shape[2], scalar.dtype)
     skew, symmetric = abs(scalar - transposed) / 2, abs(scalar + transposed) / 2
+    is_diffusive = (skew.sum(1) <= _WEAK_CONVECTION * symmetric.sum(1)).all()
     share = jnp.maximum(_UPWINDING - symmetric.sum(1) / 2 * reciprocal(skew.sum(1)), 0)
     added = matrix.laplacian(skew * jnp.maximum(share[:, None], matrix.at_columns(share)))
     own[field.span] = 1
-    return added[..., None, None] * np.diag(own)[None, None]
+    return added[..., None, None] * np.diag(own)[None, None], is_diffusive
 
 
-def _stabilise(matrix: NodalMatrix, slices: FieldSlices) -> tuple[NodalMatrix, NodalMatrix, Array]:
-    """Return the matrix to coarsen, the upwinded one to smooth with, and the Jacobi weights.
+def _stabilise(
+    matrix: NodalMatrix, slices: FieldSlices
+) -> tuple[NodalMatrix, NodalMatrix, Array, Array]:
+    """Return the matrix to coarsen, the upwinded one, its Jacobi weights, and if it is diffusive.
 
     In both matrices, each multiplier's Laplacian is raised to the size of its Schur complement.
     """
     is_multiplier = _multiplier_mask(slices)
     if not is_multiplier.any():
         weights = jnp.concatenate([_l1_jacobi_weights(matrix, each) for each in slices], 1)
-        return matrix, matrix, weights
+        return matrix, matrix, weights, jnp.bool(True)
     primal, blocks = [each for each in slices if not each.is_multiplier], matrix.blocks
-    upwinding = sum(_upwinding(matrix, each) for each in primal)
+    added, flags = zip(*(_upwinding(matrix, each) for each in primal), strict=True)
+    upwinding, is_diffusive = sum(added), jnp.stack(flags).all()
     weights = jnp.zeros((len(blocks), len(is_multiplier)), blocks.dtype)
     for span in (each.span for each in primal):
         sums = abs(blocks + upwinding)[..., span, span].sum((1, 3))
@@ -111,7 +116,8 @@ def _stabilise(matrix: NodalMatrix, slices: FieldSlices) -> tuple[NodalMatrix, N
         more = matrix.laplacian((growth[:, None] * matrix.at_columns(growth) - 1) * couplings)
         blocks = blocks.at[..., c, c].subtract(more)
         weights = weights.at[:, c].set(-reciprocal(abs(blocks[..., c, c]).sum(1) + schur))
-    return matrix._replace(blocks=blocks), matrix._replace(blocks=blocks + upwinding), weights
+    upwinded = matrix._replace(blocks=blocks + upwinding)
+    return matrix._replace(blocks=blocks), upwinded, weights, is_diffusive
 
 
 class _LevelArrays(NamedTuple):
@@ -120,6 +126,7 @@ class _LevelArrays(NamedTuple):
     entries: Array  # of the matrix
     weights: Array  # of Jacobi's smoother
     prolongation: Array  # the entries of P
+    is_diffusive: Array  # whether convection is weak in every row
 
 
 class AssembledHierarchy(NamedTuple):
@@ -141,9 +148,11 @@ class AssembledHierarchy(NamedTuple):
             scales = _row_scales(matrix, slices)
             matrix = matrix._replace(blocks=scales[None, None, :, None] * matrix.blocks)
         for step in patterns.coarsenings:
-            matrix, upwinded, weights = _stabilise(matrix, slices)
+            matrix, upwinded, weights, is_diffusive = _stabilise(matrix, slices)
             step = _smooth_prolongation(step, matrix, *slices) if len(slices) == 1 else step
-            levels.append(_LevelArrays(upwinded.for_products(), weights, step.weights))
+            levels.append(
+                _LevelArrays(upwinded.for_products(), weights, step.weights, is_diffusive)
+            )
             matrix = step.galerkin(matrix)
         return cls(free, scales, levels, patterns.coarsest.factorise(_stabilise(matrix, slices)[1]))
 
@@ -153,17 +162,18 @@ class AssembledHierarchy(NamedTuple):
         """Apply one V-cycle for a saddle point, and otherwise two, since those are cheap."""
         columns, levels, is_multiplier = patterns.columns, [], _multiplier_mask(slices)
         project = functools.partial(products, self.free)
-        factors = np.where(is_multiplier, smoothing.multiplier_weight, 1).astype(b.dtype)[None]
-        for (entries, weights, prolongation), step in zip(
+        for (entries, weights, prolongation, is_diffusive), step in zip(
             self.levels, patterns.coarsenings, strict=True
         ):
+            polynomial, factor = smoothing.on_level(len(levels), is_diffusive)
+            weights *= jnp.where(is_multiplier, factor, 1).astype(b.dtype)[None]
             keep = (lambda x: x) if levels else project
             prolong = dataclasses.replace(step, weights=prolongation).prolong
             levels.append(
                 MultigridLevel(
                     functools.partial(multiply, columns, entries),
-                    lambda r, weights=weights, keep=keep: keep(factors * weights * r),
-                    smoothing.others if levels else smoothing.first,
+                    lambda r, weights=weights, keep=keep: keep(weights * r),
+                    polynomial,
                     lambda x, prolong=prolong, keep=keep: keep(prolong(x)),
                     (len(step.coarse.table), b.shape[1]),
                 )

@@ -10,9 +10,10 @@ from .preconditioner import Preconditioner
 from .saddle import multipliers
 
 _ALWAYS_DIRECT = 2000  # unknowns
-# What a typical nonlinear solve and its gradient take.
-_PREPARATIONS, _DIRECT_SOLVES = 6, 20
-_CYCLES, _SADDLE_CYCLES = 40, 110
+# What a typical solve and its gradient take, if it is nonlinear and if it is linear.
+_PREPARATIONS, _DIRECT_SOLVES = (6, 1), (20, 4)
+_CYCLES, _SADDLE_CYCLES = (40, 25), (110, 50)
+_ROUGH_CYCLES = 120  # where a coefficient may jump from cell to cell; a high contrast takes more
 _FALLBACK_SHARE = 0.25  # of its time, which a batch of fronts must save; a fallback seldom runs
 
 
@@ -36,10 +37,13 @@ def choose_preconditioner(
     name: str,
     spaces: tuple[Space, ...],
     has_convection: bool = True,
+    is_linear: bool = False,
+    is_rough: bool = False,
 ) -> Preconditioner:
     """Build "direct", "multigrid", that with the smoother "jacobi" or "vanka", or "auto".
 
-    Without convection multigrid stores no velocities, and takes a faster smoother.
+    Without convection multigrid stores no velocities, and takes a faster smoother. A problem
+    `is_rough` if its coefficients are given cell by cell.
     """
     continuous = not all(space.discontinuous for space in spaces)
     small = spaces[0].mesh.dim == 1 or sum(space.size for space in spaces) <= _ALWAYS_DIRECT
@@ -53,9 +57,11 @@ def choose_preconditioner(
         return Direct(spaces, schedule)
     plan = MultigridPlan.of(name, spaces, symmetric=not has_convection)
     if schedule:
-        cycles = _SADDLE_CYCLES if any(multipliers(spaces)) else _CYCLES
-        by_multigrid = _PREPARATIONS * plan.preparation_seconds + cycles * plan.cycle_seconds
-        directly = _PREPARATIONS * schedule.seconds() + _DIRECT_SOLVES * schedule.solve_seconds()
+        cycles = (_SADDLE_CYCLES if any(multipliers(spaces)) else _CYCLES)[is_linear]
+        cycles, preparations = max(cycles, is_rough * _ROUGH_CYCLES), _PREPARATIONS[is_linear]
+        by_multigrid = preparations * plan.preparation_seconds + cycles * plan.cycle_seconds
+        solves = _DIRECT_SOLVES[is_linear] * schedule.solve_seconds()
+        directly = preparations * schedule.seconds() + solves
         left = hardware().memory - plan.memory
         if directly <= by_multigrid:
             return Direct(spaces, schedule)

@@ -36,6 +36,28 @@ class Polynomial(NamedTuple):
         coefficients = np.real(np.poly(roots))
         return cls(tuple((-coefficients[:-1] / coefficients[1:]).tolist()))
 
+    def schedule(self, dtype: np.dtype) -> tuple[Any, Any]:
+        """Return each stage's factor, and whether it begins a repeat."""
+        begins = np.arange(self.degree) % len(self.stages) == 0
+        return np.array(self.stages * self.repeats, dtype), begins
+
+
+class EitherPolynomial(NamedTuple):
+    """One of two polynomials is chosen at run time. The second is repeated to the same degree."""
+
+    condition: Array
+    if_true: Polynomial
+    otherwise: Polynomial
+
+    @property
+    def repeats(self) -> int:
+        return self.if_true.degree // len(self.otherwise.stages)
+
+    def schedule(self, dtype: np.dtype) -> tuple[Any, Any]:
+        both = self.if_true, self.otherwise._replace(repeats=self.repeats)
+        choose = lambda first, second: jnp.where(self.condition, first, second)
+        return jax.tree.map(choose, *(each.schedule(dtype) for each in both))
+
 
 CHEBYSHEV = Polynomial.with_roots(np.sin(np.pi * np.arange(1, 4) / 7) ** 2)  # of the fourth kind
 
@@ -45,15 +67,9 @@ class MultigridLevel(NamedTuple):
 
     matvec: LinearMap
     relax: LinearMap  # from a residual to a correction, scaled so that the eigenvalues end near 1
-    polynomial: Polynomial
+    polynomial: Polynomial | EitherPolynomial
     prolong: LinearMap
     coarse_shape: tuple[int, ...]
-
-
-def _stages(level: MultigridLevel, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """Return each stage's factor, and whether it begins a repeat."""
-    stages, repeats = level.polynomial
-    return np.array(stages * repeats, dtype), np.arange(len(stages) * repeats) % len(stages) == 0
 
 
 def v_cycle(levels: Sequence[MultigridLevel], coarse_solve: LinearMap, b: Array) -> Array:
@@ -61,6 +77,7 @@ def v_cycle(levels: Sequence[MultigridLevel], coarse_solve: LinearMap, b: Array)
     if not levels:
         return coarse_solve(b)
     level, zero = levels[0], jnp.zeros_like(b)
+    stages = level.polynomial.schedule(b.dtype)
 
     def advance(start: Array, x: Array, r: Array, stage: Any) -> tuple[Array, Array]:
         factor, begins = stage
@@ -76,10 +93,10 @@ def v_cycle(levels: Sequence[MultigridLevel], coarse_solve: LinearMap, b: Array)
         start, x = state
         return advance(start, x, b - level.matvec(x), stage), None
 
-    _, x, r = lax.scan(presmooth, (zero, zero, b), _stages(level, b.dtype))[0]
+    _, x, r = lax.scan(presmooth, (zero, zero, b), stages)[0]
     (restricted,) = jax.vjp(level.prolong, jnp.zeros(level.coarse_shape, b.dtype))[1](r)
     x += level.prolong(v_cycle(levels[1:], coarse_solve, restricted))
-    return lax.scan(postsmooth, (x, x), _stages(level, b.dtype))[0][1]
+    return lax.scan(postsmooth, (x, x), stages)[0][1]
 
 
 def eigenvalue_bound(matvec: LinearMap, like: Array) -> Array:

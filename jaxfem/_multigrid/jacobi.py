@@ -1,6 +1,7 @@
 """The polynomial Jacobi smoother stores only one weight for each unknown."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,14 +10,14 @@ from jaxtyping import Array
 
 from .._operators import Constraints, WeakForm, flatten
 from .._space import Space
-from .cycle import CHEBYSHEV, Polynomial, eigenvalue_bound, reciprocal
+from .cycle import Polynomial, eigenvalue_bound, reciprocal
 from .preconditioner import act, zeros
 from .saddle import multipliers, with_schur_mass
 from .smoother import Smoother, Smoothing
 
 
 def jacobi_weights(
-    operator: WeakForm, release: Callable[[Array], Array], dtype: jnp.dtype, factor: float = 1
+    operator: WeakForm, release: Callable[[Array], Array], dtype: jnp.dtype, factor: Any = 1
 ) -> Array:
     """Return the inverse diagonal, divided by a bound on the relaxed operator's eigenvalues.
 
@@ -39,36 +40,41 @@ def jacobi_weights(
     return weights / bound + flatten(spaces, dual)
 
 
+def _on_ellipse(parts: int, repeats: int) -> Smoothing:
+    """Place roots on an ellipse from 0 to 1, whose half-height is 1 / `parts`."""
+    angles = 2 * np.pi * np.arange(1, parts) / parts
+    roots = (1 - np.cos(angles)) / 2 + 1j / parts * np.sin(angles)
+    polynomial = Polynomial.with_roots(roots)._replace(repeats=repeats)
+    return Smoothing(polynomial, polynomial, 1.32 / float(np.sum(1 / roots).real))
+
+
 class Jacobi(Smoother):
     """Point Jacobi in a polynomial is the faster smoother on cells that are little stretched.
 
     A definite problem takes Chebyshev's polynomial. A relaxed saddle point has eigenvalues that
     fill an ellipse, on which its polynomial has its roots. Distorted cells add small eigenvalues.
-    Those take more roots on a thinner ellipse, but only in a symmetric problem, since convection
-    moves eigenvalues outside it.
+    Those take more roots on a thinner ellipse, but convection moves eigenvalues outside it. So
+    unless the problem is symmetric, each level takes that only where it finds convection weak.
     """
 
-    polynomial: Polynomial = eqx.field(static=True)
+    finest: Smoothing = eqx.field(static=True)
     below: Smoothing = eqx.field(static=True)
-    multiplier_weight: float = eqx.field(static=True)
 
     def __init__(self, spaces: Sequence[Space], symmetric: bool, distorted: bool):
-        self.polynomial, self.below, self.multiplier_weight = CHEBYSHEV, Smoothing(), 1
+        self.finest = self.below = Smoothing()
         if not any(multipliers(spaces)):
             return
-        parts = 9 if distorted and symmetric else 5
-        angles = 2 * np.pi * np.arange(1, parts) / parts
-        roots = (1 - np.cos(angles)) / 2 + 1j / parts * np.sin(angles)
         repeats = max(max(space.degree for space in spaces) - 1, 1)
-        self.polynomial = Polynomial.with_roots(roots)._replace(repeats=repeats)
-        self.multiplier_weight = 1.32 / float(np.sum(1 / roots).real)
+        thin = _on_ellipse(9 if distorted else 5, repeats)
         # The assembled levels' weights for a multiplier are some five times the inverse mass.
-        alike = Smoothing.of_saddle(1, self.polynomial.stages, self.multiplier_weight / 5)
-        self.below = alike if symmetric else Smoothing.of_saddle(1)
+        alike = Smoothing.of_saddle(1, thin.first.stages, thin.multiplier_weight / 5)
+        self.finest, self.below = thin, alike
+        if not symmetric:
+            self.finest = _on_ellipse(5, repeats)._replace(diffusive=thin if distorted else None)
+            self.below = Smoothing.of_saddle(1)._replace(diffusive=alike if distorted else None)
 
-    def prepare(self, operator: WeakForm, constraints: Constraints) -> Array:
-        dtype = constraints.lift.dtype
-        return jacobi_weights(operator, constraints.release, dtype, self.multiplier_weight)
+    def prepare(self, operator: WeakForm, constraints: Constraints, weight: Any) -> Array:
+        return jacobi_weights(operator, constraints.release, constraints.lift.dtype, weight)
 
     def relax(self, prepared: Array, constraints: Constraints, residual: Array) -> Array:
         return constraints.release(prepared * residual)

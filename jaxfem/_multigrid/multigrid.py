@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from .._operators import Constraints, Fields, WeakForm, flatten, unflatten
 from .._space import Space
+from .assembled import AssembledHierarchy
 from .budget import Allowance
 from .cycle import CHEBYSHEV, MultigridLevel, v_cycle
 from .direct import Direct
@@ -100,8 +101,20 @@ class Multigrid(Preconditioner):
             (marks,) = jax.vjp(reach, jnp.zeros(size, free.dtype))[1](1 - free)
             free = (marks == 0).astype(free.dtype)
             degrees.append(_Degree(free, free * jacobi_weights(coarse, free.__mul__, free.dtype)))
-        finest = self.smoother and self.smoother.prepare(operator, constraints)
-        return _Hierarchy(frozen, finest, degrees, self.vertices.prepare(operator, constraints))
+        vertices = self.vertices.prepare(operator, constraints)
+        weight = self._on_finest(vertices)[1]
+        finest = self.smoother and self.smoother.prepare(operator, constraints, weight)
+        return _Hierarchy(frozen, finest, degrees, vertices)
+
+    def _on_finest(self, vertices: Any) -> tuple[Any, Any]:
+        """Return the polynomial and the multipliers' weight, by the convection on the vertices.
+
+        Above a factorisation the cheaper polynomial is enough.
+        """
+        finest = self.smoother.finest if self.smoother else Smoothing()
+        if isinstance(vertices, AssembledHierarchy):
+            return finest.on_level(0, vertices.levels[0].is_diffusive)
+        return finest.first, finest.multiplier_weight
 
     def apply(
         self, prepared: _Hierarchy, form: WeakForm, constraints: Constraints, b: Array
@@ -124,7 +137,7 @@ class Multigrid(Preconditioner):
             MultigridLevel(
                 functools.partial(act, operator),
                 relaxations[i],
-                CHEBYSHEV if i else smoother.polynomial,
+                CHEBYSHEV if i else self._on_finest(prepared.vertices)[0],
                 lambda x, i=i: releases[i](prolongations[i](x)),
                 shapes[i],
             )

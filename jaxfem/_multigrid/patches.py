@@ -161,7 +161,7 @@ class Patches(Smoother):
     tables: _PatchTables
     frontal: Frontal
     below: Smoothing = eqx.field(static=True)
-    polynomial = SWEEPS
+    finest = Smoothing(SWEEPS)
 
     def __init__(self, spaces: tuple[Space, ...], partition: PatchPartition):
         tables = cached(spaces, partition.schedule, lambda: _PatchTables.of(spaces, partition))
@@ -169,7 +169,7 @@ class Patches(Smoother):
         self.frontal = spaces[0]._devices.split(Frontal.of(partition.schedule), None)
         self.below = Smoothing.of_saddle(2) if any(multipliers(spaces)) else Smoothing()
 
-    def prepare(self, operator: WeakForm, constraints: Constraints) -> _PatchFactors:
+    def prepare(self, operator: WeakForm, constraints: Constraints, weight: Any) -> _PatchFactors:
         spaces, (originals, is_used, restrictions) = operator.spaces, self.tables
         elements = element_matrices(operator, zeros(operator, constraints.lift.dtype))
         elements = spaces[0].mesh._topology.cells.masked(elements)

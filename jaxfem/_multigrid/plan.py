@@ -84,7 +84,7 @@ class MultigridPlan(NamedTuple):
         device, size = hardware(), sum(space.size for space in self.spaces)
         product = (device.cycle_time + size / device.cycle_rate) / 8
         if self.patches is None:
-            return 2 * self.jacobi.polynomial.degree * product
+            return 2 * self.jacobi.finest.first.degree * product
         return 2 * SWEEPS.degree * (product + self.patches.schedule.solve_seconds())
 
     @property

@@ -38,6 +38,7 @@ from .operator import Operator as Operator
 from .operator import likely_fault as likely_fault
 from .picard import Nonlinearity as Nonlinearity
 from .picard import damped as damped
+from .picard import is_rough as is_rough
 from .picard import undamped as undamped
 from .prescribed import Prescribed as Prescribed
 from .prescribed import crossing as crossing

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 from jaxtyping import Array
 
+from .coefficients import FieldValue, is_varying
 from .dataflow import Dataflow
 from .weak_form import Integrand, Values, WeakForm
 
@@ -31,6 +32,23 @@ class Nonlinearity(NamedTuple):
     @property
     def is_linear(self) -> bool:
         return self.is_quasilinear and not self.has_coefficients
+
+
+def is_rough(form: WeakForm, dtype: Any) -> bool:
+    """Return whether a flux reads a coefficient that is given by nodes, cells or points."""
+    given = jax.tree.leaves(form.terms[0].integrand.unwrap(), is_leaf=is_varying)
+
+    def reads_any(integrand: Integrand, fields: Values, x: Array, normal: Array) -> bool:
+        leaves, structure = jax.tree.flatten(integrand, lambda node: isinstance(node, FieldValue))
+
+        def fluxes(varying: Any, *place: Array) -> list[Array]:
+            merged = structure.unflatten((dict(enumerate(leaves)) | varying).values())
+            return [flux for _, flux in merged(fields, *place)]
+
+        varying: Any = {i: leaves[i] for i, leaf in enumerate(given) if is_varying(leaf)}
+        return not Dataflow(fluxes, varying, x, normal).is_load
+
+    return any(map(is_varying, given)) and form.inspect(form.terms[0], reads_any, dtype)
 
 
 class _Damped(eqx.Module):

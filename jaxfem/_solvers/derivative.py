@@ -78,6 +78,7 @@ class Derivative(eqx.Module):
 
     inverse: _Preconditioning
     fallback: _Preconditioning | None
+    has_failed: Array  # whether the solve needed the fallback, so that only that is worth trying
     project: Hoisted
     tolerance: Tolerance
     method: Method = eqx.field(static=True)
@@ -85,11 +86,14 @@ class Derivative(eqx.Module):
     message: str = eqx.field(static=True)
     devices: Devices = eqx.field(static=True)
 
-    def __init__(self, system: System, x: Array, prepared: Prepared, settings: Settings):
+    def __init__(
+        self, system: System, x: Array, prepared: Prepared, settings: Settings, has_failed: Array
+    ):
         spare = settings.fallback()
         has_room = settings.kept_roots == 1 or can_keep(prepared, settings.kept_roots)
         self.inverse = _Preconditioning(system, x, prepared if has_room else None, settings)
         self.fallback = spare and _Preconditioning(system, x, None, spare)
+        self.has_failed = has_failed & (spare is not None)
         self.project = Hoisted(system.constraints.project, x)
         self.tolerance = Tolerance.default(x.dtype)._replace(rtol=settings.tolerance(x.dtype).rtol)
         self.method, self.throw = settings.method, settings.throw
@@ -110,7 +114,11 @@ class Derivative(eqx.Module):
             good &= outcome.change <= max(confirmed, NOISIEST)
             return _Result(outcome.x + (b - free), good)
 
-        result = run_opaque(lambda b: attempt(self.inverse, b), b, workspace=self.inverse.workspace)
+        def first_try(b: Array) -> _Result:
+            x, good = attempt(self.inverse, jnp.where(self.has_failed, 0, b))
+            return _Result(x, good & ~self.has_failed)
+
+        result = run_opaque(first_try, b, workspace=self.inverse.workspace)
         if spare := self.fallback:
 
             def once_more(first: _Result, b: Array) -> _Result:

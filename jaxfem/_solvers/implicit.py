@@ -76,11 +76,10 @@ def find_root(
     first = lambda: attempt(settings, problem.in_range, prepared)
     end = run_opaque(first, workspace=need(settings))
     kept, end = end.prepared, end._replace(prepared=None)
+    has_failed = ~jnp.isin(end.status, np.array(_FINAL))
     if spare := settings.fallback():
 
-        def once_more(first: State) -> State:
-            wanted = ~jnp.isin(first.status, np.array(_FINAL))
-
+        def once_more(first: State, wanted: Array) -> State:
             def merged() -> State:
                 second = attempt(spare, wanted)._replace(prepared=None)
                 second = second._replace(iterations=first.iterations + second.iterations)
@@ -88,7 +87,7 @@ def find_root(
 
             return lax.cond(in_any_member(wanted), merged, lambda: first)
 
-        end = run_opaque(once_more, end, workspace=need(spare))
+        end = run_opaque(once_more, end, has_failed, workspace=need(spare))
     if may_forget(kept, settings):
         kept = unless_too_many(kept, settings.kept_roots)
     converged = end.status == Status.CONVERGED
@@ -109,7 +108,8 @@ def find_root(
         # Bracketed, since x has other units and would drown the residual in its rounding.
         return final.residual(x) + (x - system.constraints.project(x))
 
-    derivative = lax.stop_gradient(Derivative(system.with_cutoff(end.cutoff), x, kept, settings))
+    final = system.with_cutoff(end.cutoff)
+    derivative = lax.stop_gradient(Derivative(final, x, kept, settings, has_failed))
     fields = system.fields(at_root(Hoisted(equations, x), x, derivative))
     # Through this factor a failure reaches derivatives too, even those of a linear problem.
     fields = tuple(field * jnp.where(converged, 1, jnp.nan).astype(x.dtype) for field in fields)

@@ -20,6 +20,7 @@ from .._operators import (
     Nonlinearity,
     WeakForm,
     flatten,
+    is_rough,
     likely_fault,
     parse_dirichlet,
     prescribe,
@@ -71,8 +72,9 @@ class Statement(NamedTuple):
     def preconditioner(self, name: PreconditionerName, spaces: tuple[Space, ...]) -> Preconditioner:
         """Choose one for the operator's own `spaces`, which are not traced as the form's may be."""
         check_choice("preconditioner", name, get_args(PreconditionerName))
-        has_convection = any(Nonlinearity.of(self.form, self.dtype).convected)
-        return choose_preconditioner(name, spaces, has_convection)
+        found = Nonlinearity.of(self.form, self.dtype)
+        traits = any(found.convected), found.is_linear, is_rough(self.form, self.dtype)
+        return choose_preconditioner(name, spaces, *traits)
 
     def pose(
         self, guess: Fields | None, inertia: Inertia | None = None, like: Problem | None = None
