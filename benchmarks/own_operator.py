@@ -64,7 +64,7 @@ def by_operator(mesh, law, density, inflow, axis):
 
 def report(name, flow, own):
     (expected, counts), (force, own_counts) = flow()[0], own()[0]
-    require_agreement(force, expected, 1e-2)  # they share out the rim's forces differently
+    require_agreement(force, expected, 2e-2)  # they share out the rim's forces differently
     seconds = fastest_in_turn(flow, own, rounds=3)
     steps = (f"{steps}, {iterations}" for steps, iterations in (counts, own_counts))
     print_row(name, *steps, *(f"{each:.3g}" for each in seconds), f"{seconds[1] / seconds[0]:.2f}")

@@ -78,10 +78,11 @@ def test_two_materials():
 @pytest.mark.unoptimised
 def test_topology_optimisation():
     script = example("topology_optimisation")
-    density, operators = script["main"](cells=20), script["beam"](20)
     with compilations() as compiled:
-        _, work, iterations = script["improve"](density, operators)
-    assert not compiled and iterations <= 3
+        density = script["main"](cells=20)
+    operators = script["beam"](20)
+    _, work, iterations = script["improve"](density, operators)
+    assert compiled.count("jit(improve)") == 1 and iterations <= 3
     assert (
         density.mean() == pytest.approx(0.5) and ((density < 0.01) | (density > 0.99)).mean() > 0.8
     )

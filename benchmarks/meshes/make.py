@@ -50,9 +50,9 @@ def bifurcation(path, size, angle=30, radius=3e-3, branch=2.2e-3):
 
 
 def cook(path):
-    """Cook's membrane with a round insert, in triangles graded towards the singular corner."""
+    """Cook's membrane with a round insert, in triangles graded towards the singular corners."""
     with model(path, 2):
-        corners = [(0, 0, 14), (48, 44, 6), (48, 60, 3), (0, 44, 0.03)]
+        corners = [(0, 0, 14), (48, 44, 7), (48, 60, 0.3), (0, 44, 0.2)]
         points = [geo.addPoint(x, y, 0, size) for x, y, size in corners]
         lines = [geo.addLine(a, b) for a, b in zip(points, points[1:] + points[:1], strict=True)]
         centre, *ends = (geo.addPoint(x, 36, 0, 7) for x in (20, 13, 27))

@@ -104,9 +104,7 @@ class Flow(HashedByIdentity, Summarised):
         self.streamline_diffusion, self.body_force = streamline_diffusion, body_force
         check_choice("preconditioner", preconditioner, get_args(PreconditionerName))
         creeping = is_concrete(self.density) and not np.asarray(self.density).any()
-        self._preconditioner = choose_preconditioner(
-            preconditioner, self._operator._spaces, not creeping
-        )
+        self._preconditioner = choose_preconditioner(preconditioner, self._operator, not creeping)
         check_ranges(self, "Flow")
         jax.eval_shape(lambda: sampled_force(self._operator, self.body_force))
 

@@ -25,7 +25,6 @@ from .elements import Shape as Shape
 from .forest import Forest as Forest
 from .forest import corner_nodes as corner_nodes
 from .forest import on_faces as on_faces
-from .forest import side_corners as side_corners
 from .geometry import Geometry as Geometry
 from .geometry import adjugate as adjugate
 from .geometry import interpolate as interpolate
@@ -47,4 +46,7 @@ from .revolution import faces_on_axis as faces_on_axis
 from .revolution import negligible_radius as negligible_radius
 from .splitting import piece_nodes as piece_nodes
 from .splitting import piece_vertices as piece_vertices
+from .stretching import CellShapes as CellShapes
+from .stretching import Stretching as Stretching
+from .stretching import face_graph as face_graph
 from .validity import orientations as orientations

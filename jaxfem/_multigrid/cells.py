@@ -11,11 +11,9 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import scipy
 from jaxtyping import Array, Float
 
 from .._hardware import hardware
-from .._mesh import Forest, number_nodes
 from .._operators import cell_support
 from .._space import Space
 from .dissection import Dissection
@@ -27,23 +25,6 @@ def cached(spaces: Sequence[Space], key: Any, derive: Callable[[], Any]) -> Any:
     mesh = spaces[0].mesh
     key = key, mesh._devices, mesh.nodes.dtype, hardware(), *kinds
     return mesh._topology.forest.cached(key, derive)
-
-
-def face_graph(forest: Forest) -> Any:
-    """Return the dual graph, which joins each cell to itself and to its face neighbours."""
-
-    def derive() -> Any:
-        vertices = number_nodes(forest, 1)
-        table = vertices.cell_nodes
-        entries = np.ones(table.size), (np.arange(len(table)).repeat(table.shape[1]), table.ravel())
-        corners = scipy.sparse.csr_array(entries, (len(table), vertices.extension.shape[0]))
-        # Across one periodic cell, a vertex is several corners.
-        counts = (corners @ abs(vertices.extension)).astype(np.float32)
-        counts.data = np.maximum(np.floor(counts.data), 1)
-        shared = counts @ (counts > 0).T
-        return scipy.sparse.csr_array(shared.maximum(shared.T) >= 2 ** (forest.dim - 1))
-
-    return forest.cached("face graph", derive)
 
 
 def components(space: Space) -> int:

@@ -1,15 +1,14 @@
 """Choose a preconditioner, from the work and the memory that each would take on the device."""
 
 from .._hardware import hardware
-from .._space import Space
+from .._operators import AbstractOperator, is_small
+from .._space import Space, multipliers
 from .budget import Budget
 from .direct import Direct, direct_schedule, too_large
 from .multigrid import Multigrid
 from .plan import MultigridPlan
 from .preconditioner import Preconditioner
-from .saddle import multipliers
 
-_ALWAYS_DIRECT = 2000  # unknowns
 # What a typical solve and its gradient take, if it is nonlinear and if it is linear.
 _PREPARATIONS, _DIRECT_SOLVES = (6, 1), (20, 4)
 _CYCLES, _SADDLE_CYCLES = (40, 25), (110, 50)
@@ -35,7 +34,7 @@ def _are_comparable(spaces: tuple[Space, ...]) -> bool:
 
 def choose_preconditioner(
     name: str,
-    spaces: tuple[Space, ...],
+    op: AbstractOperator,
     has_convection: bool = True,
     is_linear: bool = False,
     is_rough: bool = False,
@@ -45,9 +44,9 @@ def choose_preconditioner(
     Without convection multigrid stores no velocities, and takes a faster smoother. A problem
     `is_rough` if its coefficients are given cell by cell.
     """
+    spaces = op._spaces
     continuous = not all(space.discontinuous for space in spaces)
-    small = spaces[0].mesh.dim == 1 or sum(space.size for space in spaces) <= _ALWAYS_DIRECT
-    if name == "direct" or (name == "auto" and (small or not continuous)):
+    if name == "direct" or (name == "auto" and (is_small(spaces) or not continuous)):
         return _direct(spaces)
     if not continuous:
         raise ValueError("Multigrid needs a continuous space. Pass preconditioner='direct'.")
@@ -55,7 +54,7 @@ def choose_preconditioner(
     schedule = direct_schedule(spaces, budget) if name == "auto" else None
     if schedule and not _are_comparable(spaces):
         return Direct(spaces, schedule)
-    plan = MultigridPlan.of(name, spaces, symmetric=not has_convection)
+    plan = MultigridPlan.of(name, spaces, not has_convection, op._shapes)
     if schedule:
         cycles = (_SADDLE_CYCLES if any(multipliers(spaces)) else _CYCLES)[is_linear]
         cycles, preparations = max(cycles, is_rough * _ROUGH_CYCLES), _PREPARATIONS[is_linear]

@@ -15,10 +15,11 @@ import numpy as np
 from jaxtyping import Array
 
 from .._devices import Devices
+from .._mesh import face_graph
 from .._operators import Constraints, Fields, WeakForm, element_matrices, flat_unknowns, flatten
 from .._space import Space
 from .budget import Budget
-from .cells import cached, constrain, dissect_cells, element_fields, face_graph, projector_rows
+from .cells import cached, constrain, dissect_cells, element_fields, projector_rows
 from .dissection import bisect, leaves
 from .frontal import Frontal, FrontalFactors
 from .preconditioner import Preconditioner

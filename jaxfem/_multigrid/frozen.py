@@ -21,21 +21,22 @@ from .._operators import (
     FieldValue,
     Integrand,
     Nonlinearity,
-    PerPoint,
     PerRow,
+    Sampled,
     Term,
     Values,
     WeakForm,
     is_varying,
     undamped,
 )
-from .saddle import cell_metrics, multipliers
+from .._space import multipliers
+from .saddle import cell_metrics
 
 _UPWINDING = 0.1  # the artificial diffusivity, over the convecting speed times the cell's size
 
 
 class _Lagging(NamedTuple):
-    """Says what is stored at each point: the coefficients, then the artificial diffusivities."""
+    """What is stored at each point: the coefficients, and then the artificial diffusivities."""
 
     upwinded: tuple[int, ...]  # the fields that get artificial diffusion
     has_convection: bool  # if not, velocities are taken as zero and not stored
@@ -85,7 +86,7 @@ class _Linearised(eqx.Module):
 
     integrand: Integrand
     state: Any  # a `Field` for each space; None if the integrand is quasilinear
-    stored: Any  # a `PerPoint`; None if there is nothing to store
+    stored: Any  # a `Sampled`; None if there is nothing to store
     lagging: _Lagging = eqx.field(static=True)
 
     def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
@@ -135,7 +136,7 @@ class FrozenOperator(eqx.Module):
     def terms(self, form: WeakForm) -> tuple[Term, ...]:
         """Return the linear terms. `form` may have other parameters than it had at first."""
         state = self.state and tuple(map(Field, form.spaces, self.state))
-        stored = None if self.stored is None else PerPoint(self.stored.swapaxes(1, 2))
+        stored = None if self.stored is None else Sampled(self.stored)
         terms = []
         for term, frozen, is_load in zip(
             undamped(form).terms, self.parameters, self.loads, strict=True

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array
 
 from .._operators import Constraints, WeakForm, flatten
-from .._space import Space
+from .._space import Space, multipliers
 from .cycle import Polynomial, eigenvalue_bound, reciprocal
 from .preconditioner import act, zeros
-from .saddle import multipliers, with_schur_mass
+from .saddle import with_schur_mass
 from .smoother import Smoother, Smoothing
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from .._operators import Constraints, Fields, WeakForm, flatten, unflatten
-from .._space import Space
+from .._space import Space, multipliers
 from .assembled import AssembledHierarchy
 from .budget import Allowance
 from .cycle import CHEBYSHEV, MultigridLevel, v_cycle
@@ -17,7 +17,6 @@ from .direct import Direct
 from .frozen import FrozenOperator
 from .jacobi import Jacobi, jacobi_weights
 from .preconditioner import Preconditioner, act
-from .saddle import multipliers
 from .smoother import Smoother, Smoothing
 from .transfer import DegreeTransfer
 from .vertices import VertexLevel

@@ -14,7 +14,7 @@ import numpy as np
 import scipy
 from jaxtyping import Array
 
-from .._mesh import layout_by
+from .._mesh import face_graph, layout_by
 from .._operators import (
     Constraints,
     WeakForm,
@@ -24,7 +24,7 @@ from .._operators import (
     flat_unknowns,
     flatten,
 )
-from .._space import Lookup, Space
+from .._space import Lookup, Space, multipliers
 from .budget import Budget
 from .cells import (
     cached,
@@ -32,14 +32,12 @@ from .cells import (
     dissect_cells,
     element_fields,
     element_ranges,
-    face_graph,
     projector_rows,
 )
 from .cycle import Polynomial
 from .dissection import Dissection, leaves
 from .frontal import Frontal, FrontalFactors
 from .preconditioner import zeros
-from .saddle import multipliers
 from .schedule import FrontSchedule
 from .smoother import Smoother, Smoothing
 

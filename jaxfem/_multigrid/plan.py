@@ -6,20 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from .._hardware import hardware
-from .._space import Space
-from .._tracing import is_concrete
+from .._mesh import CellShapes, Stretching
+from .._space import Space, multipliers
 from .budget import Allowance, Budget
 from .cells import cached, element_ranges
 from .jacobi import Jacobi
 from .patches import MEMORY_SHARE, SWEEPS, Patches, PatchPartition
-from .saddle import multipliers
 from .smoother import Smoother
-from .stretching import Stretching
 
-# Aspect ratios. Jacobi's smoother takes more stages from the first on. It gives way to patches
-# where the mean exceeds the second, or that of some neighbourhood exceeds the third.
-_DISTORTED, _STRETCHED, _LOCALLY_STRETCHED = 1.8, 3.2, 8.0
-_DEFINITE_TOLERANCE = 2  # a definite problem stands this much more stretching than a saddle point
 # How many cycles a factorisation of the last level may cost, and how many where the next level
 # would serve badly: aggregates on distorted cells, and any coarser level on stretched ones.
 _COARSEST_CYCLES, _COARSEST_CYCLES_IF_NEEDED = 3, 60
@@ -62,16 +56,18 @@ class MultigridPlan(NamedTuple):
     is_stretched: bool
 
     @classmethod
-    def of(cls, name: str, spaces: tuple[Space, ...], symmetric: bool) -> "MultigridPlan":
+    def of(
+        cls, name: str, spaces: tuple[Space, ...], symmetric: bool, shapes: CellShapes | None
+    ) -> "MultigridPlan":
         """Choose the smoother by the cells' aspect ratios, unless `name` is "jacobi" or "vanka"."""
-        mesh, is_saddle = spaces[0].mesh, any(multipliers(spaces))
-        stretching = Stretching.of(mesh) if is_concrete(mesh) else None
-        if stretching is None:  # a traced mesh may have any shape
-            distorted, stretched = True, is_saddle
-        else:
-            aspects = stretching.smoothed_aspects() / (1 if is_saddle else _DEFINITE_TOLERANCE)
-            stretched = bool(aspects.mean() > _STRETCHED or aspects.max() > _LOCALLY_STRETCHED)
-            distorted = bool(stretching.aspects.max() > _DISTORTED)
+        is_saddle = any(multipliers(spaces))
+        stretching, distorted, stretched = None, True, is_saddle  # a traced mesh may have any shape
+        if shapes := shapes or CellShapes.of(spaces[0].mesh, is_saddle):
+            stretching, distorted, stretched = (
+                shapes.stretching,
+                shapes.is_distorted,
+                shapes.is_stretched,
+            )
         wanted = name == "vanka" or (stretched and name != "jacobi")
         patches = _affordable_patches(spaces, stretching) if wanted else None
         return cls(spaces, Jacobi(spaces, symmetric, distorted), patches, distorted, stretched)

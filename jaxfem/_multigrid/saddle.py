@@ -5,7 +5,7 @@ as a pressure. The others are primal. Where no primal equation has the multiplie
 its gradient in its source, all that is derived here is zero.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -16,13 +16,7 @@ from jaxtyping import Array
 
 from .._mesh import adjugate
 from .._operators import Fields, FieldValue, Integrand, PerRow, Values, WeakForm
-from .._space import Space, cell_frames
-
-
-def multipliers(spaces: Sequence[Space]) -> tuple[bool, ...]:
-    """Return, for each space, whether it may hold multipliers."""
-    highest = max(space.degree for space in spaces if not space.discontinuous)
-    return tuple(space.discontinuous or space.degree < highest for space in spaces)
+from .._space import cell_frames, multipliers
 
 
 def cell_metrics(form: WeakForm) -> Array:

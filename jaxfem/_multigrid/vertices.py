@@ -20,7 +20,7 @@ from .._operators import (
     element_matrices,
     flatten,
 )
-from .._space import Lookup, Space, SparseMap
+from .._space import Lookup, Space, SparseMap, multipliers
 from .assembled import AssembledHierarchy, FieldSlice, FieldSlices
 from .budget import Allowance
 from .cells import cached, components
@@ -28,7 +28,7 @@ from .coarsening import HierarchyPatterns, coarsen_patterns
 from .dense import products
 from .direct import Direct, direct_schedule
 from .preconditioner import zeros
-from .saddle import multipliers, stabilised
+from .saddle import stabilised
 from .smoother import Smoothing
 from .transfer import at_vertices, from_vertices
 

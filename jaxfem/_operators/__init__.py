@@ -13,6 +13,7 @@ from .coefficients import FieldValue as FieldValue
 from .coefficients import PerCell as PerCell
 from .coefficients import PerPoint as PerPoint
 from .coefficients import PerRow as PerRow
+from .coefficients import Sampled as Sampled
 from .coefficients import is_varying as is_varying
 from .coefficients import scalar_at as scalar_at
 from .constraints import Constraints as Constraints
@@ -35,6 +36,7 @@ from .helmholtz import Helmholtz as Helmholtz
 from .helmholtz import StressHelmholtz as StressHelmholtz
 from .operator import AbstractOperator as AbstractOperator
 from .operator import Operator as Operator
+from .operator import is_small as is_small
 from .operator import likely_fault as likely_fault
 from .picard import Nonlinearity as Nonlinearity
 from .picard import damped as damped

@@ -69,7 +69,7 @@ class BlockCSR(Summarised):
 
 
 def block_pattern(space: Space) -> tuple[np.ndarray, ...]:
-    """The `indices`, `indptr` and `slots` of a matrix on this space."""
+    """Return the `indices`, `indptr` and `slots` of a matrix on this space."""
     nodes, count = cell_support(space).nodes.astype(np.int64), space.num_nodes
     pairs, slots = np.unique(nodes[:, :, None] * count + nodes[:, None], return_inverse=True)
     indptr = np.searchsorted(pairs, np.arange(count + 1) * count)
@@ -81,7 +81,7 @@ def _pattern_on_device(space: Space) -> tuple[Array, ...]:
 
 
 def assemble(form: WeakForm, fields: Fields, alpha: ArrayLike, into: BlockCSR | None) -> BlockCSR:
-    """`into` plus `alpha` times the Jacobian."""
+    """Return `into` plus `alpha` times the Jacobian."""
     if len(form.spaces) != 1:
         raise ValueError("A block matrix needs a single space. For several use element_matrices.")
     space = form.spaces[0]
@@ -98,7 +98,7 @@ def assemble(form: WeakForm, fields: Fields, alpha: ArrayLike, into: BlockCSR | 
 
 @jax.jit
 def _accumulate(form: WeakForm, fields: Fields, alpha: Array, into: BlockCSR) -> Array:
-    """Row by row, so that whole element matrices are never stored."""
+    """Add the Jacobian row by row, so that whole element matrices are never stored."""
     u = fields[0].astype(working_dtype(fields[0].dtype))
     wide = jnp.promote_types(u.dtype, into.values.dtype)
 

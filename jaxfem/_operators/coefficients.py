@@ -76,7 +76,13 @@ class PerRow(eqx.Module):
     array: Array
 
 
-Varying = Field | PerCell | PerPoint | PerRow
+class Sampled(eqx.Module):
+    """A vector at each point of the cells, in the order that `WeakForm.sample` gives."""
+
+    array: Array  # (cells, entries, points)
+
+
+Varying = Field | PerCell | PerPoint | PerRow | Sampled
 
 
 def is_varying(leaf: Any) -> bool:

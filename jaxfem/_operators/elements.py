@@ -61,7 +61,7 @@ def numbering_support(numbering: Numbering) -> Support:
 
 
 def element_unknowns(spaces: tuple[Space, ...]) -> np.ndarray:
-    """For each row of each element matrix, its place among the flattened, concatenated fields."""
+    """Return the place of each element matrix's rows among the flattened, concatenated fields."""
     blocks, start = [], 0
     for space in spaces:
         count, nodes = math.prod(space._value_shape), cell_support(space).nodes
@@ -71,7 +71,7 @@ def element_unknowns(spaces: tuple[Space, ...]) -> np.ndarray:
 
 
 def flat_unknowns(spaces: tuple[Space, ...]) -> np.ndarray:
-    """As `element_unknowns`, but among the result of `flatten`."""
+    """Return `element_unknowns` as places in the result of `flatten`."""
     return spaces[0]._devices.joined_rows(element_unknowns(spaces), [each.size for each in spaces])
 
 
@@ -111,7 +111,7 @@ def _columns(form: WeakForm, fields: Fields, keep: Callable[[Array, Array], Arra
 
 
 def _columns_at_once(column_bytes: int) -> int:
-    """Only a GPU runs a batch faster than a loop."""
+    """Return how many columns to compute together. Only a GPU runs a batch faster than a loop."""
     return _TEMPORARY_BYTES // (_COPIES * column_bytes) if jax.default_backend() == "gpu" else 1
 
 
@@ -132,7 +132,7 @@ class _Rows(eqx.Module):
 
 
 def block_rows(form: WeakForm, u: Array, node: Array) -> Float[Array, "cells nodes n n"]:
-    """The rows of every element matrix that belong to the cell's `node`, on a single space."""
+    """Return every element matrix's rows that belong to the cell's `node`, on a single space."""
     (space,), count = form.spaces, math.prod(form.spaces[0]._value_shape)
     tests, blocks = (
         Space(space.mesh, space.degree, each, space.discontinuous) for each in (None, count**2)
@@ -147,7 +147,7 @@ def block_rows(form: WeakForm, u: Array, node: Array) -> Float[Array, "cells nod
 
 @jax.jit
 def element_matrices(form: WeakForm, fields: Fields) -> Float[Array, "cells rows columns"]:
-    """The Jacobian's share from each cell and its boundary faces; see `element_unknowns`."""
+    """Return the Jacobian's share from each cell and its boundary faces; see `element_unknowns`."""
     return jnp.moveaxis(_columns(form, fields, lambda column, _: column), 0, 2)
 
 

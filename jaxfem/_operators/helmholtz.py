@@ -7,11 +7,11 @@ from jaxtyping import Array, PyTree
 
 from .._basis import Quadrature
 from .._kernels import Backend, checked_backend
-from .._mesh import Geometry
+from .._mesh import CellShapes, Geometry
 from .._space import Space
 from .coefficients import FieldValue, scalar_at
 from .field_keys import FieldKeys
-from .operator import AbstractOperator, cell_geometry
+from .operator import AbstractOperator, cell_geometry, cell_shapes
 from .regions import on_cells, scalar_coefficient
 from .weak_form import Term, Values, WeakForm
 
@@ -33,6 +33,7 @@ class _AbstractHelmholtz(AbstractOperator):
     h2: Any
     _geometry: Geometry
     backend: Backend = eqx.field(static=True)
+    _shapes: CellShapes | None = eqx.field(static=True)
     _keys: ClassVar[FieldKeys] = FieldKeys(None)
 
     def _set_up(
@@ -40,7 +41,7 @@ class _AbstractHelmholtz(AbstractOperator):
     ) -> None:
         self.space, self._geometry = space, cell_geometry((space,), quadrature)
         self.h1, self.h2 = scalar_coefficient(h1, "h1"), scalar_coefficient(h2, "h2")
-        self.backend = checked_backend(backend)
+        self.backend, self._shapes = checked_backend(backend), cell_shapes((space,))
 
     def _bind(self, params: PyTree = None) -> WeakForm:
         if params is not None:

@@ -12,9 +12,9 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from .._basis import Quadrature, select_rule
 from .._kernels import Backend, checked_backend
-from .._mesh import Geometry
+from .._mesh import CellShapes, Geometry
 from .._rheology import min_rate_share
-from .._space import Space
+from .._space import Space, multipliers
 from .._summary import Facts, Summarised
 from .._tracing import Function, HashedByIdentity, checked_indices, is_concrete, real
 from . import elements
@@ -25,6 +25,8 @@ from .regions import on_cells
 from .sampling import check_alike
 from .weak_form import Fields, Term, Values, WeakForm
 
+_ALWAYS_DIRECT = 2000  # unknowns
+
 
 class AbstractOperator(HashedByIdentity, Summarised):
     """What every operator offers. Fields and results are grouped as the spaces are."""
@@ -32,6 +34,7 @@ class AbstractOperator(HashedByIdentity, Summarised):
     space: eqx.AbstractVar[Any]
     _keys: eqx.AbstractVar[FieldKeys]
     _geometry: eqx.AbstractVar[Geometry]
+    _shapes: eqx.AbstractVar[CellShapes | None]
 
     @abc.abstractmethod
     def _bind(self, params: PyTree = None) -> WeakForm:
@@ -179,6 +182,16 @@ def cell_geometry(spaces: tuple[Space, ...], quadrature: Quadrature) -> Geometry
     return spaces[0].mesh._kernel_geometry(rule)
 
 
+def is_small(spaces: tuple[Space, ...]) -> bool:
+    """Return whether a problem on these spaces is best factorised, whatever its cells are like."""
+    return spaces[0].mesh.dim == 1 or sum(space.size for space in spaces) <= _ALWAYS_DIRECT
+
+
+def cell_shapes(spaces: tuple[Space, ...]) -> CellShapes | None:
+    """Judge the cells while the mesh is concrete, unless no choice depends on them."""
+    return None if is_small(spaces) else CellShapes.of(spaces[0].mesh, any(multipliers(spaces)))
+
+
 class Operator(AbstractOperator):
     """∫ source·z + flux:∇z for every basis function z, from `point(u, grad_u, x, params)`.
 
@@ -198,6 +211,7 @@ class Operator(AbstractOperator):
     _boundary: dict[str, tuple[Geometry, Function]]
     backend: Backend = eqx.field(static=True)
     _keys: FieldKeys = eqx.field(static=True)
+    _shapes: CellShapes | None = eqx.field(static=True)
 
     def __init__(
         self,
@@ -210,7 +224,7 @@ class Operator(AbstractOperator):
     ):
         self._keys = FieldKeys.of(space)
         spaces = self._keys.split(space, "space")
-        self._geometry = cell_geometry(spaces, quadrature)
+        self._geometry, self._shapes = cell_geometry(spaces, quadrature), cell_shapes(spaces)
         self.space = self._keys.join(spaces)
         self.backend = checked_backend(backend)
         self._point = Function(_callable(point, "point(u, grad_u, x, params)"))

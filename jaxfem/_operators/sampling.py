@@ -16,7 +16,7 @@ from .._kernels import Along, Nodal, Per, Slot
 from .._mesh import Geometry, Mesh, Multilinear, multilinear_at
 from .._space import Lookup, Space, cell_frames, modal_value
 from .._tracing import on_device
-from .coefficients import Field, FieldValue, PerCell, PerRow, Varying
+from .coefficients import Field, FieldValue, PerCell, PerRow, Sampled, Varying
 
 
 def geometry_slots(geometry: Geometry) -> list[Slot]:
@@ -29,7 +29,7 @@ def geometry_slots(geometry: Geometry) -> list[Slot]:
 
 
 def geometry_at(geometry: Geometry, read: list[Array]) -> Sequence[Array]:
-    """x, ∂ξ/∂x and the weight at one point, from what the kernel reads of `geometry_slots`."""
+    """Return x, ∂ξ/∂x and the weight at a point, from what the kernel reads of the geometry."""
     return multilinear_at(*read) if isinstance(geometry, Multilinear) else read
 
 
@@ -45,7 +45,7 @@ def _of_frames(frames: Array, geometry: Geometry) -> Slot:
 def _of_nodes(
     array: Array, table: Array | None, support: Sequence[float], geometry: Geometry
 ) -> Slot:
-    """Values and reference slopes of an array (nodes, ...); without a table, cell after cell."""
+    """Interpolate nodal values and their slopes. Without a table, cells follow each other."""
     points, dim = geometry.points, len(geometry.points)
     if geometry.faces is not None:
         if table is None:
@@ -61,7 +61,7 @@ def _of_nodes(
 
 @dataclasses.dataclass(frozen=True)
 class Sampler:
-    """A space on a region. If `local`, its fields are gathered ones."""
+    """A sampler takes fields, gathered ones if `local`, to some quadrature points and back."""
 
     space: Space
     geometry: Geometry
@@ -82,14 +82,14 @@ class Sampler:
         return None if self.space._frames is None else _of_frames(self.space._frames, self.geometry)
 
     def physical(self, raw: Array, frame: Array | None, x: Array, inverse: Array) -> FieldValue:
-        """At one point, from what the kernel reads of `slot` and `frame`."""
+        """Return the value and gradient at a point, from what was read of `slot` and `frame`."""
         if frame is None:
             return FieldValue(raw[..., 0], jnp.matmul(raw[..., 1:], inverse, precision="highest"))
         value = lambda x: modal_value(raw, frame, x, self.space.degree)
         return FieldValue(value(x), jax.jacfwd(value)(x))
 
     def collect(self, result: Array, squared: bool = False) -> Array:
-        """From what the kernel wrote, to the shape of a field: the transpose of `slot`."""
+        """Turn what the kernel wrote into a field, by the transpose of `slot`."""
         space, faces = self.space, self.geometry.faces
         if space.discontinuous and faces is not None:
             result = Lookup.within(faces.cells, space.mesh._num_rows, space._devices).add(result)
@@ -101,7 +101,7 @@ class Sampler:
         return list(itertools.combinations_with_replacement(range(self.space.mesh.dim + 1), 2))
 
     def diagonal_slot(self, slot: Slot) -> Slot:
-        """Products of two channels of a basis function are tensor products too."""
+        """Return the result of a diagonal, which tests with products of two basis functions."""
         if not isinstance(slot.kind, Nodal):
             return slot
         support, points = nodes(self.space.degree), self.geometry.points
@@ -110,7 +110,7 @@ class Sampler:
         return dataclasses.replace(slot, kind=Nodal(slot.kind.size, tuple(products)))
 
     def diagonal_entries(self, jacobian: Array) -> Array:
-        """What to write to `diagonal_slot`, from a point's derivative of raw result by operand."""
+        """Return what to write to `diagonal_slot`, from the point function's raw Jacobian."""
         shape = jacobian.shape[: jacobian.ndim // 2]
         channels = 1 if self.space.discontinuous else shape[-1]
         count = math.prod(shape) // channels
@@ -132,10 +132,12 @@ def check_alike(first: Mesh, second: Mesh, subject: str) -> None:
 
 
 def coefficient_example(leaf: Varying, mesh: Mesh, geometry: Geometry, dtype: np.dtype) -> Any:
-    """The shape of what a point function sees of a coefficient, which must suit the mesh."""
+    """Check a coefficient against the mesh, and return the shape that a point function sees."""
     if isinstance(leaf, Field):
         check_alike(leaf.space.mesh, mesh, "A Field and its operator")
         return field_example(leaf.space, dtype)
+    if isinstance(leaf, Sampled):
+        return jax.ShapeDtypeStruct(leaf.array.shape[1:2], dtype)
     by_point = mesh._num_rows, len(geometry.rule.points) ** mesh.dim
     leading = {PerCell: (mesh.num_cells,), PerRow: by_point[:1]}.get(type(leaf), by_point)
     if leaf.array.shape[: len(leading)] != leading:
@@ -155,7 +157,7 @@ def field_example(space: Space, dtype: np.dtype) -> FieldValue:
 
 
 def coefficient_slots(leaf: Varying, spaces: Sequence[Space], geometry: Geometry) -> Any:
-    """On a face, a `PerPoint` array is extrapolated from the points of the cell."""
+    """Return a coefficient's operands. On a face, a `PerPoint` is extrapolated from the cell."""
     mesh, rule = spaces[0].mesh, geometry.rule.points
     if isinstance(leaf, Field):
         slot = Sampler(leaf.space, geometry).slot(leaf.array)
@@ -164,6 +166,8 @@ def coefficient_slots(leaf: Varying, spaces: Sequence[Space], geometry: Geometry
         # The operator's frames, so that the field moves with a transformed mesh.
         known = [space._frames for space in spaces if space._frames is not None]
         return slot, _of_frames(known[0] if known else cell_frames(mesh), geometry)
+    if isinstance(leaf, Sampled):
+        return Slot(Per.POINT, leaf.array)
     if isinstance(leaf, PerRow):
         return _of_cells(leaf.array, geometry)
     if isinstance(leaf, PerCell):
@@ -175,7 +179,7 @@ def coefficient_slots(leaf: Varying, spaces: Sequence[Space], geometry: Geometry
 
 
 def coefficient_at(leaf: Varying, read: Any, geometry: Geometry, x: Array, inverse: Array) -> Any:
-    """At one point, from what the kernel reads of `coefficient_slots`."""
+    """Return a coefficient at one point, from what the kernel reads of `coefficient_slots`."""
     if isinstance(leaf, Field):
         return Sampler(leaf.space, geometry).physical(read[0], read[1], x, inverse)
     return read if isinstance(leaf, PerCell | PerRow) or geometry.faces is None else read[..., 0]

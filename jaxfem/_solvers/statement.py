@@ -69,12 +69,12 @@ class Statement(NamedTuple):
         ranged = ranged_leaves(([term.integrand.unwrap() for term in form.terms], params))
         return cls(form.snapshot(dtype), conditions, rhs, ranged, dtype, likely_fault(form))
 
-    def preconditioner(self, name: PreconditionerName, spaces: tuple[Space, ...]) -> Preconditioner:
-        """Choose one for the operator's own `spaces`, which are not traced as the form's may be."""
+    def preconditioner(self, name: PreconditionerName, op: AbstractOperator) -> Preconditioner:
+        """Choose one for the operator's cells, and for what the form's trace shows."""
         check_choice("preconditioner", name, get_args(PreconditionerName))
         found = Nonlinearity.of(self.form, self.dtype)
         traits = any(found.convected), found.is_linear, is_rough(self.form, self.dtype)
-        return choose_preconditioner(name, spaces, *traits)
+        return choose_preconditioner(name, op, *traits)
 
     def pose(
         self, guess: Fields | None, inertia: Inertia | None = None, like: Problem | None = None

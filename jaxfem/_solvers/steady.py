@@ -84,7 +84,7 @@ def solve(
     rhs = None if rhs is None else op._pack(rhs, "rhs")
     initial = None if initial is None else initial_fields(op, initial)
     statement = Statement.of(op, params, dirichlet, rhs, precision(op, initial or rhs))
-    chosen = statement.preconditioner(preconditioner, op._spaces)
+    chosen = statement.preconditioner(preconditioner, op)
     settings = Settings.of(chosen, rtol, max_steps, throw, method)
     fields, *report, _ = _solve(statement, initial, settings)
     known = statement.form, statement.conditions, rhs, op._keys

@@ -87,7 +87,7 @@ def evolve(
 
     data = clock.data(statement, (op, params), forcing=forcing, dirichlet=dirichlet)
     first = data(clock.start) if isinstance(data, Snapshot) else data
-    chosen = first.preconditioner(preconditioner, op._spaces)
+    chosen = first.preconditioner(preconditioner, op)
     settings = Settings.of(chosen, rtol, max_steps, throw, method)
     equations = _Equations(data, _masses(op, mass), op._keys)
     return take_steps(equations, fields, None, clock, settings, observe, progress)

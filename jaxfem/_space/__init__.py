@@ -10,6 +10,7 @@ from .modes import modal_value as modal_value
 from .modes import mode_orders as mode_orders
 from .section import Section as Section
 from .space import Space as Space
+from .space import multipliers as multipliers
 from .sparse import SparseMap as SparseMap
 from .surface import CORNER as CORNER
 from .surface import NormalMoments as NormalMoments

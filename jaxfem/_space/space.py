@@ -247,6 +247,12 @@ class Space(Summarised):
         return jax.vmap(jax.vmap(at_point))(*_at_points(self, self._checked(u), geometry))
 
 
+def multipliers(spaces: Sequence[Space]) -> tuple[bool, ...]:
+    """Return for each space whether it may hold Lagrange multipliers, such as a pressure."""
+    highest = max((space.degree for space in spaces if not space.discontinuous), default=0)
+    return tuple(space.discontinuous or space.degree < highest for space in spaces)
+
+
 def _connections(space: Space) -> tuple[Lookup, SparseMap | None]:
     numbering, devices = space._numbering, space._devices
     sizes = numbering.count, len(numbering.hanging.indptr) - 1

@@ -209,3 +209,10 @@ def test_multigrid_gathers_nothing_large_and_its_memory_falls(many_levels):
     (one, _), (eight, share) = compiled(1), compiled(8)
     assert max(map(max, collectives(eight).values())) < 8 * share
     assert memory_per_device(eight) < 1.3 / 8 * memory_per_device(one)
+
+
+def test_a_parameter_may_be_a_result_from_the_devices(devices):
+    space = jf.Space(jf.box((2, 2)), 1, devices=devices(2))
+    u = space.interpolate(lambda x: x[0])
+    op = jf.Operator(space, lambda u, grad_u, x, k: (k * u, k * grad_u))
+    assert op(u, u.sum()).sum() == pytest.approx(4.5 / 2)

@@ -144,3 +144,14 @@ def test_no_callback_runs_on_the_way_to_a_gradient():
     drag = lambda law, flow: flow.solve(law, throw=False).force("ymax")[0]
     text = jax.jit(jax.grad(drag)).lower(LAW, cavity(jf.box((32, 32)), "multigrid")).as_text()
     assert "mosaic_gpu" in text and "callback" not in text
+
+
+@pytest.mark.slow
+@pytest.mark.unoptimised
+def test_distorted_cells_are_smoothed_harder_where_convection_is_weak(many_levels):
+    inflow = jf.Velocity(lambda x: jnp.array([1.2 * x[1] * (0.41 - x[1]) / 0.41**2, 0.0]))
+    ends = {"inlet": inflow, "outlet": jf.Pressure(0.0)}
+    mesh = jf.cylinder_channel(1)
+    flow = jf.Flow(mesh, everywhere(mesh, jf.NoSlip()) | ends, preconditioner="jacobi")
+    slow, fast = (flow.solve(jf.Newtonian(eta)).iterations for eta in (1e-2, 1e-3))
+    assert slow <= 26 and fast <= 80  # one polynomial for both takes 40, or diverges

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from xml.etree import ElementTree
 
 import jax
@@ -359,3 +360,18 @@ def test_a_flow_alone_and_in_a_batch(tmp_path, path):
         jf.write_vtu(path, {"flow": thin, "pressure": thick.pressure_field})
     ax = jf.plot.field(thin, "vorticity", ax=Figure().add_subplot())
     assert ax.collections[0].get_clim() == pytest.approx((-4, 4))
+
+
+def test_a_solution_gives_its_fields_by_name(tmp_path):
+    mesh = jf.box(3)
+    spaces = {"T": jf.Space(mesh, 2), "c": jf.Space(mesh, 1)}
+    op = jf.Operator(spaces, lambda u, grad, x, _: (0, grad))
+    solution = jf.solve(op, None, {"xmin": {"T": 1.0, "c": 2.0}, "xmax": {"T": 3.0}})
+    names = lambda: set(re.findall(r'Name="([^"]*[Tc])"', (tmp_path / "a.vtu").read_text()))
+    jf.write_vtu(tmp_path / "a.vtu", solution)
+    assert names() == {"T", "c"}
+    jf.write_vtu(tmp_path / "a.vtu", {"old": solution, "new": solution})
+    assert names() == {"old.T", "old.c", "new.T", "new.c"}
+    assert jf.plot.field(solution, "T").get_ylabel() == "T"
+    with pytest.raises(TypeError, match=r"the solution itself, op\.fields\(u\)"):
+        jf.write_vtu(tmp_path / "a.vtu", solution.value)

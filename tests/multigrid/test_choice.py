@@ -1,17 +1,23 @@
 import re
 
+import jax
 import numpy as np
 import pytest
 from support import everywhere
 
 import jaxfem as jf
+from jaxfem._mesh.stretching import Stretching
 from jaxfem._multigrid import Direct, choose_preconditioner
 from jaxfem._multigrid.jacobi import Jacobi
 from jaxfem._multigrid.multigrid import Multigrid
 from jaxfem._multigrid.patches import Patches
-from jaxfem._multigrid.stretching import Stretching
+from jaxfem._solvers.statement import Statement
 
 pytestmark = pytest.mark.usefixtures("on_a_laptop")
+
+
+def choose(name, spaces):
+    return choose_preconditioner(name, jf.Operator(spaces, lambda *_: (0, 0)))
 
 
 def flow_spaces(mesh):
@@ -20,26 +26,26 @@ def flow_spaces(mesh):
 
 def test_small_problems_are_factorised_and_large_ones_may_fall_back_on_that(device_with):
     small, large = ((jf.Space(jf.box([cells] * 3), 3),) for cells in (3, 16))
-    assert type(choose_preconditioner("auto", small)) is Direct
-    chosen = choose_preconditioner("auto", large)
+    assert type(choose("auto", small)) is Direct
+    chosen = choose("auto", large)
     assert (type(chosen), type(chosen.fallback)) == (Multigrid, Direct)
-    assert choose_preconditioner("multigrid", large).fallback is None
+    assert choose("multigrid", large).fallback is None
     device_with(memory=3e8)
-    assert choose_preconditioner("auto", large).fallback is None
+    assert choose("auto", large).fallback is None
 
 
 def test_fields_that_no_norm_compares_are_factorised_while_that_fits(device_with):
     mesh = jf.box((10, 10, 10))
     spaces = *flow_spaces(mesh), jf.Space(mesh, 2)
-    assert type(choose_preconditioner("auto", spaces[:2])) is Multigrid
-    assert type(choose_preconditioner("auto", spaces)) is Direct
+    assert type(choose("auto", spaces[:2])) is Multigrid
+    assert type(choose("auto", spaces)) is Direct
     device_with(memory=3e8)
-    assert type(choose_preconditioner("auto", spaces)) is Multigrid
+    assert type(choose("auto", spaces)) is Multigrid
 
 
 def test_the_smoother_follows_stretching_and_memory(device_with):
     squares, slivers = (flow_spaces(jf.box((16, 16), upper=(x, 1))) for x in (1, 10))
-    smoother = lambda spaces: type(choose_preconditioner("multigrid", spaces).smoother)
+    smoother = lambda spaces: type(choose("multigrid", spaces).smoother)
     assert (smoother(squares), smoother(slivers)) == (Jacobi, Patches)
     device_with(memory=1e6)
     assert smoother(slivers) is Jacobi
@@ -66,6 +72,27 @@ def test_a_factorisation_that_cannot_fit_is_refused_with_its_size(device_with):
 
 def test_multigrid_refuses_spaces_that_are_all_discontinuous():
     spaces = (jf.Space(jf.box((40, 40)), 1, discontinuous=True),)
-    assert type(choose_preconditioner("auto", spaces)) is Direct
+    assert type(choose("auto", spaces)) is Direct
     with pytest.raises(ValueError, match="needs a continuous space"):
-        choose_preconditioner("multigrid", spaces)
+        choose("multigrid", spaces)
+
+
+def test_an_operator_keeps_the_shape_of_its_cells_as_an_argument_of_jit():
+    chosen = []
+
+    @jax.jit
+    def note(op):
+        chosen.append(type(choose_preconditioner("multigrid", op).smoother))
+
+    point = lambda *_: (0, 0)
+    for length in 1, 1.2, 10:  # the second needs no new program
+        note(jf.Operator(flow_spaces(jf.box((16, 16), upper=(length, 1))), point))
+    assert chosen == [Jacobi, Patches]
+
+
+def test_a_flux_that_may_jump_from_cell_to_cell_favours_a_factorisation():
+    space = jf.Space(jf.box((240, 80), upper=(3, 1)), 1, 2)
+    op = jf.Operator(space, lambda u, grad_u, x, c: (c[0] * u, c[1] * grad_u))
+    chosen = lambda *c: Statement.of(op, c, None, None, np.dtype(float)).preconditioner("auto", op)
+    cells = jf.PerCell(np.ones(space.mesh.num_cells))
+    assert (type(chosen(cells, 1.0)), type(chosen(1.0, cells))) == (Multigrid, Direct)

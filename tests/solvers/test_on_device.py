@@ -25,7 +25,7 @@ def waves(u, grad_u, x, k):
 def test_where_multigrid_stalls_a_factorisation_takes_over(many_levels):
     space = jf.Space(jf.box((40, 40)), 2)
     op, walls = jf.Operator(space, waves), everywhere(space.mesh, 0)
-    assert type(choose_preconditioner("auto", (space,))) is Multigrid
+    assert type(choose_preconditioner("auto", jf.Helmholtz(space))) is Multigrid
     assert not jf.solve(op, 101.0, walls, throw=False, preconditioner="multigrid").converged
 
     def total(k):

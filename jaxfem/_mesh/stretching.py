@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +10,34 @@ import scipy
 
 from .._basis import lattice
 from .._devices import on_host
-from .._mesh import Forest, Mesh, corner_nodes, number_nodes, side_corners
-from .cells import face_graph
+from .._tracing import is_concrete
+from .forest import Forest, corner_nodes, digest, side_corners
+from .mesh import Mesh
+from .numbering import number_nodes
 
 _STRONG = 2.5  # how many times a cell is as long as it is thick across a face that joins a patch
 _EXTREME = 25.0  # the aspect ratio from which all faces join
+# Aspect ratios. Cells count as distorted from the first on. They count as stretched where the mean
+# exceeds the second, or that of some neighbourhood exceeds the third.
+_DISTORTED, _STRETCHED, _LOCALLY_STRETCHED = 1.8, 3.2, 8.0
+_DEFINITE_TOLERANCE = 2  # a definite problem stands this much more stretching than a saddle point
+
+
+def face_graph(forest: Forest) -> Any:
+    """Return the dual graph, which joins each cell to itself and to its face neighbours."""
+
+    def derive() -> Any:
+        vertices = number_nodes(forest, 1)
+        table = vertices.cell_nodes
+        entries = np.ones(table.size), (np.arange(len(table)).repeat(table.shape[1]), table.ravel())
+        corners = scipy.sparse.csr_array(entries, (len(table), vertices.extension.shape[0]))
+        # Across one periodic cell, a vertex is several corners.
+        counts = (corners @ abs(vertices.extension)).astype(np.float32)
+        counts.data = np.maximum(np.floor(counts.data), 1)
+        shared = counts @ (counts > 0).T
+        return scipy.sparse.csr_array(shared.maximum(shared.T) >= 2 ** (forest.dim - 1))
+
+    return forest.cached("face graph", derive)
 
 
 class Stretching(NamedTuple):
@@ -68,3 +92,29 @@ class Stretching(NamedTuple):
         ends = np.r_[first[moderate], links.row[inside]], np.r_[second[moderate], links.col[inside]]
         graph = scipy.sparse.csr_array((np.ones(len(ends[0]), bool), ends), links.shape)
         return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class CellShapes:
+    """What a preconditioner is chosen by. Meshes that lead to the same choice compare equal.
+
+    It is static, so an operator keeps it when its mesh is traced as an argument of `jit`.
+    """
+
+    is_distorted: bool
+    is_stretched: bool
+    patches: bytes  # their digest, if the cells are stretched
+    stretching: Stretching = dataclasses.field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, mesh: Mesh, is_saddle: bool) -> CellShapes | None:
+        """Judge the cells for a saddle point or a definite problem; None if they are traced."""
+        if not is_concrete(mesh):
+            return None
+        stretching, tolerance = Stretching.of(mesh), 1 if is_saddle else _DEFINITE_TOLERANCE
+        largest, is_stretched = stretching.aspects.max(), False
+        if largest > tolerance * _STRETCHED:
+            aspects = stretching.smoothed_aspects() / tolerance
+            is_stretched = bool(aspects.mean() > _STRETCHED or aspects.max() > _LOCALLY_STRETCHED)
+        patches = digest(map(stretching.patches, (False, is_saddle))) if is_stretched else b""
+        return cls(is_saddle and bool(largest > _DISTORTED), is_stretched, patches, stretching)
