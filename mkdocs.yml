@@ -14,10 +14,10 @@ nav:
       - meshes.md
       - operators.md
       - solving.md
+      - time.md
       - preconditioners.md
   - Fluids:
       - flow.md
-      - time.md
       - large_flows.md
       - laws.md
       - fitting.md

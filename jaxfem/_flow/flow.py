@@ -59,7 +59,7 @@ class Flow(HashedByIdentity, Summarised):
     boundaries: dict[str, Condition]
     body_force: Coefficient | None
     _preconditioner: Preconditioner
-    _is_plane: bool = eqx.field(static=True)  # whether the user's own mesh is not revolved
+    _given_unrevolved: bool = eqx.field(static=True)  # results are on the mesh as it was given
     streamline_diffusion: Array | None
     density: Array = parameter(lower=0)
     axisymmetric: bool = eqx.field(static=True, default=False)
@@ -83,7 +83,10 @@ class Flow(HashedByIdentity, Summarised):
             raise TypeError(f"mesh must be a Mesh, not {type(mesh).__name__}.")
         if mesh.dim == 1:
             raise ValueError("A flow needs a mesh in 2 or 3 dimensions, not 1.")
-        self._is_plane, mesh = not mesh.is_revolved, mesh.revolved() if axisymmetric else mesh
+        self._given_unrevolved, mesh = (
+            not mesh.is_revolved,
+            mesh.revolved() if axisymmetric else mesh,
+        )
         velocity = Space(mesh, checked_degree(degree, least=2), mesh.dim, devices=devices)
         self.axisymmetric, mesh = mesh.is_revolved, mesh.whole()
         check_seams(mesh)
@@ -112,7 +115,7 @@ class Flow(HashedByIdentity, Summarised):
     def mesh(self) -> Mesh:
         """The mesh that the flow is solved on, as it was given."""
         mesh = self._operator._spaces[0].mesh
-        return mesh._plane() if self._is_plane else mesh
+        return mesh._plane() if self._given_unrevolved else mesh
 
     @property
     def num_unknowns(self) -> int:
@@ -160,7 +163,7 @@ class Flow(HashedByIdentity, Summarised):
             )
         start = None if initial is None else self._start(initial)
         settings = Settings.of(self._preconditioner, rtol, max_steps, throw)
-        return solve_steady(self._operator, setup, start, settings, self._is_plane)
+        return solve_steady(self._operator, setup, start, settings, self._given_unrevolved)
 
     def evolve(
         self,
@@ -182,7 +185,8 @@ class Flow(HashedByIdentity, Summarised):
 
         `initial` is a solution, a velocity as a function of position, or None for rest.
         `boundaries(t)` replaces the values of some conditions, and `body_force(t)` the flow's own.
-        The method is of second order, and the memory for a gradient grows as √steps.
+        The method is of second order, and the memory for a gradient grows as √steps. To go on
+        from where `initial` stopped, pass `start_time=initial.time`.
         `rtol`, `throw` and `max_steps` apply to each step, as in `solve`.
         """
         dtype, operator = self.mesh.nodes.dtype, self._operator
@@ -197,7 +201,7 @@ class Flow(HashedByIdentity, Summarised):
 
         body_force = checked_function(body_force, "body_force", "time")
         data = clock.data(posed, (self, traced), boundaries=boundaries, body_force=body_force)
-        equations = Unsteady(data, (self.density, None), operator, self._is_plane)
+        equations = Unsteady(data, (self.density, None), operator, self._given_unrevolved)
         settings = Settings.of(self._preconditioner, rtol, max_steps, throw)
         last = initial._last_step if isinstance(initial, FlowSolution) else None
         return take_steps(equations, self._start(initial), last, clock, settings, observe, progress)

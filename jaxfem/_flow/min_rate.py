@@ -17,9 +17,8 @@ from .equations import Fluid
 from .gradients import safe_root, shear_rate
 from .traced_law import TracedLaw
 
-# The least that is resolved: of the stress beyond the yield stress, as a share of the driving one,
-# and of the strain in a time step.
-_FAINTEST_STRESS, _LEAST_STRAIN = 1e-4, 1e-14
+_FAINTEST_STRESS = 1e-4  # beyond the yield stress that is resolved, as a share of the driving one
+_LEAST_STRAIN = 1e-14  # that is resolved in one time step
 
 
 def _rates_at(law: TracedLaw, stresses: Array) -> Array:
@@ -55,7 +54,7 @@ class MinRate(Regularisation):
     """A small share of the flow's mean shear rate, which the solver approaches from above."""
 
     first: Array  # the shear rate that the data suggest
-    least: Array  # the `min_rate` of a fluid that does not yield
+    least: Array  # the `min_rate` of a fluid that stays below its yield stress
     width: Array  # the volume over the boundary's area
     space: Space
     geometry: Geometry

@@ -25,7 +25,7 @@ def pose(
     guess: Fields | None,
     inertia: Inertia | None = None,
 ) -> Problem:
-    """Return the problem, with the scales and the null space that a user's has by probing."""
+    """Return the problem. Its scales and null space are known, where a user's must be probed."""
     (velocity, pressure), rate = operator._spaces, 0 if inertia is None else inertia.rate
     mesh, inlets, min_rate = velocity.mesh, of_kind(conditions, FlowRate), None
     parts = (

@@ -61,11 +61,15 @@ def _fluid(setup: Setup, operator: Operator) -> Fluid:
 
 @eqx.filter_jit
 def solve_steady(
-    operator: Operator, setup: Setup, initial: Fields | None, settings: Settings, is_plane: bool
+    operator: Operator,
+    setup: Setup,
+    initial: Fields | None,
+    settings: Settings,
+    given_unrevolved: bool,
 ) -> FlowSolution:
     fluid, conditions = setup.with_fluid(operator)
     root, _ = find_root(pose(operator, fluid, conditions, initial), initial, settings)
-    return FlowSolution(root, operator, fluid, is_plane)
+    return FlowSolution(root, operator, fluid, given_unrevolved)
 
 
 class Unsteady(Transient):
@@ -74,10 +78,10 @@ class Unsteady(Transient):
     data: Data | Snapshot
     masses: tuple[Any, ...]
     operator: Operator
-    is_plane: bool = eqx.field(static=True)
+    given_unrevolved: bool = eqx.field(static=True)
 
     def pose(self, data: Data, guess: Fields, inertia: Inertia, first: Problem | None) -> Problem:
         return pose(self.operator, *data, guess, inertia)
 
     def result(self, data: Data, root: Root, inertia: Inertia, last: LastStep) -> tuple[Any, ...]:
-        return (FlowSolution(root, self.operator, data[0], self.is_plane, inertia, last),)
+        return (FlowSolution(root, self.operator, data[0], self.given_unrevolved, inertia, last),)

@@ -39,14 +39,14 @@ class FlowSolution(Summarised):
     _pressure: Array = eqx.field(repr=False)  # with the datum
     _inertia: Inertia | None = eqx.field(repr=False)
     _last_step: LastStep | None = eqx.field(repr=False)
-    _is_plane: bool = eqx.field(static=True)  # whether the user's own mesh is not revolved
+    _given_unrevolved: bool = eqx.field(static=True)  # results are on the mesh as it was given
 
     def __init__(
         self,
         root: Root,
         operator: Operator,
         fluid: Fluid,
-        is_plane: bool,
+        given_unrevolved: bool,
         inertia: Inertia | None = None,
         last: LastStep | None = None,
     ):
@@ -54,7 +54,7 @@ class FlowSolution(Summarised):
         self._fluid = with_cutoff(dataclasses.replace(fluid, openings={}), min_rate)
         self._operator, self._inertia, self._last_step = operator, inertia, last
         self._pressure = fluid.datum.added_to(operator._spaces[1], root.fields[1])
-        self._is_plane = is_plane
+        self._given_unrevolved = given_unrevolved
 
     @property
     def time(self) -> Array | None:
@@ -185,7 +185,9 @@ class FlowSolution(Summarised):
         """Return a space on the mesh that the user gave."""
         space = self._operator._spaces[which]
         return (
-            eqx.tree_at(lambda s: s.mesh, space, space.mesh._plane()) if self._is_plane else space
+            eqx.tree_at(lambda s: s.mesh, space, space.mesh._plane())
+            if self._given_unrevolved
+            else space
         )
 
     def _field(self, by_node: Array) -> Field:

@@ -103,7 +103,7 @@ class CellShapes:
 
     is_distorted: bool
     is_stretched: bool
-    patches: bytes  # their digest, if the cells are stretched
+    patches_digest: bytes  # empty unless the cells are stretched
     stretching: Stretching = dataclasses.field(compare=False, repr=False)
 
     @classmethod
@@ -116,5 +116,7 @@ class CellShapes:
         if largest > tolerance * _STRETCHED:
             aspects = stretching.smoothed_aspects() / tolerance
             is_stretched = bool(aspects.mean() > _STRETCHED or aspects.max() > _LOCALLY_STRETCHED)
-        patches = digest(map(stretching.patches, (False, is_saddle))) if is_stretched else b""
+        patches = (
+            digest(map(stretching.patches, sorted({False, is_saddle}))) if is_stretched else b""
+        )
         return cls(is_saddle and bool(largest > _DISTORTED), is_stretched, patches, stretching)

@@ -115,7 +115,7 @@ class FrozenOperator(eqx.Module):
     stored: Float[Array, "cells entries points"] | None
     parameters: list[list[Array | None]]  # of each term, but for those that vary in space
     lagging: _Lagging = eqx.field(static=True)
-    loads: tuple[bool, ...] = eqx.field(static=True)
+    constant_terms: tuple[bool, ...] = eqx.field(static=True)
 
     def __init__(self, form: WeakForm, fields: Fields, has_convection: bool, is_smoothed: bool):
         form = undamped(form)
@@ -127,7 +127,10 @@ class FrozenOperator(eqx.Module):
         sampled = form.with_cell_integrand(lambda f: _Coefficients(f, metric, self.lagging))
         size = sampled.inspect(sampled.terms[0], lambda f, *at: f(*at).size, fields[0].dtype)
         self.stored = sampled.sample(fields) if size else None
-        self.state, self.loads = None if found.is_quasilinear else fields, found.loads
+        self.state, self.constant_terms = (
+            None if found.is_quasilinear else fields,
+            found.constant_terms,
+        )
         self.parameters = [
             [leaf if eqx.is_array(leaf) else None for leaf in _parameters(term)[0]]
             for term in form.terms
@@ -138,8 +141,8 @@ class FrozenOperator(eqx.Module):
         state = self.state and tuple(map(Field, form.spaces, self.state))
         stored = None if self.stored is None else Sampled(self.stored)
         terms = []
-        for term, frozen, is_load in zip(
-            undamped(form).terms, self.parameters, self.loads, strict=True
+        for term, frozen, is_constant in zip(
+            undamped(form).terms, self.parameters, self.constant_terms, strict=True
         ):
             leaves, structure = _parameters(term)
             pairs = zip(leaves, frozen, strict=True)
@@ -148,7 +151,7 @@ class FrozenOperator(eqx.Module):
                 terms.append(
                     Term(term.geometry, _Linearised(integrand, state, stored, self.lagging))
                 )
-            elif not is_load:
+            elif not is_constant:
                 on_faces = _Linearised(integrand, state, None, _Lagging((), True))
                 terms.append(Term(term.geometry, on_faces))
         return tuple(terms)

@@ -3,7 +3,7 @@
 Picard's method lags coefficients: in k(u) ∇u, η(∇v) ∇v or ∇v·v it keeps the gradient, and takes the
 other factor from the last iterate. So a factor is a coefficient if it depends on the fields, and
 multiplies one that is proportional to gradients. All other nonlinearity is left to Newton's method:
-reactions, the product of two gradients, and that of I + ∇u with a stress.
+reactions, the product of two gradients, and factors on a sum such as I + ∇u or ∇u + g.
 """
 
 from typing import Any, NamedTuple
@@ -32,7 +32,7 @@ class _Dependence(NamedTuple):
     """How a value depends on the inputs, of which 2i is field i and 2i + 1 its gradient."""
 
     inputs: frozenset[int] = frozenset()  # those that it reads other than through a coefficient
-    is_homogeneous: bool = False  # whether it is proportional to them, or else plain zero
+    is_homogeneous: bool = False  # true if it is proportional to them, or is the constant 0
 
     @property
     def is_gradient(self) -> bool:
@@ -88,7 +88,7 @@ class Dataflow:
         self.velocities = {number for number in convects if convects[number]}
 
     @property
-    def is_load(self) -> bool:
+    def is_constant(self) -> bool:
         """Whether the integrand's derivative by the fields is zero."""
         return not any(self._dependence[each].inputs for each in self._outputs)
 
@@ -96,6 +96,11 @@ class Dataflow:
         """Return whether a field's source may have its gradient, or its flux its value."""
         source, flux = (self._dependence[self._outputs[2 * field + i]].inputs for i in (0, 1))
         return 2 * field + 1 in source or 2 * field in flux
+
+    def is_constraint(self, field: int) -> bool:
+        """Return whether a field is absent from its own equation, as a Lagrange multiplier is."""
+        own = {2 * field, 2 * field + 1}
+        return not any(own & self._dependence[self._outputs[each]].inputs for each in own)
 
     def coefficients_at(self, fields: Values) -> dict[int, Array]:
         numbers = list(self.coefficients)

@@ -18,6 +18,8 @@ from .operator import AbstractOperator
 class Normal(Summarised):
     """In `dirichlet`, this fixes only u·n, with n the outward normal of a boundary of any shape.
 
+    Faces that meet at 35° or more make an edge or a corner, at which the condition of each holds.
+
     Attributes:
         value: The normal component: a number, or a function of position.
     """

@@ -17,7 +17,7 @@ class Nonlinearity(NamedTuple):
     has_coefficients: bool  # that depend on the fields, and that Picard's method lags
     is_quasilinear: bool  # whether nothing else is nonlinear
     convected: tuple[bool, ...]  # for each field, whether its equation may convect it
-    loads: tuple[bool, ...]  # for each term, whether it adds nothing to the Jacobian
+    constant_terms: tuple[bool, ...]  # for each term, whether it adds nothing to the Jacobian
 
     @classmethod
     def of(cls, form: WeakForm, dtype: Any) -> "Nonlinearity":
@@ -26,7 +26,7 @@ class Nonlinearity(NamedTuple):
             bool(flows[0].coefficients),
             all(each.is_quasilinear for each in flows),
             tuple(map(flows[0].is_convected, range(len(form.spaces)))),
-            tuple(each.is_load for each in flows),
+            tuple(each.is_constant for each in flows),
         )
 
     @property
@@ -46,7 +46,7 @@ def is_rough(form: WeakForm, dtype: Any) -> bool:
             return [flux for _, flux in merged(fields, *place)]
 
         varying: Any = {i: leaves[i] for i, leaf in enumerate(given) if is_varying(leaf)}
-        return not Dataflow(fluxes, varying, x, normal).is_load
+        return not Dataflow(fluxes, varying, x, normal).is_constant
 
     return any(map(is_varying, given)) and form.inspect(form.terms[0], reads_any, dtype)
 

@@ -105,6 +105,7 @@ def _oblique(
     nodes: np.ndarray,
     free: Projectors,
     values: NodalValues,
+    meets_components: bool,
 ) -> tuple[Projectors, NodalValues]:
     """Impose conditions that all fix the normal component, or all the tangential part."""
     faces = np.unique(np.concatenate([space.mesh._topology.faces(c.name) for c in conditions]))
@@ -116,7 +117,7 @@ def _oblique(
         normals = mean_normals(space, faces, nodes).astype(values.dtype)
         left = jax.vmap(_free_across)(free, normals)
     is_zero = lambda g: isinstance(g, Array) and is_concrete(g) and not np.asarray(g).any()
-    if all(is_zero(each.value) for each in conditions):
+    if not meets_components and all(is_zero(each.value) for each in conditions):
         return left, values
     return left, _oblique_values(space, conditions, nodes, normals, free - left, values)
 
@@ -127,7 +128,7 @@ def prescribe(
     dtype: np.dtype,
     profiles: Mapping[str, Profile] | None = None,
 ) -> Prescribed:
-    """Find what the conditions fix. Of plain values the last wins, and two profiles meet at 0."""
+    """Find what the conditions fix. The last plain value listed wins, and profiles meet at 0."""
     profiles, count = profiles or {}, math.prod(space._value_shape)
     listed = lambda names: np.concatenate([np.zeros(0, int), *map(space.boundary_nodes, names)])
     nodes = np.unique(listed([*(each.name for each in conditions), *profiles]))
@@ -149,11 +150,15 @@ def prescribe(
     eye = np.eye(count, dtype=dtype)[None]
     free = jnp.asarray(is_free[:, None] * eye)
 
+    is_partial = any(isinstance(each.part, int) for each in plain)
+
     def impose(part: str, free: Projectors, values: NodalValues) -> tuple[Projectors, NodalValues]:
         if not (chosen := [each for each in conditions if each.part == part]):
             return free, values
         own = np.unique(listed(each.name for each in chosen))
-        left, found = _oblique(space, chosen, own, free[rows_of(own)], values[rows_of(own)])
+        left, found = _oblique(
+            space, chosen, own, free[rows_of(own)], values[rows_of(own)], is_partial
+        )
         return free.at[rows_of(own)].set(left), values.at[rows_of(own)].set(found)
 
     free, values = impose("normal", free, values)

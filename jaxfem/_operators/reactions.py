@@ -16,14 +16,26 @@ from jaxtyping import Array
 from .._mesh import on_faces
 from .._space import Space
 from .coefficients import FieldValue
-from .dirichlet import Conditions, Dirichlet
+from .dirichlet import Conditions
 from .weak_form import Fields, Integrand, Term, Values, WeakForm
 
+_dot = functools.partial(jnp.matmul, precision="highest")
 
-def _held(conditions: Sequence[Dirichlet], like: Array, normal: Array) -> Array:
-    """Return the projector onto the components that the conditions of one boundary fix."""
-    nothing = jnp.zeros((like.size, like.size), like.dtype)
-    return sum((each.projector(like.size, normal) for each in conditions), nothing)
+
+class Holding(eqx.Module):
+    """The conditions on some faces, of which only those of the boundary `name` count, or all."""
+
+    conditions: Conditions
+    name: str | None = eqx.field(static=True)
+
+    def projector(self, field: int, count: int, normal: Array) -> Array:
+        """Return the projector onto what they fix, and no stronger condition has fixed already."""
+        free, held = jnp.eye(count, dtype=normal.dtype), jnp.zeros((count, count), normal.dtype)
+        strength = lambda each: {"tangential": 0, "normal": 1}.get(each.part, 2)
+        for each in sorted(self.conditions[field], key=strength)[::-1]:  # the last one wins
+            own = _dot(free, _dot(each.projector(count, normal), free))
+            free, held = free - own, held + own * (self.name in (None, each.name))
+        return held
 
 
 def _as_sources(sources: Sequence[Array], fields: Values) -> Values:
@@ -32,31 +44,30 @@ def _as_sources(sources: Sequence[Array], fields: Values) -> Values:
 
 
 class _NormalFlux(eqx.Module):
-    """On a face, flux·n of a cell's integrand; with `conditions`, only the part that they fix."""
+    """On a face, flux·n of a cell's integrand; with `holding`, only the part that is fixed."""
 
     integrand: Integrand
-    conditions: Conditions | None
+    holding: Holding | None
     is_revolved: bool = eqx.field(static=True)
 
     def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
         if self.is_revolved:  # the axis has no weight, but u/r must stay finite on it
             x = x.at[1].max(jnp.finfo(x.dtype).tiny ** 0.25)
         fluxes = [flux.reshape(-1, len(x)) for _, flux in self.integrand(fields, x, normal)]
-        sources = [(flux * normal[None]).sum(1) for flux in fluxes]
-        if self.conditions is not None:
-            pairs = zip(self.conditions, sources, strict=True)
-            sources = [(_held(own, s, normal) * s[None]).sum(1) for own, s in pairs]
+        sources = [_dot(flux, normal) for flux in fluxes]
+        if (held := self.holding) is not None:
+            sources = [_dot(held.projector(i, len(s), normal), s) for i, s in enumerate(sources)]
         return _as_sources(sources, fields)
 
 
 class _HeldArea(eqx.Module):
-    """On a face, the share of each component that some conditions fix."""
+    """On a face, the share of each component that is fixed."""
 
-    conditions: Conditions
+    holding: Holding
 
     def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
-        pairs = zip(self.conditions, fields, strict=True)
-        return _as_sources([jnp.diag(_held(own, u, normal)) for own, (u, _) in pairs], fields)
+        held = (self.holding.projector(i, u.size, normal) for i, (u, _) in enumerate(fields))
+        return _as_sources(list(map(jnp.diag, held)), fields)
 
 
 def faces_touching(space: Space, faces: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -68,11 +79,11 @@ def faces_touching(space: Space, faces: np.ndarray, among: np.ndarray) -> np.nda
 
 
 def flux_through(
-    form: WeakForm, fields: Fields, faces: np.ndarray, conditions: Conditions | None = None
+    form: WeakForm, fields: Fields, faces: np.ndarray, holding: Holding | None = None
 ) -> Fields:
-    """Return ∫ (flux·n) z over some faces for each basis function z, or what `conditions` fix."""
+    """Return ∫ (flux·n) z over some faces for each basis function z, or the part that is held."""
     mesh, cells = form.spaces[0].mesh, form.terms[0]
-    integrand = _NormalFlux(cells.integrand.unwrap(), conditions, mesh.is_revolved)
+    integrand = _NormalFlux(cells.integrand.unwrap(), holding, mesh.is_revolved)
     return form.with_terms([Term(mesh._geometry(cells.geometry.rule, faces), integrand)])(fields)
 
 
@@ -85,24 +96,27 @@ def reaction(
     At a node of several, each takes its own flux, and what is left is shared out by area. So the
     reactions of all boundaries balance the loads exactly.
     """
-    mesh = form.spaces[0].mesh
-    coarsest = min((s for s in form.spaces if not s.discontinuous), key=lambda s: s.degree)
+    mesh, topology = form.spaces[0].mesh, form.spaces[0].mesh._topology
+    names = np.array(topology.ordered({each.name for own in conditions for each in own}), object)
+    space, own = next(s for s in form.spaces if not s.discontinuous), topology.faces(name)
+    near = faces_touching(space, own, np.concatenate(list(map(topology.faces, names))))
+    faces = np.concatenate([own, near])
 
-    def shares(name: str, faces: np.ndarray) -> tuple[Fields, Fields]:
-        own = [[each for each in listed if each.name == name] for listed in conditions]
+    def shares(faces: np.ndarray, present: np.ndarray, name: str | None) -> tuple[Fields, Fields]:
+        holding = Holding([[c for c in listed if c.name in present] for listed in conditions], name)
         plane = mesh._plane()._geometry(form.terms[0].geometry.rule, faces)
-        areas = form.with_terms([Term(plane, _HeldArea(own))])(fields)
-        return flux_through(form, fields, faces, own), areas
+        areas = form.with_terms([Term(plane, _HeldArea(holding))])(fields)
+        return flux_through(form, fields, faces, holding), areas
 
-    parts, own = [], mesh._topology.faces(name)
-    for other in mesh._topology.ordered({each.name for listed in conditions for each in listed}):
-        faces = mesh._topology.faces(other)
-        # The conditions of one boundary may lie on the faces of another, for other components.
-        near = np.union1d(faces_touching(coarsest, own, faces), np.intersect1d(own, faces))
-        if other != name and len(near):
-            parts.append(shares(other, near))
-    mine = shares(name, own)
-    fluxes, areas = functools.reduce(functools.partial(jax.tree.map, jnp.add), parts, mine)
+    # Boundaries may overlap, so the faces are grouped by all the names that they have.
+    members = np.stack([np.isin(faces, topology.faces(each)) for each in names], 1)
+    ours, everyones = [], []
+    for row in np.unique(members, axis=0):
+        group = faces[(members == row[None]).all(1)], names[row]
+        everyones.append(shares(*group, None))
+        if name in names[row]:
+            ours.append(everyones[-1] if row.sum() == 1 else shares(*group, name))
+    mine, (fluxes, areas) = (jax.tree.map(lambda *a: sum(a), *each) for each in (ours, everyones))
     residuals = form(fields) if rhs is None else tuple(map(jnp.subtract, form(fields), rhs))
 
     def total(residual: Array, flux: Array, area: Array, all_flux: Array, all_area: Array) -> Array:

@@ -63,7 +63,7 @@ class PerRegion(Summarised):
 
         def kind(value: Any) -> Any:
             if _is_law(value):
-                return type(value).__name__
+                return f"{type(value).__name__} with {len(jax.tree.leaves(value))} parameters"
             return jax.eval_shape(lambda x: value_at(value, x), x).shape
 
         kinds = {name: kind(value) for name, value in named.items()}

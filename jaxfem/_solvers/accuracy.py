@@ -123,7 +123,7 @@ class Accuracy(NamedTuple):
         resolution, rtol = _resolution(step.x.dtype), Tolerance.default(step.x.dtype).rtol
         spans, sizes, strides, residuals, noises = _measures(
             system,
-            system.whole(step.x),
+            system.with_prescribed(step.x),
             _is_entry(system),
             step.direction,
             step.residual,

@@ -22,7 +22,7 @@ def is_unbalanced(system: System, x: Array) -> Array:
     """Return whether the data miss their compatibility condition by more than the mesh explains."""
     if (free := system.constraints.null_space) is None:
         return jnp.bool(False)
-    both = lax.map(system.reactions, jnp.stack([x, jnp.zeros_like(x)]))
+    both = lax.map(system.full_residual, jnp.stack([x, jnp.zeros_like(x)]))
     left, at_rest = abs(dot(both, free.modes.T))
     gross = dot(abs(free.modes), abs(both[1]))
     # With convection the sum that is left has errors of its own.
@@ -64,7 +64,7 @@ def explained_share(system: System, has_profiles: bool) -> Array:
     terms = map(Term, geometries, (term.integrand.unwrap() for term in form.terms))
     other = system.replace(form=WeakForm(form.spaces, tuple(terms), "xla"))
     own, check = (
-        each.reactions(jnp.zeros_like(system.constraints.lift)) for each in (system, other)
+        each.full_residual(jnp.zeros_like(system.constraints.lift)) for each in (system, other)
     )
     error, gross = (dot(abs(free.modes), abs(each)) for each in (check - own, own))
     return share + jnp.nan_to_num(2 * error / gross, nan=MOST_SLACK)

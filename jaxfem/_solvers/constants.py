@@ -22,8 +22,12 @@ from .._operators import (
     unflatten,
 )
 
-# Terms such as u³ or min(u, 0) have no slope at some states, so several are tried.
-_SHIFTS = 0.7, -0.7, 1e3, -1e3
+# Terms such as u³ or min(u, 0) have no slope at some states, and others are NaN there. So several
+# are tried, each with a shift and an amplitude of noise.
+_STATES = (0.7, 1e-3), (-0.7, 1e-3), (1e3, 1e-3), (-1e3, 1e-3), (0.7, 1e-13)
+# The response to a constant over that to noise, up to which it is taken for zero: by their largest
+# entries, and entry by entry, which sees an opening among much larger cells.
+_OVERALL, _LOCALLY = 1e-3, 0.05
 
 
 def _unit_source(fields: Values, x: Array, normal: Array) -> Values:
@@ -52,9 +56,9 @@ def constant_modes(
     )
 
 
-def noise_like(x: Array) -> Array:
-    """Return the same random entries between −1 and 1 at every call."""
-    return jax.random.uniform(jax.random.key(0), x.shape, x.dtype, -1, 1)
+def noise_like(x: Array, seed: Array | int = 0) -> Array:
+    """Return the same random entries between −1 and 1 at every call with this seed."""
+    return jax.random.uniform(jax.random.key(seed), x.shape, x.dtype, -1, 1)
 
 
 def _without_gradients(fields: Values) -> Values:
@@ -74,23 +78,27 @@ def undetermined(form: WeakForm, constraints: Constraints, modes: Array, start: 
 
     The constant's gradient is exactly zero here, so a weak reaction is not lost in its rounding.
     """
-    noise = noise_like(start)
-    probes = jnp.concatenate([modes, modes * noise[None]])
+    spaces = form.spaces
 
-    def annulled(shift: Array) -> Array:
-        state = unflatten(form.spaces, start + shift * modes.sum(0) + noise / 1024)
+    def judge(local: Array, trial: tuple[Array, Array]) -> tuple[Array, Array]:
+        (shift, amplitude), noise = trial[0], noise_like(start, trial[1])
+        state = unflatten(spaces, start + shift * modes.sum(0) + amplitude * noise)
         right, left = (
             form.linearized(state).with_integrands(lambda f, wrap=wrap: Partial(wrap, f))
             for wrap in (_without_trial_gradients, _without_test_gradients)
         )
 
         def respond(probe: Array) -> Array:
-            fields = unflatten(form.spaces, probe)
+            fields = unflatten(spaces, probe)
             images = right(fields), jax.vjp(left, fields)[1](fields)[0]
-            free = (constraints.release(flatten(form.spaces, each)) for each in images)
-            return jnp.stack([abs(each).max() for each in free])
+            return jnp.stack([abs(constraints.release(flatten(spaces, each))) for each in images])
 
-        to_constant, to_noise = jnp.split(jax.lax.map(respond, probes), 2)
-        return to_constant <= 1e-3 * to_noise
+        responses = jax.lax.map(respond, jnp.concatenate([modes, modes * noise[None]]))
+        (to_constant, to_noise), counts = jnp.split(responses, 2), jnp.isfinite(responses).all()
+        is_small = to_constant.max(2) <= _OVERALL * to_noise.max(2)
+        # Noise can cancel at an entry by chance, but not in every state.
+        return local & ((to_constant > _LOCALLY * to_noise) | ~counts), is_small | ~counts
 
-    return jax.lax.map(annulled, jnp.array(_SHIFTS, start.dtype)).all(0).any(1)
+    trials = jnp.array(_STATES, start.dtype), jnp.arange(len(_STATES))
+    local, is_small = jax.lax.scan(judge, jnp.ones((len(modes), 2, len(start)), bool), trials)
+    return (is_small.all(0) & ~local.any(2)).any(1)

@@ -47,14 +47,14 @@ class State(NamedTuple):
     steps: Array
     iterations: Array
     prepared: Prepared
-    stale: Array  # whether to prepare the preconditioner again
+    stale: Array  # whether to prepare the preconditioner again; within a step, whether it was
     forcing: Array  # the relative tolerance of the next linear solve
     picard: Array  # how many more steps lag the coefficients
     damping: Array  # of the steps after those
     load: Array  # of the `Homotopy`; 1 for the problem itself
     cutoff: Array | None  # of the regularisation
     waypoint_rtol: Array  # if this problem only leads to another, and otherwise 0
-    uncounted: Array  # steps that `max_steps` does not limit, on a way that is sure to end
+    uncounted: Array  # the steps up to the last new low of the cutoff, which `max_steps` leaves out
     verdict: Verdict | None  # on the last step; None between problems
     best: Array  # the residual's norm when it was last halved
     setbacks: Array  # steps since then that were cut short or raised it
@@ -139,7 +139,7 @@ def _direction(system: System, state: State, goal: _Goal, settings: Settings) ->
     jacobian = lambda v: jax.jvp(system.residual, (x,), (v,))[1]
     inverse = system.inverse(settings.preconditioner, state.prepared.arrays)
     b = jnp.where(state.status == Status.RUNNING, -state.residual, 0)  # others of a batch go on
-    # One that was prepared for an earlier state gets a single cycle.
+    # A preconditioner from an earlier state gets a single cycle between restarts.
     patience = jnp.where(state.stale, settings.patience, 1)
     return krylov(settings.method, jacobian, inverse, b, forcing, patience=patience)
 
@@ -163,7 +163,7 @@ def _advance(
     """Step along the solution of the linear system, and judge the result."""
     assert state.verdict is not None
     dx, size = linear.x, length(state.residual)
-    extent = length(system.whole(state.x)) + length(dx)
+    extent = length(system.with_prescribed(state.x)) + length(dx)
     solved = linear.settled | (linear.residual < 0.5)
     # Where a coefficient is huge at rest, tiny steps can still leave a large residual.
     negligible = length(dx) <= 30 * Tolerance.default(dx.dtype).rtol * extent
@@ -271,19 +271,19 @@ def at_rest(system: System, settings: Settings, in_range: Array, prepared: Prepa
 def _at_load(
     system: System, load: Array, origin: Array | None, unknowns: list[Array]
 ) -> tuple[System, Array]:
-    """Return the system at a load, and its reactions for each of some unknowns."""
+    """Return the system at a load, and its residuals for each of some unknowns."""
     if system.nonlinearity.is_linear:
-        return system, lax.map(system.reactions, jnp.stack(unknowns))
+        return system, lax.map(system.full_residual, jnp.stack(unknowns))
     x, zero = jnp.stack([unknowns[0], *unknowns]), jnp.zeros_like(unknowns[0])
 
     def evaluate(i: Array, found: Array) -> Array:
         """Evaluate first at the origin, unless the load is full. One loop compiles once."""
         eased = system.replace(homotopy=Homotopy(jnp.where(i > 0, load, 0), origin, zero))
-        return found.at[i].set(system.reactions_of(eased.fields(x[i])))
+        return found.at[i].set(system.full_residual_of(eased.fields(x[i])))
 
     found = lax.fori_loop(jnp.int32(load == 1), len(x), evaluate, jnp.zeros_like(x))
     homotopy = Homotopy(load, origin, found[0])
-    return system.replace(homotopy=homotopy), jax.vmap(homotopy.reactions)(found[1:])
+    return system.replace(homotopy=homotopy), jax.vmap(homotopy.full_residual)(found[1:])
 
 
 def newton(system: System, start: State, settings: Settings, origin: Array | None) -> State:
@@ -293,12 +293,12 @@ def newton(system: System, start: State, settings: Settings, origin: Array | Non
     """
     x, constraints, is_linear = start.x, system.constraints, system.nonlinearity.is_linear
     points = [x] if is_linear and origin is None else [jnp.zeros_like(x), x]
-    system, reactions = _at_load(system.with_cutoff(start.cutoff), start.load, origin, points)
+    system, residuals = _at_load(system.with_cutoff(start.cutoff), start.load, origin, points)
     # A good guess must not tighten the tolerance.
-    basis = jnp.where(length(reactions[0]) > 0, reactions[0], reactions[-1])
+    basis = jnp.where(length(residuals[0]) > 0, residuals[0], residuals[-1])
     rtol, rounding = settings.tolerance(x.dtype)
     rtol = jnp.maximum(rtol, start.waypoint_rtol)
-    size, residual = length(constraints.project(basis)), constraints.project(reactions[-1])
+    size, residual = length(constraints.project(basis)), constraints.project(residuals[-1])
     shares = rounding, Tolerance.default(x.dtype).rounding
     floor, noise = (jnp.maximum(rtol * size, share * length(basis)) for share in shares)
     accuracy, no = Accuracy.of(system, x, rtol), jnp.bool(False)

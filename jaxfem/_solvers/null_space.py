@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jax import lax
@@ -33,11 +34,16 @@ def _may_turn(space: Space, conditions: Sequence[Dirichlet]) -> bool:
 
 
 def find_null_space(
-    form: WeakForm, constraints: Constraints, conditions: Conditions, start: Array
+    form: WeakForm,
+    constraints: Constraints,
+    conditions: Conditions,
+    start: Array,
+    masses: Sequence[Any],
 ) -> NullSpace | None:
-    """Probe the Jacobian around the flat fields `start`, with all that no condition rules out."""
+    """Test each constant and rigid motion that no condition or mass fixes, around flat fields."""
     pairs = list(enumerate(zip(form.spaces, conditions, strict=True)))
     walls = [oblique_faces(space, own) for _, (space, own) in pairs]
+    pairs = [pair for pair, mass in zip(pairs, masses, strict=True) if mass is None]
     parts, owners = [], []
     for i, (space, own) in pairs:
         if components := free_components(space, own):

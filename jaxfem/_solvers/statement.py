@@ -77,27 +77,36 @@ class Statement(NamedTuple):
         return choose_preconditioner(name, op, *traits)
 
     def pose(
-        self, guess: Fields | None, inertia: Inertia | None = None, like: Problem | None = None
+        self,
+        guess: Fields | None,
+        inertia: Inertia | None = None,
+        like: System | None = None,
+        has_new_params: bool = True,
     ) -> Problem:
-        """Find the constraints. The scales and the null space come from `like`, if it is given."""
+        """Find the constraints. An earlier system `like` this one saves some of the work."""
         spaces, dtype, conditions = self.form.spaces, self.dtype, self.conditions
         parts = map(prescribe, spaces, conditions, [dtype] * len(spaces))
-        constraints, form = Constraints.of(spaces, list(parts)), self.form
+        constraints, form, masses = (
+            Constraints.of(spaces, list(parts)),
+            self.form,
+            [None] * len(spaces),
+        )
         if inertia is not None:
-            form = inertia.added_to(form)
-        if like is None:
-            start = constraints.lift if guess is None else flatten(spaces, guess).astype(dtype)
-            scales, free = None, find_null_space(form, constraints, conditions, start)
-            if len(spaces) > 1 and not all(space.discontinuous for space in spaces):
-                # So that norms weigh the fields alike, whatever their units.
-                scales = field_scales(*lax.stop_gradient((form, unflatten(spaces, start))))
+            form, masses = inertia.added_to(form), inertia.masses
+        start = constraints.lift if guess is None else flatten(spaces, guess).astype(dtype)
+        scales = None if like is None else like.scales
+        if like is None and len(spaces) > 1 and not all(space.discontinuous for space in spaces):
+            # So that norms weigh the fields alike, whatever their units.
+            scales = field_scales(*lax.stop_gradient((form, unflatten(spaces, start))))
+        if like is None or has_new_params:
+            free = find_null_space(form, constraints, conditions, start, masses)
         else:
-            scales, free = like.system.scales, like.system.constraints.null_space
+            free = like.constraints.null_space
         rhs = None if self.rhs is None else flatten(spaces, self.rhs).astype(dtype)
         system = System.of(self.form, constraints.with_null_space(free), rhs, scales)
         if free is not None:
-            profiles = any(isinstance(c.value, Function) for own in conditions for c in own)
-            slack = explained_share(lax.stop_gradient(system.replace(form=form)), profiles)
+            has_functions = any(isinstance(c.value, Function) for own in conditions for c in own)
+            slack = explained_share(lax.stop_gradient(system.replace(form=form)), has_functions)
             system = eqx.tree_at(lambda s: s.constraints.null_space.slack, system, slack)
         return Problem(system, all_within(self.ranged), with_hint(self.hint))
 

@@ -42,7 +42,8 @@ class Solution(Summarised):
     def reaction(self, name: str) -> Any:
         """What holds the Dirichlet boundary `name`, summed: a force on the body, or an inflow.
 
-        It is shaped like one node's value, for each field, and is zero for what is free there.
+        It is shaped like one node's value, for each field, and is zero for what is free there. On
+        a revolved mesh a radial component is summed around the ring, though its net force is zero.
         """
         topology = self._form.spaces[0].mesh._topology
         held = topology.ordered({each.name for own in self._conditions for each in own})
@@ -79,6 +80,9 @@ def solve(
     `rtol` bounds the true residual, relative to that of the field which is zero but for its
     Dirichlet values. A solve that fails raises, or with `throw=False` gives NaN. `method="cg"`
     takes less memory, and needs a symmetric, positive definite Jacobian.
+
+    `initial` is a start in place of zero, `preconditioner` is "auto", "direct" or "multigrid", and
+    `max_steps` limits the nonlinear steps at all loads together.
     """
     op = checked_operator(op)
     rhs = None if rhs is None else op._pack(rhs, "rhs")

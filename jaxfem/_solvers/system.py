@@ -41,7 +41,7 @@ class Homotopy(NamedTuple):
         origin = 0 if self.origin is None else self.origin
         return jnp.where(self.load < 1, origin + self.load * (full - origin), full)
 
-    def reactions(self, true: Array) -> Array:
+    def full_residual(self, true: Array) -> Array:
         return jnp.where(self.load < 1, self.residual + (true - self.residual) / self.load, true)
 
 
@@ -96,7 +96,7 @@ class System(eqx.Module):
         full = self._admissible(x)
         return unflatten(self.form.spaces, self.homotopy.fields(full) if self.homotopy else full)
 
-    def whole(self, x: Array) -> Array:
+    def with_prescribed(self, x: Array) -> Array:
         """Return the unknowns with the prescribed values among them, in the same units."""
         return self.scaled(self._admissible(x), -1)
 
@@ -104,18 +104,18 @@ class System(eqx.Module):
         x = self.flat(fields).astype(self.constraints.lift.dtype)
         return self.scaled(self.constraints.centre(self.constraints.release(x)), -1)
 
-    def reactions_of(self, fields: Fields) -> Array:
+    def full_residual_of(self, fields: Fields) -> Array:
         """Return the residual of every equation, those of prescribed unknowns too."""
         result = self.flat(self.form(fields))
         return self.scaled(result if self.rhs is None else result - self.rhs)
 
-    def reactions(self, x: Array) -> Array:
-        """Return that for the unknowns x, at the present load."""
-        true = self.reactions_of(self.fields(x))
-        return self.homotopy.reactions(true) if self.homotopy else true
+    def full_residual(self, x: Array) -> Array:
+        """Return the residual of every equation for the unknowns x, at the present load."""
+        true = self.full_residual_of(self.fields(x))
+        return self.homotopy.full_residual(true) if self.homotopy else true
 
     def residual(self, x: Array) -> Array:
-        return self.constraints.project(self.reactions(x))
+        return self.constraints.project(self.full_residual(x))
 
     def inverse(self, preconditioner: Preconditioner, prepared: PyTree) -> Callable:
         """Return an approximate inverse of the Jacobian at the state that was `prepared`."""

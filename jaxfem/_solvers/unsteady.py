@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
-from .._operators import AbstractOperator, FieldKeys, Fields, on_cells, scalar_coefficient
+from .._operators import AbstractOperator, Dataflow, FieldKeys, Fields, on_cells, scalar_coefficient
+from .._space import multipliers
 from .._tracing import Snapshot, is_concrete, position_snapshots
 from .inertia import Inertia
 from .krylov import Method
@@ -21,19 +22,28 @@ class _Equations(Transient):
     data: Statement | Snapshot
     masses: tuple[Any, ...]
     keys: FieldKeys = eqx.field(static=True)
+    is_forced: bool = eqx.field(static=True)
 
     def pose(
         self, data: Statement, guess: Fields, inertia: Inertia, first: Problem | None
     ) -> Problem:
-        return data.pose(guess, inertia, first)
+        return data.pose(guess, inertia, first and first.system, self.is_forced)
 
     def result(self, data: Any, root: Root, inertia: Inertia, last: LastStep) -> tuple[Any, Array]:
         return self.keys.join(root.fields), last.end
 
 
-def _masses(op: AbstractOperator, mass: Any) -> tuple[Any, ...]:
+def _masses(op: AbstractOperator, mass: Any, first: Statement) -> tuple[Any, ...]:
     """Return each field's mass as a coefficient, or None where it is missing or plainly zero."""
     is_split = isinstance(mass, Mapping | tuple | list) and op._keys.keys is not None
+    if not is_split and any(flags := multipliers(op._spaces)):
+        flow = first.form.inspect(first.form.terms[0], Dataflow, first.dtype)
+        for i, label in enumerate(op._keys.labels("u")):
+            if flags[i] and len(flags) > 1 and flow.is_constraint(i):
+                raise ValueError(
+                    f"The equation of {label} looks like a constraint, which one mass for all "
+                    "fields would give a time derivative. Give `mass` field by field."
+                )
     parts = op._keys.split(mass, "mass") if is_split else [mass] * len(op._spaces)
     stored = [None if each is None else scalar_coefficient(each, "mass") for each in parts]
     is_zero = lambda m: isinstance(m, jax.Array) and is_concrete(m) and not np.asarray(m)
@@ -89,5 +99,5 @@ def evolve(
     first = data(clock.start) if isinstance(data, Snapshot) else data
     chosen = first.preconditioner(preconditioner, op)
     settings = Settings.of(chosen, rtol, max_steps, throw, method)
-    equations = _Equations(data, _masses(op, mass), op._keys)
+    equations = _Equations(data, _masses(op, mass, first), op._keys, forcing is not None)
     return take_steps(equations, fields, None, clock, settings, observe, progress)

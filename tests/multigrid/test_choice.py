@@ -86,12 +86,13 @@ def test_an_operator_keeps_the_shape_of_its_cells_as_an_argument_of_jit():
 
     point = lambda *_: (0, 0)
     for length in 1, 1.2, 10:  # the second needs no new program
-        note(jf.Operator(flow_spaces(jf.box((16, 16), upper=(length, 1))), point))
+        mesh = jf.box((16, 16)).transform(lambda x, length=length: x.at[0].multiply(length))
+        note(jf.Operator(flow_spaces(mesh), point))
     assert chosen == [Jacobi, Patches]
 
 
 def test_a_flux_that_may_jump_from_cell_to_cell_favours_a_factorisation():
-    space = jf.Space(jf.box((240, 80), upper=(3, 1)), 1, 2)
+    space = jf.Space(jf.box((36, 12, 12), upper=(3, 1, 1)), 1, 3)
     op = jf.Operator(space, lambda u, grad_u, x, c: (c[0] * u, c[1] * grad_u))
     chosen = lambda *c: Statement.of(op, c, None, None, np.dtype(float)).preconditioner("auto", op)
     cells = jf.PerCell(np.ones(space.mesh.num_cells))

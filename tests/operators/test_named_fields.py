@@ -66,6 +66,7 @@ C, CHOICES = {"k": 1.0}, "The fields are: 'v', 'T', 'p'"
         (lambda: jf.solve(OP, C, initial={"t": 1.0}), f"initial has the unknown.*{CHOICES}"),
         (lambda: jf.evolve(OP, None, 1, 1, C, mass={"t": 1}), f"mass has the unknown.*{CHOICES}"),
         (lambda: jf.evolve(OP, None, 1, 1, C, forcing=lambda t: C), "only one of the two"),
+        (lambda: jf.evolve(OP, None, 1, 1, C), r"u\['p'\] looks like a constraint"),
         (lambda: jf.evolve(OP, None, 0, 1, C), "dt must be positive"),
         (lambda: jf.Tangential(1.0), "must be a vector"),
         (lambda: jf.Operator({0: SPACES["T"]}, by_name), "names of fields must be"),

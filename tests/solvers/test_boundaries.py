@@ -108,3 +108,13 @@ def test_each_roller_reacts_along_its_own_direction(devices):
         solution.reaction("load")
     with pytest.raises(ValueError, match="Unknown boundary 'top'"):
         solution.reaction("top")
+
+
+@pytest.mark.slow
+def test_faces_of_two_boundaries_react_for_the_one_that_wins():
+    mesh = jf.box((4, 2)).name_boundary("heater", lambda x: (x[1] < 0.1) & (x[0] < 0.25))
+    ramp = lambda x: -2 * x[1]
+    conditions = {"ymin": ramp, "ymax": ramp, "heater": ramp}
+    solution = jf.solve(jf.Helmholtz(jf.Space(mesh, 2)), None, conditions)
+    inflows = [solution.reaction(name) for name in ("heater", "ymin")]
+    np.testing.assert_allclose(inflows, [0.5, 1.5], 1e-10)

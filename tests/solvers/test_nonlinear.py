@@ -54,3 +54,21 @@ def test_a_problem_beyond_its_fold_says_so_and_fails_alone():
     assert below == pytest.approx(2 * np.log(np.cosh(theta / 4)), 1e-4) and np.isnan(beyond)
     with pytest.raises(RuntimeError, match=r"The solve failed.*\[at 25% of the load\]"):
         peak(3.6, True)
+
+
+def test_a_free_level_is_found_though_the_equations_overflow_far_away():
+    space = jf.Space(jf.box(8), 3)
+    op = jf.Operator(space, lambda u, grad_u, x, _: (x[0] - 0.5, jnp.exp(u) * grad_u))
+    u = jf.solve(op, initial=1.0).value
+    assert abs(space.integrate(lambda u, *_: u, u)) < 1e-12
+    assert np.ptp(np.exp(u)) == pytest.approx(1 / 12, 1e-6)
+
+
+def test_a_small_outlet_fixes_the_pressure():
+    mesh = jf.box((2, 3)).transform(lambda x: x.at[1].power(9))
+    mesh = mesh.name_boundary("walls", lambda x: (x[0] < 0.9) | (x[1] > 1e-4) | (x[1] == 0))
+    spaces = jf.Space(mesh, 2, 2), jf.Space(mesh, 1, discontinuous=True)
+    point = lambda u, g, x, _: ((0, -jnp.trace(g[0])), (g[0] - u[1] * jnp.eye(2), 0))
+    op = jf.Operator(spaces, point, boundary={"xmax": lambda u, x, n, _: (7 * n, 0)})
+    pressure = jf.solve(op, None, {"walls": (0.0, None)}).value[1]
+    np.testing.assert_allclose(spaces[1].gather(pressure)[:, 0], 7, 1e-6)
