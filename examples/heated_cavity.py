@@ -1,7 +1,7 @@
 """Natural convection in a square cavity with a hot wall and a cold one, from rest.
 
-Velocity, temperature and pressure are named fields of one operator. At a Rayleigh number of 10⁶
-Newton's method alone gets lost, so the solver raises the load in steps by itself.
+Velocity, temperature and pressure are named fields of one operator. The solver finds for itself
+which terms to lag in Picard's steps, and that the pressure is determined only up to a constant.
 """
 
 import jax

@@ -40,6 +40,8 @@ def test_heated_cavity():
     assert results[1e6][0] == pytest.approx(8.82520, 1e-4)
     below, above = (script["nusselt_number"](1e6 + step, op)[0] for step in (-1e3, 1e3))
     assert results[1e6][1] == pytest.approx(float(above - below) / 2e3, 1e-5)
+    pressure = script["nusselt_number"](1e4, op)[2]["p"]
+    assert abs(op.space["p"].integrate(lambda p, *_: p, pressure)) < 1e-12 * abs(pressure).max()
     assert Path("cavity.vtu").exists()
 
 

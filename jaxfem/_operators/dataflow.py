@@ -65,7 +65,7 @@ class Dataflow:
         closed, results = jax.make_jaxpr(at_point, return_shape=True)(fields)
         self._structure, inputs = jax.tree.structure(results), range(len(closed.in_avals))
         self._dependence = [_Dependence(frozenset([i]), True) for i in inputs]
-        self._shapes = [aval.shape for aval in closed.in_avals]
+        self._shapes = [leaf.shape for leaf in jax.tree.leaves(fields)]
         self._constants: dict[int, Any] = {}
         self._operations: list[_Operation] = []
         self._outputs = self._inline(closed, list(inputs))
@@ -161,12 +161,15 @@ class Dataflow:
     def _record(self, jaxpr: Jaxpr, equation: JaxprEqn, operands: list[int]) -> list[int]:
         name, pairs = equation.primitive.name, list(zip(equation.invars, operands, strict=True))
         is_index = lambda v: name in _INDEXED and not jnp.issubdtype(v.aval.dtype, jnp.floating)
-        dependence, *facts = self._classify(name, [n for v, n in pairs if not is_index(v)])
+        data = [number for variable, number in pairs if not is_index(variable)]
+        dependence, coefficient, is_linear = self._classify(name, data)
         outputs: list[Any] = equation.outvars
         results = [self._new_value(dependence, each.aval.shape) for each in outputs]
         own = {variable: number for variable, number in pairs if not isinstance(variable, Literal)}
         alone = jaxpr.replace(constvars=[], invars=list(own), outvars=outputs, eqns=[equation])
-        self._operations.append(_Operation(alone, list(own.values()), results, *facts))
+        self._operations.append(
+            _Operation(alone, list(own.values()), results, coefficient, is_linear)
+        )
         return results
 
     def _classify(self, name: str, operands: list[int]) -> tuple[_Dependence, int | None, bool]:

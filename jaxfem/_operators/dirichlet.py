@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from .._space import Space
@@ -55,11 +54,11 @@ class Dirichlet(eqx.Module):
 
     def projector(self, count: int, normal: Array) -> Float[Array, "count count"]:
         """Return the projector onto what is fixed, of `count` components, where n is `normal`."""
-        eye = np.eye(count, dtype=normal.dtype)
+        eye = jnp.eye(count, dtype=normal.dtype)
         if isinstance(self.part, int):
             return jnp.outer(eye[self.part], eye[self.part])
         if self.part == "all":
-            return jnp.asarray(eye)
+            return eye
         across = jnp.outer(normal, normal)
         return across if self.part == "normal" else eye - across
 

@@ -1,6 +1,6 @@
 """Diffusion with a reaction term, for any components or for the full stress."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 from jaxtyping import Array, PyTree
@@ -34,7 +34,7 @@ class _AbstractHelmholtz(AbstractOperator):
     _geometry: Geometry
     backend: Backend = eqx.field(static=True)
     _shapes: CellShapes | None = eqx.field(static=True)
-    _keys: ClassVar[FieldKeys] = FieldKeys(None)
+    _keys: FieldKeys = eqx.field(static=True, default=FieldKeys(None))
 
     def _set_up(
         self, space: Space, h1: Any, h2: Any, quadrature: Quadrature, backend: Backend

@@ -7,7 +7,7 @@ only directions that those before it have left free.
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -65,7 +65,8 @@ def _free_across(free: Array, normal: Array) -> Array:
 def _solve_within(fixed: Array, matrix: Array, b: Array) -> Array:
     """Solve a small system within the range of the projector `fixed`."""
     eye, eps = np.eye(len(b), dtype=b.dtype), jnp.finfo(b.dtype).eps
-    rows, determinant = adjugate(list(_dot(fixed, _dot(matrix, fixed)) + (eye - fixed) + eps * eye))
+    regular: Any = _dot(fixed, _dot(matrix, fixed)) + (eye - fixed) + eps * eye
+    rows, determinant = adjugate(list(regular))
     return _dot(fixed, _dot(jnp.array(rows), _dot(fixed, b))) / determinant
 
 
@@ -137,9 +138,13 @@ def prescribe(
     plain = [each for each in conditions if each.part not in ("normal", "tangential")]
     x = space.positions(nodes) if plain else values
     for each in plain:
-        rows, shape, columns = rows_of(space.boundary_nodes(each.name)), (), each.part
-        if columns == "all":
-            shape, columns = space._value_shape, slice(None)
+        rows, shape, columns = (
+            rows_of(space.boundary_nodes(each.name)),
+            space._value_shape,
+            slice(None),
+        )
+        if isinstance(each.part, int):
+            shape, columns = (), each.part
         value = values_at(each.value, x[rows], shape, f"The condition on {each.name!r}")
         values = values.at[rows, columns].set(
             value.reshape(is_free[rows, columns].shape).astype(dtype)

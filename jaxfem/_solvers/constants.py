@@ -21,6 +21,7 @@ from .._operators import (
     flatten,
     unflatten,
 )
+from .._space import Space
 
 # Terms such as u³ or min(u, 0) have no slope at some states, and others are NaN there. So several
 # are tried, each with a shift and an amplitude of noise.
@@ -78,7 +79,15 @@ def undetermined(form: WeakForm, constraints: Constraints, modes: Array, start: 
 
     The constant's gradient is exactly zero here, so a weak reaction is not lost in its rounding.
     """
-    spaces = form.spaces
+    spaces, rounding = form.spaces, 100 * jnp.finfo(start.dtype).eps
+
+    def support(space: Space, mode: Array) -> Array:
+        """Extend a discontinuous constant to the slopes, to which inner nodes alone respond."""
+        by_cell = space.gather(mode) if space.discontinuous else None
+        return mode if by_cell is None else space.scatter(jnp.zeros_like(by_cell) + by_cell[:, :1])
+
+    extended = lambda mode: flatten(spaces, list(map(support, spaces, unflatten(spaces, mode))))
+    supports = jax.vmap(extended)(modes)
 
     def judge(local: Array, trial: tuple[Array, Array]) -> tuple[Array, Array]:
         (shift, amplitude), noise = trial[0], noise_like(start, trial[1])
@@ -93,11 +102,12 @@ def undetermined(form: WeakForm, constraints: Constraints, modes: Array, start: 
             images = right(fields), jax.vjp(left, fields)[1](fields)[0]
             return jnp.stack([abs(constraints.release(flatten(spaces, each))) for each in images])
 
-        responses = jax.lax.map(respond, jnp.concatenate([modes, modes * noise[None]]))
+        responses = jax.lax.map(respond, jnp.concatenate([modes, supports * noise[None]]))
         (to_constant, to_noise), counts = jnp.split(responses, 2), jnp.isfinite(responses).all()
         is_small = to_constant.max(2) <= _OVERALL * to_noise.max(2)
+        stands_out = to_constant > _LOCALLY * to_noise + rounding * to_noise.max(2, keepdims=True)
         # Noise can cancel at an entry by chance, but not in every state.
-        return local & ((to_constant > _LOCALLY * to_noise) | ~counts), is_small | ~counts
+        return local & (stands_out | ~counts), is_small | ~counts
 
     trials = jnp.array(_STATES, start.dtype), jnp.arange(len(_STATES))
     local, is_small = jax.lax.scan(judge, jnp.ones((len(modes), 2, len(start)), bool), trials)

@@ -68,7 +68,7 @@ def solve(
     initial: Any = None,
     preconditioner: PreconditionerName = "auto",
     method: Method = "fgmres",
-    max_steps: int = 50,
+    max_steps: int = 200,
 ) -> Solution:
     """Find u with `op(u, params) = rhs`, by default 0, whether the operator is linear or not.
 
@@ -90,9 +90,9 @@ def solve(
     statement = Statement.of(op, params, dirichlet, rhs, precision(op, initial or rhs))
     chosen = statement.preconditioner(preconditioner, op)
     settings = Settings.of(chosen, rtol, max_steps, throw, method)
-    fields, *report, _ = _solve(statement, initial, settings)
+    fields, converged, steps, iterations, _ = _solve(statement, initial, settings)
     known = statement.form, statement.conditions, rhs, op._keys
-    return Solution(op._unpack(fields), *report, *known)
+    return Solution(op._unpack(fields), converged, steps, iterations, *known)
 
 
 @eqx.filter_jit

@@ -68,7 +68,7 @@ def evolve(
     throw: bool = True,
     preconditioner: PreconditionerName = "auto",
     method: Method = "fgmres",
-    max_steps: int = 50,
+    max_steps: int = 200,
     progress: bool = True,
 ) -> tuple[Any, PyTree]:
     """Advance mass · ∂u/∂t + op(u, params) = 0 by `steps` implicit steps of second order.
