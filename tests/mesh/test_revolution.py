@@ -18,6 +18,8 @@ def test_measures_and_integrals_are_those_of_the_whole_body():
     assert mesh.is_revolved and moment == pytest.approx(4 * np.pi * 31 / 5, 1e-8)
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimised
 def test_heat_crosses_a_spherical_shell():
     solution = jf.solve(jf.Helmholtz(jf.Space(SHELL, 6), 3.0), None, {"xmin": 1.0, "xmax": 0.0})
     assert solution.reaction("xmin") == pytest.approx(4 * np.pi * 3 / (1 - 1 / 2), 1e-7)

@@ -41,6 +41,7 @@ def squeezed_block():
     return op.space.positions(), squeeze
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(-99, 99), min_size=3, max_size=3).filter(lambda e: sum(e) + e[1]))
 def test_normal_values_meet_at_edges_and_corners(squeezed_block, strains):
     (x, squeeze), strain = squeezed_block, TURN @ np.diag(strains) @ TURN.T / 1e4
