@@ -166,7 +166,7 @@ class Mesh(Summarised):
     def _kernel_geometry(self, rule: Rule) -> Geometry:
         """Return the geometry of all cells, in the form that the cell kernel runs fastest on."""
         points = self.num_cells * len(rule.points) ** self.dim
-        if self.degree == 1 and worth_computing(self.dim, points):
+        if self.degree == 1 and not self.is_revolved and worth_computing(self.dim, points):
             return multilinear(self.nodes, rule, self._topology.cells.real(), self._devices)
         return self._geometry(rule)
 
