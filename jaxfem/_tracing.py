@@ -28,6 +28,11 @@ def is_concrete(tree: PyTree) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_known_zero(value: Any) -> bool:
+    """Return whether a coefficient is an array of zeros that is not traced."""
+    return isinstance(value, Array) and is_concrete(value) and not np.asarray(value).any()
+
+
 def unfolded(indices: Any, array: Any) -> Any:
     """Hide indices into `array` from XLA, which folds gathers and scatters very slowly."""
     return indices if is_concrete(array) else jax.lax.optimization_barrier(indices)
@@ -159,7 +164,7 @@ def vector_coefficient(value: Any, name: str) -> Coefficient:
     """Store a coefficient that must be a vector, for which no number but 0 may stand."""
     value = as_coefficient(value)
     is_number = isinstance(value, Array) and not value.shape
-    if is_number and (not is_concrete(value) or np.asarray(value)):
+    if is_number and not is_known_zero(value):
         raise ValueError(
             f"{name} must be a vector, a function that returns one, or 0, not a number."
         )

@@ -3,6 +3,7 @@
 from .contraction import TensorBasis as TensorBasis
 from .contraction import contract as contract
 from .contraction import contract_all as contract_all
+from .contraction import dot as dot
 from .contraction import is_identity as is_identity
 from .contraction import tables as tables
 from .contraction import working_dtype as working_dtype

@@ -14,6 +14,11 @@ from .polynomials import Quadrature, Rule, checked_degree, lagrange, lagrange_sl
 from .polynomials import nodes as lobatto_nodes
 
 
+def dot(a: Array, b: Array) -> Array:
+    """Multiply in full precision, which float32 does not get on a GPU by default."""
+    return jnp.matmul(a, b, precision="highest")
+
+
 def working_dtype(stored: np.dtype) -> np.dtype:
     """Return the dtype in which to sum: float32 for half precision, and else the stored one."""
     return np.dtype(np.float32) if stored.itemsize < 4 else stored

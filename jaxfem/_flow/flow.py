@@ -6,7 +6,6 @@ from typing import Any, Literal, get_args
 
 import equinox as eqx
 import jax
-import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
 from .._basis import checked_degree
@@ -23,7 +22,7 @@ from .._summary import Facts, Summarised
 from .._tracing import (
     Coefficient,
     HashedByIdentity,
-    is_concrete,
+    is_known_zero,
     position_snapshots,
     vector_coefficient,
 )
@@ -106,7 +105,7 @@ class Flow(HashedByIdentity, Summarised):
             body_force = vector_coefficient(body_force, "body_force")
         self.streamline_diffusion, self.body_force = streamline_diffusion, body_force
         check_choice("preconditioner", preconditioner, get_args(PreconditionerName))
-        creeping = is_concrete(self.density) and not np.asarray(self.density).any()
+        creeping = is_known_zero(self.density)
         self._preconditioner = choose_preconditioner(preconditioner, self._operator, not creeping)
         check_ranges(self, "Flow")
         jax.eval_shape(lambda: sampled_force(self._operator, self.body_force))

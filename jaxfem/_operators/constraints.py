@@ -1,6 +1,5 @@
 """Linear constraints on a flat vector of unknowns: prescribed values, and a null space."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,11 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from .._basis import dot
 from .._space import Space, SparseMap
 from .prescribed import Prescribed
 from .weak_form import flatten, unflatten
-
-_dot = functools.partial(jnp.matmul, precision="highest")
 
 
 class NullSpace(NamedTuple):
@@ -36,10 +34,10 @@ class NullSpace(NamedTuple):
     def separated(self) -> "NullSpace":
         """Recombine the active modes so that each can be removed by itself."""
         eye = jnp.eye(len(self.active), dtype=self.modes.dtype)
-        overlaps = lambda a, b: jnp.where(jnp.outer(self.active, self.active), _dot(a, b.T), eye)
+        overlaps = lambda a, b: jnp.where(jnp.outer(self.active, self.active), dot(a, b.T), eye)
         factor = jnp.linalg.cholesky(overlaps(self.integrals, self.integrals))
-        integrals = _dot(jnp.linalg.inv(factor), self.integrals)
-        modes = _dot(jnp.linalg.inv(overlaps(self.modes, integrals)), self.modes)
+        integrals = dot(jnp.linalg.inv(factor), self.integrals)
+        modes = dot(jnp.linalg.inv(overlaps(self.modes, integrals)), self.modes)
         modes /= abs(modes).max(1, keepdims=True)
         return self._replace(modes=modes, integrals=integrals)
 
@@ -109,4 +107,4 @@ class Constraints(eqx.Module):
 
 
 def _remove(x: Array, along: Array, measures: Array, active: Array) -> Array:
-    return x - _dot(active * _dot(measures, x) / (along * measures).sum(1), along)
+    return x - dot(active * dot(measures, x) / (along * measures).sum(1), along)

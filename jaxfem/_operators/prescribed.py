@@ -14,17 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._basis import dot
 from .._mesh import adjugate
 from .._space import CORNER, NormalMoments, Space, mean_normals, wall_normals
-from .._tracing import is_concrete, values_at
+from .._tracing import is_known_zero, values_at
 from .dirichlet import Dirichlet
 
 Projectors = Float[Array, "nodes components components"]
 NodalValues = Float[Array, "nodes components"]
 # Gives all values on a boundary, from the directions that are free there and the values so far.
 Profile = Callable[[Projectors, NodalValues], NodalValues]
-
-_dot = functools.partial(jnp.matmul, precision="highest")
 
 
 class Prescribed(NamedTuple):
@@ -51,7 +50,7 @@ def _free_along(free: Array, normal: Array, spread: Array) -> Array:
     """Leave free the tangents: those of a smooth boundary, that of an edge, or none at a corner."""
     free -= _onto(*crossing(free, normal))
     for _ in normal[1:]:
-        rest = _dot(free, _dot(spread, free))
+        rest = dot(free, dot(spread, free))
         free -= _onto(rest[jnp.diag(rest).argmax()], jnp.trace(rest) > CORNER)
     return free
 
@@ -65,9 +64,9 @@ def _free_across(free: Array, normal: Array) -> Array:
 def _solve_within(fixed: Array, matrix: Array, b: Array) -> Array:
     """Solve a small system within the range of the projector `fixed`."""
     eye, eps = np.eye(len(b), dtype=b.dtype), jnp.finfo(b.dtype).eps
-    regular: Any = _dot(fixed, _dot(matrix, fixed)) + (eye - fixed) + eps * eye
+    regular: Any = dot(fixed, dot(matrix, fixed)) + (eye - fixed) + eps * eye
     rows, determinant = adjugate(list(regular))
-    return _dot(fixed, _dot(jnp.array(rows), _dot(fixed, b))) / determinant
+    return dot(fixed, dot(jnp.array(rows), dot(fixed, b))) / determinant
 
 
 def _oblique_values(
@@ -117,8 +116,7 @@ def _oblique(
     else:
         normals = mean_normals(space, faces, nodes).astype(values.dtype)
         left = jax.vmap(_free_across)(free, normals)
-    is_zero = lambda g: isinstance(g, Array) and is_concrete(g) and not np.asarray(g).any()
-    if not meets_components and all(is_zero(each.value) for each in conditions):
+    if not meets_components and all(is_known_zero(each.value) for each in conditions):
         return left, values
     return left, _oblique_values(space, conditions, nodes, normals, free - left, values)
 

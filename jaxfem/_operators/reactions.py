@@ -4,7 +4,6 @@ The residual converges much faster than the flux does. But at a node on a bounda
 the neighbours' shares too, which only the flux can tell apart.
 """
 
-import functools
 from collections.abc import Sequence
 
 import equinox as eqx
@@ -13,13 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from .._basis import dot
 from .._mesh import on_faces
 from .._space import Space
 from .coefficients import FieldValue
 from .dirichlet import Conditions
 from .weak_form import Fields, Integrand, Term, Values, WeakForm
-
-_dot = functools.partial(jnp.matmul, precision="highest")
 
 
 class Holding(eqx.Module):
@@ -33,7 +31,7 @@ class Holding(eqx.Module):
         free, held = jnp.eye(count, dtype=normal.dtype), jnp.zeros((count, count), normal.dtype)
         strength = lambda each: {"tangential": 0, "normal": 1}.get(each.part, 2)
         for each in sorted(self.conditions[field], key=strength)[::-1]:  # the last one wins
-            own = _dot(free, _dot(each.projector(count, normal), free))
+            own = dot(free, dot(each.projector(count, normal), free))
             free, held = free - own, held + own * (self.name in (None, each.name))
         return held
 
@@ -54,9 +52,9 @@ class _NormalFlux(eqx.Module):
         if self.is_revolved:  # the axis has no weight, but u/r must stay finite on it
             x = x.at[1].max(jnp.finfo(x.dtype).tiny ** 0.25)
         fluxes = [flux.reshape(-1, len(x)) for _, flux in self.integrand(fields, x, normal)]
-        sources = [_dot(flux, normal) for flux in fluxes]
+        sources = [dot(flux, normal) for flux in fluxes]
         if (held := self.holding) is not None:
-            sources = [_dot(held.projector(i, len(s), normal), s) for i, s in enumerate(sources)]
+            sources = [dot(held.projector(i, len(s), normal), s) for i, s in enumerate(sources)]
         return _as_sources(sources, fields)
 
 

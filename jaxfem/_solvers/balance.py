@@ -7,11 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from .._basis import Rule, lobatto
+from .._basis import Rule, dot, lobatto
 from .._operators import PerPoint, Term, WeakForm, is_varying
 from .._space import faceting
 from .accuracy import Tolerance
-from .krylov import dot
 from .system import System
 
 MOST_SLACK = 1e-2  # of the sources' magnitude, however coarse the mesh

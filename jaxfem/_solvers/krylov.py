@@ -9,6 +9,7 @@ from jax import lax
 from jax.numpy.linalg import norm
 from jaxtyping import Array
 
+from .._basis import dot
 from .._batching import in_any_member
 
 Map = Callable[[Array], Array]
@@ -34,10 +35,6 @@ class _Restart(NamedTuple):
     r: Array
     cycles: Any
     falling: Array
-
-
-def dot(a: Array, b: Array) -> Array:
-    return jnp.matmul(a, b, precision="highest")
 
 
 def _fgmres(

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PyTree
 
+from .._basis import dot
 from .._batching import in_any_member
 from .._multigrid import Preconditioner
 from .._operators import Constraints, Fields, WeakForm
 from .accuracy import Accuracy, Step, Tolerance, Verdict, shaken
 from .failure import Status
-from .krylov import Outcome, dot, krylov, length
+from .krylov import Outcome, krylov, length
 from .problem import Settings
 from .system import Homotopy, System
 

@@ -14,11 +14,12 @@ from jax import lax
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool, Float
 
+from .._basis import dot
 from .._batching import Workspace, run_opaque, size_in_bytes
 from .._space import Section
 from .._tracing import Hoisted
 from .implicit import at_root
-from .krylov import dot, length
+from .krylov import length
 
 _MAX_STEPS = 500  # a nearly singular conductivity takes over a hundred
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
+from .._basis import dot
 from .._operators import (
     Constraints,
     FieldValue,
@@ -23,7 +24,6 @@ from .._operators import (
 from .._space import faceting, periodic_shifts
 from .balance import SAMPLED_SLACK
 from .constants import basis_integrals, noise_like
-from .krylov import dot
 
 _LEAK = 3e-5  # of a motion through a wall that lies along it, but for digits of its coordinates
 

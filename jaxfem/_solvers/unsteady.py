@@ -4,13 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import equinox as eqx
-import jax
-import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
 from .._operators import AbstractOperator, Dataflow, FieldKeys, Fields, on_cells, scalar_coefficient
 from .._space import multipliers
-from .._tracing import Snapshot, is_concrete, position_snapshots
+from .._tracing import Snapshot, is_known_zero, position_snapshots
 from .inertia import Inertia
 from .krylov import Method
 from .problem import Problem, Root, Settings
@@ -46,9 +44,8 @@ def _masses(op: AbstractOperator, mass: Any, first: Statement) -> tuple[Any, ...
                 )
     parts = op._keys.split(mass, "mass") if is_split else [mass] * len(op._spaces)
     stored = [None if each is None else scalar_coefficient(each, "mass") for each in parts]
-    is_zero = lambda m: isinstance(m, jax.Array) and is_concrete(m) and not np.asarray(m)
     mesh = op._spaces[0].mesh
-    masses = on_cells(tuple(None if is_zero(m) else m for m in stored), mesh, op._geometry)
+    masses = on_cells(tuple(None if is_known_zero(m) else m for m in stored), mesh, op._geometry)
     return position_snapshots(masses, mesh.dim, mesh.nodes.dtype)
 
 
