@@ -1,8 +1,9 @@
-"""Fused kernels that know no physics, each with an XLA, a GPU and a TPU back end.
+"""Fused kernels that know no physics, each with a plain XLA back end and faster ones.
 
 `cell` applies finite element operators, and `stencil` sums over the neighbours on a grid. `unroll`
 turns their point functions into a scalar `program`, and `dispatch` picks the back end. GPU kernels
-are written against `thread_block`, which `lanes` implements and `machine` launches.
+are written against `thread_block`, which `lanes` implements and `machine` launches. CPU kernels are
+written against `llvm`.
 """
 
 from .cell.form import Along as Along
@@ -13,6 +14,7 @@ from .cell.primitive import over_cells as over_cells
 from .dispatch import Backend as Backend
 from .dispatch import checked_backend as checked_backend
 from .dispatch import default_backend as default_backend
+from .dispatch import without_pallas as without_pallas
 from .stencil import Link as Link
 from .stencil import Slabs as Slabs
 from .stencil import links as links

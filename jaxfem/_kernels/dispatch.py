@@ -12,11 +12,20 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 from jaxtyping import Array
 
+from .llvm import ffi
 from .machine import gpu_obstacle
 
-Backend = Literal["auto", "xla", "pallas"]
+Backend = Literal["auto", "xla", "llvm", "pallas"]
 Implementation = Callable[..., Sequence[Array]]
 
+# The platforms on which a choice runs a kernel. The last choice is for integrals over faces.
+_PLATFORMS = {
+    "auto": ("cpu", "cuda"),
+    "xla": (),
+    "llvm": ("cpu",),
+    "pallas": ("cuda", "tpu"),
+    "auto without pallas": ("cpu",),
+}
 _warned: set[str] = set()
 
 
@@ -27,16 +36,24 @@ class Unsupported(Exception):
 def checked_backend(backend: Backend) -> Backend:
     """Return `backend`, or raise if there is no such back end."""
     if backend not in get_args(Backend):
-        raise ValueError(f"backend must be 'auto', 'xla' or 'pallas', not {backend!r}.")
+        raise ValueError(f"backend must be 'auto', 'xla', 'llvm' or 'pallas', not {backend!r}.")
     return backend
 
 
-def default_backend() -> Literal["xla", "pallas"]:
+def without_pallas(backend: Backend) -> Any:
+    """Return the choice that leaves to XLA what `backend` would give to a Pallas kernel."""
+    return {"auto": "auto without pallas", "pallas": "xla"}.get(backend, backend)
+
+
+def default_backend() -> Literal["xla", "llvm", "pallas"]:
     """Return what `backend="auto"` means on JAX's default device.
 
-    Where that is "pallas", a job that the kernels cannot do falls back to XLA, with a warning.
+    A job that the kernels of "llvm" or "pallas" cannot do falls back to XLA, with a warning.
     """
-    on_cuda = "cuda" in jax.devices()[0].client.platform_version.lower()
+    device = jax.devices()[0]
+    if device.platform == "cpu":
+        return "xla" if ffi.obstacle() else "llvm"
+    on_cuda = "cuda" in device.client.platform_version.lower()
     return "pallas" if on_cuda and not gpu_obstacle() else "xla"
 
 
@@ -49,20 +66,23 @@ def run_on(
     **parameters: Any,
 ) -> Sequence[Array]:
     """Run the platform's kernel if `backend` allows. If it cannot, "auto" warns and uses `xla`."""
-    if backend == "pallas" or (backend == "auto" and platform == "cuda"):
-        try:
-            if platform not in kernels:
-                raise Unsupported(f"there is no Pallas kernel for a {platform} device")
+    is_required = backend in ("llvm", "pallas")
+    try:
+        if platform not in _PLATFORMS[backend]:
+            if is_required:
+                name = "Pallas" if backend == "pallas" else "LLVM"
+                raise Unsupported(f"there is no {name} kernel for a {platform} device")
+        elif platform in kernels:
             if platform == "cuda" and (obstacle := gpu_obstacle()):
                 raise Unsupported(obstacle)
             return kernels[platform](*arguments, **parameters)
-        except Unsupported as reason:
-            if backend == "pallas":
-                advice = "Use backend='auto' or 'xla'."
-                raise ValueError(f"backend='pallas' cannot run: {reason}. {advice}") from None
-            if str(reason) not in _warned:
-                _warned.add(str(reason))
-                warnings.warn(f"jaxfem uses its slower XLA path: {reason}.", stacklevel=1)
+    except Unsupported as reason:
+        if is_required:
+            advice = "Use backend='auto' or 'xla'."
+            raise ValueError(f"backend={backend!r} cannot run: {reason}. {advice}") from None
+        if str(reason) not in _warned:
+            _warned.add(str(reason))
+            warnings.warn(f"jaxfem uses its slower XLA path: {reason}.", stacklevel=1)
     return xla(*arguments, platform=platform, **parameters)
 
 
@@ -95,9 +115,17 @@ def portable_primitive(
         with jax.disable_jit(False):
             return compiled(tuple(parameters.items()), *arguments)
 
+    def lower(platform: str, context: Any, *arguments: Any, **parameters: Any) -> Any:
+        # The CPU kernels' machine code exists only in this process.
+        is_exported = context.module_context.lowering_parameters.for_export
+        usable = {name: kernels[name] for name in kernels if not (is_exported and name == "cpu")}
+        run = lambda *arrays, **options: run_on(platform, xla, usable, *arrays, **options)
+        return mlir.lower_fun(run)(context, *arguments, **parameters)
+
     for platform in (None, "cpu", "cuda", "tpu"):
-        run = lambda *a, _on=platform or "non-CUDA", **p: run_on(_on, xla, kernels, *a, **p)
-        mlir.register_lowering(primitive, mlir.lower_fun(run), platform)
+        mlir.register_lowering(
+            primitive, functools.partial(lower, platform or "non-CUDA"), platform
+        )
 
     def batched(arguments: Sequence[Array], axes: Sequence[int | None], **parameters: Any) -> Any:
         pairs = list(zip(arguments, axes, strict=True))

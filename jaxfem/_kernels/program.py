@@ -1,8 +1,7 @@
 """Straight-line scalar programs, which each back end runs on its own kind of value."""
 
-import collections
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -13,8 +12,6 @@ from jax import lax
 from .dispatch import Unsupported
 
 MAX_STEPS = 10_000  # beyond this, unrolling costs more to compile than it saves
-# The fewest operations worth storing, before a broadcast and before several users.
-_MIN_BROADCAST, _MIN_REUSED = 4, 12
 
 COMPARISONS = {
     "eq": "equal",
@@ -112,6 +109,9 @@ class Program:
                 needed.update(operands)
         return sorted(needed)
 
+    def __len__(self) -> int:
+        return len(self._needed)
+
     @functools.cached_property
     def most_live(self) -> int:
         """The largest number of values that are live at once in `run`, not counting constants."""
@@ -134,42 +134,10 @@ class Program:
         """Return the flat indices of a result's entries that are not always zero."""
         return [i for i, n in enumerate(self.results[result].flat) if self.constants.get(n) != 0]
 
-    def worth_storing(self, shapes: Sequence[tuple[int, ...]]) -> set[int]:
-        """Return the steps that cost more to recompute than to store.
-
-        `shapes` gives the shape of each operand's entries. A step that is not stored is recomputed
-        for each of its users, and along each axis that only a user has.
-        """
-        shape, users = {}, collections.defaultdict(list)
-        for number in self._needed:
-            name, *operands = self.steps[number]
-            if name in OPERATIONS:
-                shape[number] = np.broadcast_shapes(*(shape.get(each, ()) for each in operands))
-                for each in set(operands):
-                    users[each].append(shape[number])
-            elif name == "input":
-                shape[number] = shapes[operands[0]]
-        stored, since_stored = set(), {}
-        for number in (n for n in self._needed if self.steps[n][0] in OPERATIONS):
-            steps = {number}.union(*(since_stored.get(n, ()) for n in self.steps[number][1:]))
-            spread = any(each != shape[number] for each in users[number])
-            shared = len(users[number]) > 1
-            if (spread and len(steps) >= _MIN_BROADCAST) or (shared and len(steps) >= _MIN_REUSED):
-                stored.add(number)
-            else:
-                since_stored[number] = steps
-        return stored
-
-    def run(
-        self,
-        read: Callable[[int, int], Any],
-        apply: Callable[..., Any],
-        keep: Callable[[int, Any], Any] = lambda _, value: value,
-    ) -> Iterator[list]:
+    def run(self, read: Callable[[int, int], Any], apply: Callable[..., Any]) -> Iterator[list]:
         """Run the steps, and yield each result's flattened entries, constant ones as Python floats.
 
-        `read(operand, entry)` gives an input, `apply(name, *values)` does an operation, and its
-        value then passes through `keep(step, value)`.
+        `read(operand, entry)` gives an input, and `apply(name, *values)` does an operation.
         """
         values: dict[int, Any] = dict(self.constants)
         for number in self._needed:
@@ -177,5 +145,5 @@ class Program:
             if name == "input":
                 values[number] = read(*operands)
             elif name != "constant":
-                values[number] = keep(number, apply(name, *(values[each] for each in operands)))
+                values[number] = apply(name, *(values[each] for each in operands))
         return ([values[number] for number in result.flat] for result in self.results)

@@ -41,8 +41,7 @@ def worth_computing(dim: int, points: int) -> bool:
 
     That takes longer to compile, gains nothing in 2D, and is unmeasured on a TPU.
     """
-    keeps_barriers = jax.__version_info__ >= (0, 11)  # without them XLA repeats it for each flux
-    return dim == 3 and points >= 2**20 and jax.default_backend() != "tpu" and keeps_barriers
+    return dim == 3 and points >= 2**20 and jax.default_backend() != "tpu"
 
 
 def multilinear_at(

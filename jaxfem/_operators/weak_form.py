@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from .._basis import working_dtype
-from .._kernels import Backend, Per, Slot, over_cells
+from .._kernels import Backend, Per, Slot, over_cells, without_pallas
 from .._mesh import Geometry, outward_normal
 from .._space import Space
 from .._tracing import KERNEL_CONSTANT_SIZE, Function, Snapshot, real
@@ -183,7 +183,9 @@ class _Points:
             cells=geometry.count,
             grid=tuple(map(len, geometry.points)),
             dtype=self.dtype,
-            backend=self.form.backend if geometry.faces is None else "xla",
+            backend=self.form.backend
+            if geometry.faces is None
+            else without_pallas(self.form.backend),
             devices=spaces[0]._devices,
         )
 

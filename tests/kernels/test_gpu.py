@@ -18,7 +18,7 @@ from jaxfem._flow.equations import Fluid, navier_stokes
 from jaxfem._flow.traced_law import TracedLaw
 from jaxfem._kernels import dispatch, machine
 from jaxfem._kernels.cell.gpu_layout import padded_layout
-from jaxfem._kernels.cell.gpu_lines import contract
+from jaxfem._kernels.cell.lines import contract
 from jaxfem._kernels.machine import gpu_obstacle
 from jaxfem._kernels.thread_block import LANES
 

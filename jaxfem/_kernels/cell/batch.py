@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from ..._loops import in_pieces
@@ -45,6 +46,11 @@ class Batch:
         """Return this batch without its outermost level."""
         levels = tuple(tuple(level - 1 for level in own if level) for own in self.levels)
         return Batch(self.sizes[1:], levels)
+
+    def parts(self, levels: tuple[int, ...]) -> np.ndarray:
+        """Return which part of an array with these levels each member takes, counted flat."""
+        shape = [size if level in levels else 1 for level, size in enumerate(self.sizes)]
+        return np.broadcast_to(np.arange(math.prod(shape)).reshape(shape), self.sizes).ravel()
 
     def vectorised(self, run: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
         """Turn a function of one member's arguments into a function of the whole batch's."""

@@ -48,26 +48,26 @@ class Nodal:
         """The number of a cell's nodes along one direction."""
         return self.chains[0][0].shape[1]
 
+    def last_step(self, channel: int) -> Sequence[np.ndarray]:
+        """Return the matrices that give a channel: from the nodes, or with `slopes` the points."""
+        if self.slopes is None:
+            return self.chains[channel]
+        identity, axes = np.eye(len(self.slopes)), range(len(self.chains[0]))
+        return [self.slopes if axis + 1 == channel else identity for axis in axes]
+
     def evaluator(self, contract: Contract, by_node: Array) -> Callable[[int], Array]:
         """Return a function from a channel to its values at the points, each computed once."""
-
-        chained = functools.cache(lambda index: contract(self.chains[index], by_node))
-        sloped = functools.cache(lambda axis: contract(self._derivative(axis), chained(0)))
-        return lambda index: chained(index) if index < len(self.chains) else sloped(index - 1)
+        shared = functools.cache(
+            lambda: by_node if self.slopes is None else contract(self.chains[0], by_node)
+        )
+        return functools.cache(lambda channel: contract(self.last_step(channel), shared()))
 
     def integrate(self, contract: Contract, channels: dict[int, Array]) -> Array:
         """Apply the transpose of evaluation to the `channels` that are not zero."""
         back = lambda chain, values: contract([matrix.T for matrix in chain], values)
-        total = lambda terms: functools.reduce(jnp.add, terms)
-        if self.slopes is None:
-            return total(back(self.chains[c], values) for c, values in channels.items())
-        terms = (back(self._derivative(c - 1), v) if c else v for c, v in channels.items())
-        return back(self.chains[0], total(terms))
-
-    def _derivative(self, direction: int) -> list[np.ndarray]:
-        assert self.slopes is not None
-        identity, axes = np.eye(len(self.slopes)), range(len(self.chains[0]))
-        return [self.slopes if axis == direction else identity for axis in axes]
+        terms = (back(self.last_step(channel), values) for channel, values in channels.items())
+        total = functools.reduce(jnp.add, terms)
+        return total if self.slopes is None else back(self.chains[0], total)
 
 
 @dataclasses.dataclass(frozen=True)

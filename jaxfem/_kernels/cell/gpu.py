@@ -1,7 +1,7 @@
 """Launch the cell kernel on a GPU, if it fits.
 
 `gpu_layout` maps cells to threads, and `gpu_plan` allocates shared memory. `gpu_body` and
-`gpu_points` are the code of one thread, which use the operations of `gpu_lane` and `gpu_lines`.
+`gpu_points` are the code of one thread, which use the operations of `gpu_lane` and `lines`.
 """
 
 import dataclasses

@@ -13,7 +13,7 @@ from ..._basis import is_identity
 from ..thread_block import CACHE_LINE, Lane
 from .form import Nodal, Per
 from .gpu_lane import CellLane
-from .gpu_lines import Line, contract, total
+from .lines import Line, contract, total
 from .gpu_plan import NodalComponent
 from .gpu_points import at_points
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._basis import is_identity
 from ..thread_block import GpuArray, Lane, ThreadBlock
-from .gpu_lines import Line, contract
+from .lines import Line, contract
 from .gpu_plan import KernelPlan
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ..thread_block import Lane
 from .form import Along, Nodal, Per
 from .gpu_lane import CellLane
-from .gpu_lines import Line, contract, total
+from .lines import Line, contract, total
 from .gpu_plan import NodalComponent
 
 Results = list[list[Lane]]  # at one point, the entries of each result

@@ -14,7 +14,7 @@ from jaxtyping import Array, PyTree
 from ..._devices import Devices
 from ..._tracing import Hoisted, is_concrete
 from ..dispatch import Backend, portable_primitive
-from . import gpu, tpu, xla
+from . import cpu, gpu, tpu, xla
 from .batch import Batch
 from .form import Form, Kind, Nodal, Per, is_uniform, point_shape
 
@@ -42,7 +42,7 @@ _cells_p = portable_primitive(
     "cell_kernel",
     _shapes,
     _batched(xla.run, xla.members_at_once),
-    {"cuda": gpu.run, "tpu": _batched(tpu.run, lambda _: 1)},
+    {"cpu": cpu.run, "cuda": gpu.run, "tpu": _batched(tpu.run, lambda _: 1)},
 )
 
 

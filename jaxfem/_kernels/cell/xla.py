@@ -1,7 +1,7 @@
-"""The cell kernel in plain XLA: the reference, and the fast path on a CPU.
+"""The cell kernel in plain XLA: the reference, which takes any point function on any device.
 
 Cells are on the last axis, so that every operation vectorises across them, and a loop over chunks
-of cells keeps the intermediates in cache.
+of cells bounds the memory of the intermediates.
 """
 
 import dataclasses
@@ -47,15 +47,6 @@ class _Chunk:
     start: Array | int
     fresh: Array | int
     width: int
-    fenced: bool
-
-    def fence(self, array: Array) -> Array:
-        """Keep XLA from fusing across this array.
-
-        On a CPU it repeats a fused step for each of its users, and does not vectorise a loop that
-        holds a dynamic slice or a reshape.
-        """
-        return lax.optimization_barrier(array) if self.fenced else array
 
     def shape(self, kind: Kind) -> tuple[int, ...]:
         return *self.form.extent(kind), 1 if is_uniform(kind) else self.width
@@ -67,7 +58,7 @@ class _Chunk:
     @functools.cached_property
     def nodes(self) -> list[Array]:
         """The chunk's rows of each table, flat with cells last, shared by gather and scatter."""
-        return [self.fence(self.rows(table).T.ravel()) for table in self.tables]
+        return [self.rows(table).T.ravel() for table in self.tables]
 
     def read(self, kind: Kind, array: Array) -> list[Array]:
         """Return an operand's channels, each (entries, z, y, x, cells), with 1 where constant."""
@@ -85,7 +76,7 @@ class _Chunk:
             channels = [jnp.moveaxis(array, 0, -1)]
         else:
             channels = [array if kind is Per.MESH else self.rows(array).T]
-        return [self.fence(channel.reshape(-1, *self.shape(kind))) for channel in channels]
+        return [channel.reshape(-1, *self.shape(kind)) for channel in channels]
 
     def at_points(self, operands: list[list[Array]]) -> list[Entries]:
         """Apply the point function, and return the entries of each result."""
@@ -99,9 +90,7 @@ class _Chunk:
             row, channel = divmod(entry, len(operands[operand]))
             return operands[operand][channel][row].astype(form.dtype)
 
-        stored = program.worth_storing(list(map(self.shape, form.operands))) if self.fenced else ()
-        keep = lambda number, value: self.fence(value) if number in stored else value
-        return list(program.run(read, functools.partial(calculate, jnp, form.dtype), keep))
+        return list(program.run(read, functools.partial(calculate, jnp, form.dtype)))
 
     def at_points_vmapped(self, operands: list[list[Array]]) -> list[Entries]:
         """Apply a point function that cannot be unrolled, by `vmap` over the points."""
@@ -120,8 +109,7 @@ class _Chunk:
     def stack(self, entries: Entries) -> Array:
         """Stack entries into an array (entries, points, cells)."""
         full = lambda e: jnp.broadcast_to(e, self.shape(Per.POINT)).astype(self.form.dtype)
-        stacked = jnp.stack([self.fence(full(entry)) for entry in entries])
-        return stacked.reshape(len(entries), -1, self.width)
+        return jnp.stack(list(map(full, entries))).reshape(len(entries), -1, self.width)
 
     def write(self, kind: Kind, entries: Entries, target: Array) -> Array:
         """Return `target` with this chunk's part of a result, integrated and scattered if nodal."""
@@ -166,12 +154,10 @@ def run(
     even = form.cells / math.ceil(form.cells / max(budget // form.points, _SIMD_WIDTH))
     width = min(_SIMD_WIDTH * math.ceil(even / _SIMD_WIDTH), form.cells)
     count = math.ceil(form.cells / width)
-    # For one chunk, compiling the fences would cost more than they save.
-    fenced = platform == "cpu" and count > 1
 
     def advance(index: Any, targets: list[Array]) -> list[Array]:
         start = jnp.minimum(index * width, form.cells - width)
-        chunk = _Chunk(form, tables, start, index * width, width, fenced)
+        chunk = _Chunk(form, tables, start, index * width, width)
         results = chunk.at_points(list(map(chunk.read, form.operands, operands)))
         return list(map(chunk.write, form.results, results, targets))
 

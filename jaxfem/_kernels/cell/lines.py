@@ -1,4 +1,4 @@
-"""Arithmetic on a line of numbers that one thread holds in its registers."""
+"""Arithmetic on a line of numbers that a kernel holds in registers."""
 
 from collections.abc import Iterable
 
