@@ -100,7 +100,8 @@ def _workbook(content: bytes) -> list[Sheet]:
     try:
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         for name in book.sheet_names:
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            rows = sheet.to_python(skip_empty_area=False)
             sheets.append(Sheet(_tidy(enumerate((map(whole, row) for row in rows), 1)), name=name))
     except calamine.CalamineError as error:
         raise ValueError(
