@@ -28,8 +28,8 @@ def gradient_at(
         return probes._average(probes._interpolate(hit, space.degree))
 
     def total(by_cell: Array) -> Array:
-        assert space._cell_nodes is not None
-        return space._apart(space._cell_nodes.add(space.mesh._topology.cells.masked(by_cell)))[0]
+        masked = space.mesh._topology.cells.masked(by_cell)
+        return space._nodal.apart(space._nodal.cell_nodes.add(masked))[0]
 
     return total(by_cell) / jnp.maximum(total(jnp.ones_like(by_cell[..., :1, :1])), 1)
 

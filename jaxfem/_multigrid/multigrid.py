@@ -77,7 +77,10 @@ class Multigrid(Preconditioner):
         while is_plain and above[0].degree > 3:
             halved = lambda s: Space(s.mesh, s.degree // 2, s.components)
             transfers.append(
-                tuple(DegreeTransfer(halved(s), split(s._owners()), s.degree) for s in above)
+                tuple(
+                    DegreeTransfer(halved(s), split(s._nodal.owners(s.mesh)), s.degree)
+                    for s in above
+                )
             )
             above = _coarse(transfers[-1])
         self.smoother = None if is_plain and spaces[0].degree == 1 else smoother

@@ -74,9 +74,9 @@ class Sampler:
         if self.local:
             by_node = u.reshape(-1, *space._value_shape)
             return _of_nodes(by_node, None, nodes(space.degree), self.geometry)
-        assert space._cell_nodes is not None
-        extended = space._cell_nodes.halo.extend(space._with_hanging(u))
-        return _of_nodes(extended, space._cell_nodes.table, nodes(space.degree), self.geometry)
+        basis = space._nodal
+        extended = basis.cell_nodes.halo.extend(basis.with_hanging(u))
+        return _of_nodes(extended, basis.cell_nodes.table, nodes(space.degree), self.geometry)
 
     def frame(self) -> Slot | None:
         return None if self.space._frames is None else _of_frames(self.space._frames, self.geometry)
@@ -93,9 +93,9 @@ class Sampler:
         space, faces = self.space, self.geometry.faces
         if space.discontinuous and faces is not None:
             result = Lookup.within(faces.cells, space.mesh._num_rows, space._devices).add(result)
-        if space._cell_nodes is None or self.local:
+        if space.discontinuous or self.local:
             return result.reshape(space.local_shape if self.local else space.shape)
-        return space._condense(space._cell_nodes.halo.condense(result), squared)
+        return space._nodal.condense(space._nodal.cell_nodes.halo.condense(result), squared)
 
     def _channel_pairs(self) -> list[tuple[int, int]]:
         return list(itertools.combinations_with_replacement(range(self.space.mesh.dim + 1), 2))

@@ -1,13 +1,14 @@
 """Finite element spaces: their unknowns, and how cells share them.
 
-A `space` gathers through a `lookup` table, and ties hanging nodes by a `sparse` map. A
-discontinuous one has `modes` instead. `surface` and `section` work on its boundaries.
+A `space` has a `nodal` basis if it is continuous, and else a `modal` one. The first gathers through
+a `lookup` table, and ties hanging nodes by a `sparse` map. `surface` and `section` work on its
+boundaries.
 """
 
 from .lookup import Lookup as Lookup
-from .modes import cell_frames as cell_frames
-from .modes import modal_value as modal_value
-from .modes import mode_orders as mode_orders
+from .modal import cell_frames as cell_frames
+from .modal import modal_value as modal_value
+from .modal import mode_orders as mode_orders
 from .section import Section as Section
 from .space import Space as Space
 from .space import multipliers as multipliers

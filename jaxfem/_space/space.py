@@ -11,16 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from .._basis import Quadrature, checked_degree, gauss, nodes, select_rule
+from .._basis import Quadrature, checked_degree, select_rule
 from .._checks import is_count
 from .._devices import Devices
-from .._mesh import Geometry, Layout, Mesh, Numbering, Probes, interpolate, place_nodes
+from .._mesh import Geometry, Layout, Mesh, Numbering, Probes
 from .._summary import Facts, Summarised
-from .._tracing import as_coefficient, checked_indices, float_array, on_device, values_at
-from .evaluation import modal_at_points, nodal_at_points, project
-from .lookup import Lookup
-from .modes import cell_frames, modal_value, mode_orders
-from .sparse import SparseMap
+from .._tracing import as_coefficient, checked_indices, float_array, values_at
+from .modal import ModalBasis
+from .nodal import NodalBasis
 
 T = TypeVar("T")
 
@@ -42,9 +40,7 @@ class Space(Summarised):
     """
 
     mesh: Mesh
-    _cell_nodes: Lookup | None  # into a field that is joined with its values at hanging nodes
-    _hanging: SparseMap | None
-    _frames: Float[Array, "cells dim+1 dim"] | None
+    _basis: NodalBasis | ModalBasis
     degree: int = eqx.field(static=True)
     components: int | None = eqx.field(static=True)
     discontinuous: bool = eqx.field(static=True)
@@ -65,26 +61,35 @@ class Space(Summarised):
         self.degree = checked_degree(degree, 0 if discontinuous else 1)
         self.mesh = mesh._on(Devices.of(devices) or mesh._devices)
         self.components, self.discontinuous = components, bool(discontinuous)
-        self._cell_nodes = self._hanging = self._frames = None
-        if discontinuous:
-            self._frames = cell_frames(self.mesh)
-        else:
-            self._cell_nodes, self._hanging = self._devices.split(self._cached(_connections))
+        self._basis = (ModalBasis if discontinuous else NodalBasis).of(self.mesh, self.degree)
 
     @property
     def _devices(self) -> Devices:
         return self.mesh._devices
 
     @property
+    def _nodal(self) -> NodalBasis:
+        """The basis of a space that must be continuous."""
+        if not isinstance(self._basis, NodalBasis):
+            raise ValueError(
+                "The unknowns of a discontinuous space are modes, with no positions and on no "
+                "boundary."
+            )
+        return self._basis
+
+    @property
+    def _frames(self) -> Array | None:
+        """The coordinates of each cell's modes, if the space is discontinuous."""
+        return self._basis.frames if isinstance(self._basis, ModalBasis) else None
+
+    @property
     def _numbering(self) -> Numbering:
-        return place_nodes(self.mesh._topology.forest, self.degree, self._devices)[0]
+        return self._nodal.numbering(self.mesh)
 
     @property
     def _layout(self) -> Layout:
         """Where a field has the nodes of `whole()`."""
-        if self.discontinuous:
-            return self._cached(_mode_layout)
-        return place_nodes(self.mesh._topology.forest, self.degree, self._devices)[1]
+        return self._basis.layout(self.mesh)
 
     def whole(self) -> "Space":
         """The same space, not split between devices. Every process must call this."""
@@ -94,16 +99,12 @@ class Space(Summarised):
 
     @property
     def _nodes_per_cell(self) -> int:
-        if self.discontinuous:
-            return len(mode_orders(self.mesh.dim, self.degree))
-        return (self.degree + 1) ** self.mesh.dim
+        return self._basis.per_cell(self.mesh)
 
     @property
     def num_nodes(self) -> int:
         """The length of a field's first axis. Hanging nodes do not count."""
-        if self.discontinuous:
-            return self.mesh._num_rows * self._nodes_per_cell
-        return self._numbering.count
+        return self._basis.count(self.mesh)
 
     @property
     def _value_shape(self) -> tuple[int, ...]:
@@ -149,22 +150,6 @@ class Space(Summarised):
             raise ValueError(f"{name} must have the space's shape {expected}, not {u.shape}.")
         return u
 
-    def _with_hanging(self, u: Array) -> Array:
-        """Append the values at hanging nodes, which follow from the unknowns."""
-        return u if self._hanging is None else self._devices.joined([u, self._hanging @ u])
-
-    def _apart(self, joined: Array) -> Sequence[Array]:
-        """Split off the rows of hanging nodes, if there are any, from those of the unknowns."""
-        hanging = self._hanging
-        return [joined] if hanging is None else self._devices.parted(joined, hanging.shape[::-1])
-
-    def _condense(self, joined: Array, squared: bool = False) -> Array:
-        """Apply the transpose of `_with_hanging`, or of that with its weights squared."""
-        if self._hanging is None:
-            return joined
-        free, tied = self._apart(joined)
-        return free + (self._hanging.squared() if squared else self._hanging).T @ tied
-
     def gather(self, u: ArrayLike) -> Float[Array, "cells nodes ..."]:
         """Each cell's own copy of its nodal values, x fastest."""
         return _gather(self, self._checked(u))
@@ -180,24 +165,10 @@ class Space(Summarised):
 
     def positions(self, indices: np.ndarray | None = None) -> Float[Array, "nodes dim"]:
         """Where the nodes of a continuous space are: all of them, or some."""
-        if self.discontinuous:
-            raise ValueError("The unknowns of a discontinuous space are modes, with no positions.")
-        self.mesh._check_precision()
-        if indices is None:
-            return _all_positions(self.mesh, self.degree, self._devices.split(self._owners()))
-        cells, within = np.divmod(self._numbering.owners[indices], self._nodes_per_cell)
-        cells, rank = np.unique(cells, return_inverse=True)
-        return _positions(self.mesh, self.degree, *map(on_device, (cells, rank, within)))
-
-    def _owners(self) -> np.ndarray:
-        """Return for each node one of its places among the nodes of its own part's cells."""
-        places = self.mesh._topology.cells.width * self._nodes_per_cell
-        return self._numbering.owners[: self.num_nodes] % places
+        return self._nodal.positions(self.mesh, indices)
 
     def boundary_nodes(self, name: str) -> np.ndarray:
         """The nodes of a continuous space that lie on a boundary."""
-        if self.discontinuous:
-            raise ValueError("The unknowns of a discontinuous space are modes, on no boundary.")
         return self._numbering.nodes_on(self.mesh._topology.faces(name), self.mesh.dim, self.degree)
 
     def interpolate(self, f: Any) -> Array:
@@ -205,13 +176,8 @@ class Space(Summarised):
         return self._interpolated(f, "f")
 
     def _interpolated(self, f: Any, name: str) -> Array:
-        if self._frames is None:
-            values = values_at(as_coefficient(f), self.positions(), self._value_shape, name)
-            return self._layout.masked(values)
-        geometry = self.mesh._geometry(gauss(self.degree + self.mesh.degree + 1))
-        x = geometry.x.swapaxes(1, 2)
-        values = values_at(as_coefficient(f), x, self._value_shape, name)
-        return _project(self, x, geometry.weights, values)
+        at = functools.partial(values_at, as_coefficient(f), shape=self._value_shape, name=name)
+        return self._basis.interpolate(self.mesh, at)
 
     def evaluate(self, u: ArrayLike, probes: Probes) -> Array:
         """The field at probes from `mesh.locate`. Between cells it is the mean of them all."""
@@ -253,70 +219,22 @@ def multipliers(spaces: Sequence[Space]) -> tuple[bool, ...]:
     return tuple(space.discontinuous or space.degree < highest for space in spaces)
 
 
-def _connections(space: Space) -> tuple[Lookup, SparseMap | None]:
-    numbering, devices = space._numbering, space._devices
-    sizes = numbering.count, len(numbering.hanging.indptr) - 1
-    table = Lookup.of(devices.joined_rows(numbering.cell_nodes, sizes), sum(sizes), devices)
-    return table, SparseMap.of(numbering.hanging, devices) if numbering.hanging.nnz else None
-
-
-def _mode_layout(space: Space) -> Layout:
-    if not space._devices:
-        return Layout.whole(space.num_nodes)
-    return Layout(space._devices, space.mesh._topology.cells.parts.repeat(space._nodes_per_cell))
-
-
 @jax.jit
 def _gather(space: Space, u: Array) -> Array:
-    if space._cell_nodes is None:
-        return space.mesh._topology.cells.filled(u.reshape(space.local_shape))
-    return space._cell_nodes.take(space._with_hanging(u))
+    return space._basis.gather(space.mesh, u)
 
 
 @jax.jit
 def _scatter(space: Space, by_cell: Array) -> Array:
-    by_cell = space.mesh._topology.cells.masked(by_cell)
-    if space._cell_nodes is None:
-        return by_cell.reshape(space.shape)
-    return space._condense(space._cell_nodes.add(by_cell))
+    return space._basis.scatter(space.mesh._topology.cells.masked(by_cell))
 
 
 @jax.jit
 def _at_probes(space: Space, u: Array, probes: Probes) -> Array:
-    rows = space.mesh._rows(probes._cells)
-    if space._cell_nodes is not None:
-        by_node = space._cell_nodes.pick(space._with_hanging(u), rows)
-        return probes._average(probes._interpolate(by_node, space.degree))
-    hit = lambda by_cell: space._devices.pick(by_cell, rows)
-    x = probes._interpolate(hit(space.mesh.nodes), space.mesh.degree)
-    at_hits = jax.vmap(lambda modes, frame, x: modal_value(modes, frame, x, space.degree))
-    return probes._average(at_hits(hit(space.gather(u)), hit(space._frames), x).astype(u.dtype))
+    return probes._average(space._basis.at_hits(space.mesh, u, probes))
 
 
 @jax.jit
 def _at_points(space: Space, u: Array, geometry: Geometry) -> list[Array]:
     by_cell, x = space.gather(u), geometry.x.swapaxes(1, 2)
-    if space._frames is None:
-        values, gradients = nodal_at_points(by_cell, space.degree, geometry)
-    else:
-        values, gradients = modal_at_points(by_cell, space._frames, space.degree, x)
-    return [array.astype(u.dtype) for array in (values, gradients, x)]
-
-
-@jax.jit
-def _project(space: Space, x: Array, weights: Array, values: Array) -> Array:
-    in_part = functools.partial(project, space.degree)
-    weights = space.mesh._topology.cells.filled(weights)
-    return space.scatter(space._devices.map(in_part, space._frames, x, weights, values))
-
-
-@eqx.filter_jit
-def _positions(mesh: Mesh, degree: int, cells: Array, rank: Array, within: Array) -> Array:
-    x = interpolate(mesh._devices.pick(mesh.nodes, cells), mesh.degree, (nodes(degree),) * mesh.dim)
-    return x[rank, :, within]
-
-
-@eqx.filter_jit
-def _all_positions(mesh: Mesh, degree: int, owners: Array) -> Array:
-    by_node = jax.lax.collapse(mesh._nodes_of_degree(degree), 0, 2)
-    return mesh._devices.map(lambda x, owners: x[owners], by_node, owners)
+    return [array.astype(u.dtype) for array in (*space._basis.at_points(by_cell, geometry, x), x)]

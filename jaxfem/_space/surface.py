@@ -56,12 +56,13 @@ def face_normals(geometry: Geometry) -> Float[Array, "faces dim points"]:
 
 def _sums(space: Space, geometry: Geometry, weights: Array, values: Array) -> tuple[Array, Array]:
     """Sum weights · z · values, and weights · z, over the points for each basis function z."""
-    assert geometry.faces is not None and space._cell_nodes is not None
+    assert geometry.faces is not None
     integrands = jnp.pad(values, ((0, 0), (0, 1), (0, 0)), constant_values=1)
     back = [matrix.T for matrix in tables(nodes(space.degree), geometry.points)]
     by_node = contract_all(back, integrands * weights[:, None], -1).swapaxes(1, 2)
-    table = geometry.faces.select(space._cell_nodes.table, space.degree)
-    sums = space._condense(Lookup(table, space._cell_nodes.halo).add(by_node))
+    basis = space._nodal
+    table = geometry.faces.select(basis.cell_nodes.table, space.degree)
+    sums = basis.condense(Lookup(table, basis.cell_nodes.halo).add(by_node))
     return sums[:, :-1], sums[:, -1]
 
 

@@ -14,7 +14,7 @@ import jaxfem as jf
 def test_neighbours_in_any_orientation_share_their_nodes(cells, degree, seed):
     space = jf.Space(scrambled(cells, seed), degree)
     assert space.num_nodes == np.prod(degree * np.array(cells) + 1)
-    shared = np.asarray(space.positions())[np.asarray(space._cell_nodes.table)]
+    shared = np.asarray(space.positions())[np.asarray(space._nodal.cell_nodes.table)]
     assert_close(shared, space.mesh._nodes_of_degree(degree), 1e-14)
 
 
