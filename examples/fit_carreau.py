@@ -88,7 +88,7 @@ def parse(arguments):
     add("--start", type=float, nargs=4, default=(0.05, 0.001, 0.3, 0.7), metavar=tuple(PARAMETERS))
     add("--fixed", nargs="*", default=["eta_inf"], choices=PARAMETERS, help="(eta_inf)")
     add("--degree", type=int, default=3, help="of the velocity (%(default)s)")
-    add("--backend", default="auto", choices=["auto", "xla", "pallas"])
+    add("--backend", default="auto", choices=["auto", "xla", "llvm", "pallas"])
     add("--figure", type=Path, default="fit_carreau.png", help="(%(default)s)")
     return parser.parse_args(arguments)
 

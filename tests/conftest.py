@@ -99,9 +99,11 @@ def _forget_compiled_programs():
     jax.clear_caches()
 
 
-@pytest.fixture(params=["xla", "pallas"])
+@pytest.fixture(params=["xla", "llvm", "pallas"])
 def backend(request):
     """Each back end in turn. Without a GPU, the Pallas kernel runs on emulated lanes."""
+    if request.param == "llvm" and jax.default_backend() != "cpu":
+        pytest.skip("needs a CPU")
     with pallas_anywhere():
         yield request.param
 

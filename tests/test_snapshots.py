@@ -28,7 +28,7 @@ def in_an_attribute():
 
 def in_an_array(size):
     held = np.ones(size)
-    return lambda: jnp.mean(held), held.fill
+    return lambda: jnp.asarray(held)[-1], held.fill
 
 
 def in_a_global():

@@ -61,7 +61,7 @@ class Helmholtz(_AbstractHelmholtz):
         space: That of u and z.
         h1: The diffusivity.
         h2: The factor on u.
-        backend: "auto" for the fastest that can run, "xla" or "pallas".
+        backend: "auto" for the fastest that can run, or "xla", "llvm" or "pallas".
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class StressHelmholtz(_AbstractHelmholtz):
         space: That of u and z.
         h1: The viscosity.
         h2: The factor on u.
-        backend: "auto" for the fastest that can run, "xla" or "pallas".
+        backend: "auto" for the fastest that can run, or "xla", "llvm" or "pallas".
     """
 
     def __init__(

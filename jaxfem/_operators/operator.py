@@ -202,7 +202,7 @@ class Operator(AbstractOperator):
     Attributes:
         space: That of u and z, or a dictionary or tuple of them on one mesh. Then `u`, `grad_u`,
             `source`, `flux` and the result are grouped likewise, and a missing name is zero.
-        backend: "auto" for the fastest that can run, "xla" or "pallas".
+        backend: "auto" for the fastest that can run, or "xla", "llvm" or "pallas".
     """
 
     space: Space | tuple[Space, ...] | dict[str, Space]

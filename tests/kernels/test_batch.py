@@ -73,13 +73,17 @@ def lowered_for_cuda(function, *arguments):
     ("outer", "inner"), [(with_derivatives, nested), (nested, with_derivatives)]
 )
 def test_nested_batches_of_any_operands_and_their_derivatives(outer, inner):
-    with pallas_anywhere():
-        actual = jax.jit(outer(inner(functools.partial(kernel, "pallas"))))(*arguments())
-    assert_close(actual, jax.jit(outer(inner(plain)))(*arguments()), 1e-13)
+    expected = jax.jit(outer(inner(plain)))(*arguments())
+    for backend in "pallas", "auto":
+        with pallas_anywhere():
+            actual = jax.jit(outer(inner(functools.partial(kernel, backend))))(*arguments())
+        assert_close(actual, expected, 1e-13)
 
 
 @pytest.mark.parametrize("most", [1, 9, 12])
-def test_a_batch_beyond_the_limits_goes_in_pieces(backend, most, monkeypatch):
+def test_a_batch_beyond_a_gpus_limits_goes_in_pieces(backend, most, monkeypatch):
+    if backend == "llvm":
+        pytest.skip("the CPU kernel takes a batch of any size")
     monkeypatch.setattr(gpu, "_INDEX_LIMIT", most * CELLS * 4 + 1)
     monkeypatch.setattr(xla, "_POINTS_ON_ACCELERATOR", most * CELLS * 4)
     real = dispatch.run_on

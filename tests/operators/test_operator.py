@@ -194,7 +194,7 @@ def test_precision_follows_the_field(dtype):
         ({"boundary": {"top": lambda *_: 0}}, "Unknown boundary 'top'.*'xmin', 'xmax'"),
         ({"boundary": {"xmin": lambda u, x, n, _: u[0]}}, r"term on 'xmin' must have shape \(2,\)"),
         ({"quadrature": 0}, "number of Gauss points from 1"),
-        ({"backend": "cuda"}, "'auto', 'xla' or 'pallas'"),
+        ({"backend": "cuda"}, "'auto', 'xla', 'llvm' or 'pallas'"),
     ],
 )
 def test_mistakes_say_what_was_expected(arguments, message):

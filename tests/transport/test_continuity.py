@@ -117,7 +117,7 @@ def test_transformations(backend):
         ({"region": np.s_[1, :, :]}, "region must be three slices"),
         ({"ghost_layers": 2}, r"ghost_layers .* \(6, 5, 4\), not 2"),
         ({"ghost_layers": -1}, "ghost_layers"),
-        ({"backend": "cuda"}, "'auto', 'xla' or 'pallas'"),
+        ({"backend": "cuda"}, "'auto', 'xla', 'llvm' or 'pallas'"),
     ],
 )
 def test_mistakes_are_named(change, message):

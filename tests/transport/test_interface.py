@@ -71,7 +71,7 @@ def test_gradient_memory_grows_as_the_root_of_the_steps():
         (lambda: Transport(GRID, []), "species must be a Species"),
         (lambda: Transport(GRID, DYE, fixed_charge=1), "without a permittivity"),
         (lambda: Transport(GRID, DYE, temperature=0), "temperature must be positive"),
-        (lambda: Transport(GRID, DYE, backend="gpu"), "'auto', 'xla' or 'pallas'"),
+        (lambda: Transport(GRID, DYE, backend="gpu"), "'auto', 'xla', 'llvm' or 'pallas'"),
         (lambda: Transport(GRID, DYE, electric_field=lambda x: x), "must be one vector"),
         (lambda: Transport(GRID, DYE, walls=lambda x: x > 0), r"walls must return shape \(\)"),
         (

@@ -13,9 +13,9 @@ from ..._basis import is_identity
 from ..thread_block import CACHE_LINE, Lane
 from .form import Nodal, Per
 from .gpu_lane import CellLane
-from .lines import Line, contract, total
 from .gpu_plan import NodalComponent
 from .gpu_points import at_points
+from .lines import Line, contract, total
 
 
 def _node(lane: CellLane, kind: Nodal, within_cell: Lane, offset: int) -> Lane:

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..._basis import is_identity
 from ..thread_block import GpuArray, Lane, ThreadBlock
-from .lines import Line, contract
 from .gpu_plan import KernelPlan
+from .lines import Line, contract
 
 
 class CellLane:

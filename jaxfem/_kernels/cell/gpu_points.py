@@ -6,8 +6,8 @@ from collections.abc import Callable
 from ..thread_block import Lane
 from .form import Along, Nodal, Per
 from .gpu_lane import CellLane
-from .lines import Line, contract, total
 from .gpu_plan import NodalComponent
+from .lines import Line, contract, total
 
 Results = list[list[Lane]]  # at one point, the entries of each result
 
