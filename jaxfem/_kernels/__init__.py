@@ -1,11 +1,12 @@
 """Fused kernels that know no physics, each with a plain XLA back end and faster ones.
 
-`cell` applies finite element operators, and `stencil` sums over the neighbours on a grid. `unroll`
-turns their point functions into a scalar `program`, and `dispatch` picks the back end. GPU kernels
-are written against `thread_block`, which `lanes` implements and `machine` launches. CPU kernels are
-written against `llvm`.
+`cell` applies finite element operators, `blocks` the solvers' sparse matrices, and `stencil` sums
+over the neighbours on a grid. `unroll` turns point functions into a scalar `program`, and
+`dispatch` picks the back end. GPU kernels are written against `thread_block`, which `lanes`
+implements and `machine` launches. CPU kernels are written against `llvm`, and `cpu_call` runs them.
 """
 
+from .blocks import block_products as block_products
 from .cell.form import Along as Along
 from .cell.form import Nodal as Nodal
 from .cell.form import Per as Per

@@ -14,9 +14,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from .._kernels import block_products
 from .coarsening import HierarchyPatterns
 from .cycle import MultigridLevel, reciprocal, v_cycle
-from .dense import products
 from .frontal import FrontalFactors
 from .nodal import Coarsening, NodalMatrix, assemble, multiply
 from .smoother import Smoothing
@@ -161,7 +161,7 @@ class AssembledHierarchy(NamedTuple):
     ) -> Array:
         """Apply one V-cycle for a saddle point, and otherwise two, since those are cheap."""
         columns, levels, is_multiplier = patterns.columns, [], _multiplier_mask(slices)
-        project = functools.partial(products, self.free)
+        project = functools.partial(columns.devices.map, block_products, self.free)
         for (entries, weights, prolongation, is_diffusive), step in zip(
             self.levels, patterns.coarsenings, strict=True
         ):

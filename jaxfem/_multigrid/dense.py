@@ -1,4 +1,4 @@
-"""These routines invert and apply batches of dense matrices."""
+"""Invert batches of dense matrices."""
 
 import functools
 
@@ -20,8 +20,3 @@ def inverses(matrices: Float[Array, "count n n"]) -> Float[Array, "count n n"]:
     # A batched LAPACK call can starve a small thread pool.
     one_by_one = functools.partial(lax.map, _by_lapack)
     return lax.platform_dependent(matrices, cpu=one_by_one, default=jnp.linalg.inv)
-
-
-def products(matrices: Float[Array, "count m n"], vectors: Float[Array, "count n"]) -> Array:
-    """Multiply each matrix by its own vector."""
-    return (matrices * vectors[:, None]).sum(2)

@@ -16,7 +16,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from .dense import inverses, products
+from .._kernels import block_products
+from .dense import inverses
 from .dissection import ranks
 from .schedule import MOST_ENTRIES, FrontBatch, FrontSchedule
 
@@ -203,9 +204,9 @@ class Frontal(eqx.Module):
         x = factors.scales * b
         for batch, factor in pairs:
             pivots = batch.unknowns[:, : batch.pivots]
-            x = _add_at(x, batch.unknowns, products(factor.forward, _gather(x, pivots)))
+            x = _add_at(x, batch.unknowns, block_products(factor.forward, x, pivots))
         for batch, factor in reversed(pairs):
             if factor.backward is not None:
                 pivots, rest = jnp.split(batch.unknowns, [batch.pivots], 1)
-                x = _add_at(x, pivots, products(factor.backward, _gather(x, rest)))
+                x = _add_at(x, pivots, block_products(factor.backward, x, rest))
         return factors.scales * x

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from .._kernels import block_products
 from .._space import Lookup
 
 Columns = Int[Array, "nodes width"]
@@ -71,8 +72,7 @@ class NodalMatrix(NamedTuple):
 
 def multiply(columns: Lookup, entries: Array, x: Float[Array, "nodes components"]) -> Array:
     """Multiply a vector by a matrix, whose `entries` come from `NodalMatrix.for_products`."""
-    # Clipped, all padding would meet at one node in the transpose, and atomic sums would queue.
-    return (entries * columns.take(x, **_FILLED).reshape(len(x), 1, -1)).sum(2)
+    return columns.devices.map(block_products, entries, columns.halo.extend(x), columns.table)
 
 
 def assemble(columns: Lookup, cell_nodes: Lookup, elements: Array) -> NodalMatrix:

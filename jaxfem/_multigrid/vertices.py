@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._kernels import block_products
 from .._operators import (
     Constraints,
     FieldValue,
@@ -25,7 +26,6 @@ from .assembled import AssembledHierarchy, FieldSlice, FieldSlices
 from .budget import Allowance
 from .cells import cached, components
 from .coarsening import HierarchyPatterns, coarsen_patterns
-from .dense import products
 from .direct import Direct, direct_schedule
 from .preconditioner import zeros
 from .saddle import stabilised
@@ -104,5 +104,5 @@ class VertexLevel(eqx.Module):
         if isinstance(self.solver, HierarchyPatterns):
             return prepared.solve(self.solver, self.slices, smoothing, b)
         free, factors = prepared
-        project = lambda x: products(free, x.reshape(b.shape))
+        project = lambda x: self.space._devices.map(block_products, free, x.reshape(b.shape))
         return project(self.solver.solve(factors, project(b).ravel()))

@@ -9,27 +9,20 @@ race, and results repeat exactly. `cpu_group` is the code for one group, and cal
 import math
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 
+from ..batch import Batch
+from ..cpu_call import LINE, Argument, Buffers, Launch
 from ..dispatch import Unsupported
 from ..llvm import ffi, host
-from ..llvm.code import INT, INT32, POINTER, Code, Pointer, Routine, Type, Value, routine
+from ..llvm.code import INT, INT32, POINTER, Code, Routine, Type, Value, routine
 from . import cpu_routines
-from .batch import Batch
-from .cpu_group import Argument, Group, Ownership, Slots
+from .cpu_group import Group, Ownership, Slots
 from .form import Form, Kind, Nodal
 
-_INDEX_LIMIT = 2**31
 _TASK_STEPS = 300_000  # the fewest vector operations that repay waking a thread
 _STEPS_AROUND_A_POINT = 60  # roughly, for gather, sum factorisation and scatter
-_LINE = Type("i8", 64)  # of the cache, and the unit of a task's workspace
-
-# The machine code reads these from an array, so it serves every mesh and batch. The sizes of the
-# inputs and outputs follow, and then for each member the part of each that is its own.
-_TASKS, _WORKSPACE_LINES, _CELLS, _MEMBERS, _ARRAYS = range(5)
 
 
 def _is_summed(kind: Kind) -> bool:
@@ -48,40 +41,22 @@ def _used_arguments(form: Form) -> list[int]:
     return used + [len(form.operands) + table for table in sorted(tables)]
 
 
-class _Buffers:
-    """The arrays of one call, as the machine code sees them."""
-
-    def __init__(self, address: Value, arrays: int):
-        self.addresses, self.arrays = Pointer(address, POINTER), arrays
-        self.sizes = Pointer(self.addresses[0], INT32)
-
-    def size(self, index: Value | int) -> Value:
-        return self.sizes[index].cast("zext", INT)
-
-    def argument(self, index: int, element: Type, member: Value) -> Argument:
-        size, part = self.size(_ARRAYS + index), (member + 1) * self.arrays + _ARRAYS + index
-        return Argument(Pointer(self.addresses[1 + index], element) + self.size(part) * size, size)
-
-    def workspace(self, task: Value) -> Pointer:
-        """Return a task's memory: the two ends of its ledger, its slots, and its ledger."""
-        start = self.addresses[1 + self.arrays].cast("ptrtoint", INT)
-        aligned = ((start + (_LINE.bytes - 1)) & -_LINE.bytes).cast("inttoptr", POINTER)
-        return Pointer(aligned, _LINE) + task * self.size(_WORKSPACE_LINES)
-
-
 def routines(form: Form, vector: Type) -> tuple[Routine, Routine, int]:
-    """Return the work of a task, what ends a call, and the lines that precede a task's ledger."""
+    """Return the work of a task, what ends a call, and the lines that precede a task's ledger.
+
+    A task's workspace holds the two ends of its ledger, then its slots, and then the ledger.
+    """
     used, lines = _used_arguments(form), []
     arrays, width = len(used) + len(form.results), vector.width
     elements = [INT32 if i >= len(form.operands) else vector.element for i in used]
     elements += [vector.element] * len(form.results)
 
     def work(code: Code, address: Value, task: Value) -> None:
-        buffers = _Buffers(address, arrays)
-        cells, workspace = buffers.size(_CELLS), buffers.workspace(task)
+        buffers = Buffers(address, arrays)
+        cells, workspace = buffers.items, buffers.workspace(task)
         ledger, slots = workspace.of(POINTER), Slots((workspace + 1).of(vector), form)
         groups, beginning = (cells + (width - 1)) // width, code.bookmark()
-        share = lambda task: task * groups * buffers.size(_MEMBERS) // buffers.size(_TASKS)
+        share = lambda task: task * groups * buffers.members // buffers.tasks
         begin, end = share(task), share(task + 1)
         with code.loop((end - 1) // groups + 1, begin // groups) as member:
             first = (begin - member * groups).intrinsic("smax", 0)
@@ -97,13 +72,13 @@ def routines(form: Form, vector: Type) -> tuple[Routine, Routine, int]:
                 start = (group * width).intrinsic("smin", cells - width)  # the last one overlaps
                 place = ledger, cells, start, group * width - start
                 Group(code, form, vector, slots, inputs, outputs, owned, *place).apply_form()
-        lines.append(1 + math.ceil(slots.used * vector.bytes / _LINE.bytes))
+        lines.append(1 + math.ceil(slots.used * vector.bytes / LINE.bytes))
         with code.returning_to(beginning):
             ledger[0] = ledger[1] = (workspace + lines[0]).address
 
     def finish(code: Code, address: Value) -> None:
-        buffers = _Buffers(address, arrays)
-        with code.loop(buffers.size(_TASKS)) as task:
+        buffers = Buffers(address, arrays)
+        with code.loop(buffers.tasks) as task:
             code.call(cpu_routines.settlement(vector.element), buffers.workspace(task))
 
     return routine("work", [POINTER, INT], work), routine("finish", [POINTER], finish), lines[0]
@@ -125,7 +100,7 @@ def _ledger_lines(form: Form, cells: int) -> int:
         for i, kind in enumerate(form.results)
         if isinstance(kind, Nodal) and _is_summed(kind)
     )
-    return math.ceil(entries * cpu_routines.DEFERRED_BYTES / _LINE.bytes)
+    return math.ceil(entries * cpu_routines.DEFERRED_BYTES / LINE.bytes)
 
 
 def run(*arguments: Array, form: Form, batch: Batch) -> Sequence[Array]:
@@ -133,27 +108,16 @@ def run(*arguments: Array, form: Form, batch: Batch) -> Sequence[Array]:
     if obstacle := ffi.obstacle():
         raise Unsupported(obstacle)
     shapes, used = form.result_shapes(), _used_arguments(form)
-    outputs = [jax.ShapeDtypeStruct(batch.sizes + shape.shape, form.dtype) for shape in shapes]
     if not form.cells:
-        return [jnp.zeros(output.shape, form.dtype) for output in outputs]
-    inputs = [arguments[i].astype(form.dtype if i < len(form.operands) else "int32") for i in used]
-    sizes = [math.prod(arguments[i].shape[len(batch.levels[i]) :]) for i in used]
-    sizes += [shape.size for shape in shapes]
-    if max(sizes) >= _INDEX_LIMIT:
-        raise Unsupported("an array has over 2³¹ entries")
-
+        return list(map(jnp.zeros_like, batch.shapes(shapes)))
     width = min(host.vector_bytes() // form.dtype.itemsize, 1 << (form.cells.bit_length() - 1))
-    scalar = "double" if form.dtype == np.float64 else "float"
-    work, finish, lines = routines(form, Type(scalar, width))
+    work, finish, lines = routines(form, Type.of_floats(form.dtype, width))
     groups = math.ceil(form.cells / width)
     all_groups = groups * batch.members
     steps = all_groups * form.points * (len(form.program) + _STEPS_AROUND_A_POINT)
     tasks = max(min(host.cores(), all_groups, steps // _TASK_STEPS), 1)
     if batch.members % tasks:  # a task shares at most its first and last member with others
         lines += _ledger_lines(form, width * min(math.ceil(all_groups / tasks), 2 * groups))
-
-    levels = [batch.levels[i] for i in used] + [batch.every_level] * len(outputs)
-    parts = np.stack(list(map(batch.parts, levels)), 1)
-    numbers = np.r_[tasks, lines, form.cells, batch.members, sizes, parts.ravel()]
-    workspace = jax.ShapeDtypeStruct((tasks * lines + 1, _LINE.bytes), np.uint8)
-    return ffi.launch(work, finish, numbers, inputs, [*outputs, workspace])[:-1]
+    inputs = [arguments[i].astype(form.dtype if i < len(form.operands) else "int32") for i in used]
+    batch = Batch(batch.sizes, tuple(batch.levels[i] for i in used))
+    return Launch(work, finish, tasks, lines, form.cells)(batch, inputs, shapes)

@@ -10,19 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._basis import is_identity
+from ..cpu_call import Argument
 from ..llvm import elementary
 from ..llvm.code import Code, Pointer, Type, Value
 from . import cpu_routines as routines
 from .form import Along, Form, Nodal, Per
 
 _PREFETCH_GROUPS = 2  # how far ahead of itself a group asks for the arrays whose cells are last
-
-
-class Argument(NamedTuple):
-    """One member's part of an array, and the number of scalars in it."""
-
-    data: Pointer
-    size: Value
 
 
 class Ownership(NamedTuple):
@@ -272,6 +266,6 @@ class Group:
                     cells_last(self.outputs[i], entry)[0] = each
                 for entry, slot in written[i].items():
                     if kind is Per.CELL:
-                        self.slots.start[slot] = self.slots.start[slot] + values[entry]
+                        self.slots[slot].add(values[entry])
                     else:
                         here[slot] = values[entry]

@@ -106,7 +106,7 @@ def scatter(vector: Type, nodes: int, components: int, chosen: tuple[int, ...]) 
 
         def add(pairs: Sequence[tuple[Pointer, Value]]) -> None:
             for place, value in pairs:
-                place[0] = place[0] + value
+                place.add(value)
 
         def directly() -> None:
             with code.loop(nodes) as node:
@@ -148,8 +148,7 @@ def settlement(scalar: Type) -> Routine:
         def add_all() -> None:
             with code.loop(count) as i:
                 entry = Pointer(start, POINTER) + 2 * i
-                place = Pointer(entry[0], scalar)
-                place[0] = place[0] + (entry + 1).of(scalar)[0]
+                Pointer(entry[0], scalar).add((entry + 1).of(scalar)[0])
 
         code.unless(count.compare("eq", 0), add_all)
 

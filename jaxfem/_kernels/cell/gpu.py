@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from .. import machine
+from ..batch import Batch
 from ..dispatch import Unsupported
 from ..thread_block import LANES, GpuArray, Lane, Output, ThreadBlock
-from .batch import Batch
 from .form import Form, Nodal, Per
 from .gpu_body import apply_form
 from .gpu_lane import CellLane

@@ -13,9 +13,9 @@ from jaxtyping import Array, PyTree
 
 from ..._devices import Devices
 from ..._tracing import Hoisted, is_concrete
+from ..batch import Batch, vmap_rule
 from ..dispatch import Backend, portable_primitive
 from . import cpu, gpu, tpu, xla
-from .batch import Batch
 from .form import Form, Kind, Nodal, Per, is_uniform, point_shape
 
 
@@ -35,7 +35,7 @@ def _batched(run: Callable[..., Any], at_once: Callable[..., int]) -> Callable[.
 
 
 def _shapes(*_: Any, form: Form, batch: Batch) -> list[jax.ShapeDtypeStruct]:
-    return [jax.ShapeDtypeStruct(batch.sizes + s.shape, s.dtype) for s in form.result_shapes()]
+    return batch.shapes(form.result_shapes())
 
 
 _cells_p = portable_primitive(
@@ -44,22 +44,6 @@ _cells_p = portable_primitive(
     _batched(xla.run, xla.members_at_once),
     {"cpu": cpu.run, "cuda": gpu.run, "tpu": _batched(tpu.run, lambda _: 1)},
 )
-
-
-def _vmap(
-    arguments: Sequence[Array], axes: Sequence[int | None], *, batch: Batch, **parameters: Any
-) -> Any:
-    pairs = list(zip(arguments, axes, strict=True))
-    size = next(a.shape[axis] for a, axis in pairs if axis is not None)
-    arguments = [a if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs]
-    batch = batch.within(size, [axis is not None for axis in axes])
-    if size:
-        results = _cells_p.bind(*arguments, batch=batch, **parameters)
-    else:
-        results = [
-            jnp.zeros(s.shape, s.dtype) for s in _shapes(form=parameters["form"], batch=batch)
-        ]
-    return results, [0] * len(results)
 
 
 def _jvp(
@@ -94,7 +78,7 @@ def _transpose(
     return [pulled.get(i) for i in range(len(arguments))]
 
 
-batching.primitive_batchers[_cells_p] = _vmap
+batching.primitive_batchers[_cells_p] = vmap_rule(_cells_p)
 ad.primitive_jvps[_cells_p] = _jvp
 ad.primitive_transposes[_cells_p] = _transpose
 

@@ -23,6 +23,10 @@ class Type(NamedTuple):
     def __str__(self) -> str:
         return f"<{self.width} x {self.scalar}>" if self.width else self.scalar
 
+    @classmethod
+    def of_floats(cls, dtype: np.dtype, width: int = 0) -> "Type":
+        return cls({"float32": "float", "float64": "double"}[dtype.name], width)
+
     @property
     def is_float(self) -> bool:
         return self.scalar in ("float", "double")
@@ -110,6 +114,12 @@ class Value:
         arguments = self, *map(self.like, others)
         return self.code.external(f"llvm.{name}.{self.type.suffix}", self.type, *arguments)
 
+    def sum(self) -> "Value":
+        """Add up the lanes of a vector of floats, in the order that suits the CPU."""
+        scalar, name = self.type.element, f"@llvm.vector.reduce.fadd.{self.type.suffix}"
+        self.code.externals.add(f"declare {scalar} {name}({scalar}, {self.type})")
+        return self.code.emit(scalar, f"call reassoc {scalar} {name}({scalar} -0.0, {self})")
+
     def splat(self, width: int) -> "Value":
         """Return a vector with this scalar in every lane."""
         vector = Type(self.type.scalar, width)
@@ -140,6 +150,13 @@ class Pointer:
         code, place = self.address.code, (self + index).address
         value = value if isinstance(value, Value) else code.constant(self.element, value)
         code.emit(VOID, f"store {value}, {place}, align {self.element.scalar_bytes}")
+
+    def store(self, value: Value | float) -> None:
+        self[0] = value
+
+    def add(self, value: Value | float) -> None:
+        """Add to what is stored here."""
+        self[0] = self[0] + value
 
     def of(self, element: Type) -> "Pointer":
         return Pointer(self.address, element)

@@ -1,15 +1,17 @@
-"""The axes that `vmap` puts in front of the cell kernel's arguments and results."""
+"""The axes that `vmap` puts in front of a kernel's arguments and results."""
 
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Primitive
 from jaxtyping import Array
 
-from ..._loops import in_pieces
+from .._loops import in_pieces
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +48,10 @@ class Batch:
         """Return this batch without its outermost level."""
         levels = tuple(tuple(level - 1 for level in own if level) for own in self.levels)
         return Batch(self.sizes[1:], levels)
+
+    def shapes(self, of_a_member: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
+        """Return the shapes of the whole batch's results."""
+        return [jax.ShapeDtypeStruct(self.sizes + each.shape, each.dtype) for each in of_a_member]
 
     def parts(self, levels: tuple[int, ...]) -> np.ndarray:
         """Return which part of an array with these levels each member takes, counted flat."""
@@ -86,3 +92,18 @@ class Batch:
         """Sum a cotangent over the levels along which that argument is shared."""
         shared = tuple(level for level in self.every_level if level not in self.levels[argument])
         return jnp.sum(cotangent, shared) if shared else cotangent
+
+
+def vmap_rule(primitive: Primitive) -> Callable[..., Any]:
+    """Return the batching rule of a primitive that has a `Batch` as its parameter `batch`."""
+
+    def rule(arguments: Sequence[Array], axes: Sequence[Any], batch: Batch, **others: Any) -> Any:
+        pairs = list(zip(arguments, axes, strict=True))
+        size = next(a.shape[axis] for a, axis in pairs if axis is not None)
+        arguments = [a if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs]
+        batch = batch.within(size, [axis is not None for axis in axes])
+        bind = lambda: primitive.bind(*arguments, batch=batch, **others)
+        results = bind() if size else list(map(jnp.zeros_like, jax.eval_shape(bind)))
+        return results, [0] * len(results)
+
+    return rule

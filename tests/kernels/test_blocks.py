@@ -1,0 +1,66 @@
+"""Block products, against NumPy and plain JAX."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import assert_close
+
+from jaxfem._kernels import block_products
+from jaxfem._kernels.blocks import cpu
+from jaxfem._kernels.llvm import host
+
+
+@settings(max_examples=30)
+@given(
+    st.tuples(st.integers(1, 6), st.integers(1, 5), st.integers(1, 20)),
+    st.sampled_from([None, (), (3,), (4,)]),
+    st.integers(1, 5),
+    st.sampled_from([np.float64, np.float32]),
+)
+def test_any_blocks_and_their_transposes_on_any_number_of_tasks(sizes, entry, tasks, dtype):
+    (count, rows, width), random = sizes, np.random.default_rng(0)
+    table = None if entry is None else random.integers(9, size=(count, width), dtype=np.int32)
+    xs = random.normal(size=(2, count, width) if entry is None else (2, 7, *entry)).astype(dtype)
+    padded = lambda x: np.concatenate([x, 0 * x[:2]])
+    gathered = lambda x: x if table is None else padded(x)[table].reshape(count, -1)
+    blocks = random.normal(size=(count, rows, gathered(xs[0]).shape[1])).astype(dtype)
+    plain = lambda x: np.einsum("nij,nj->ni", blocks, gathered(x)).ravel()
+    matrix = np.stack([plain(unit.reshape(xs.shape[1:])) for unit in np.eye(xs[0].size)], 1)
+
+    def there_and_back(x):
+        y, pull = jax.vjp(lambda x: block_products(blocks, x, table), x)
+        return y, pull(y)[0]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(host, "cores", lambda: tasks)
+        patch.setattr(cpu, "_TASK_ENTRIES", 1)
+        patch.setattr(cpu, "_ENTRIES_PER_SUM", 0)
+        there, back = jax.jit(jax.vmap(there_and_back))(xs)
+    expected, rtol = xs.reshape(2, -1) @ matrix.T, 100 * np.finfo(dtype).eps
+    assert there.dtype == back.dtype == dtype
+    assert_close(there, expected, rtol)
+    assert_close(back, expected @ matrix, rtol)
+
+
+def plain_products(blocks, x, table):
+    return jnp.einsum("nij,nj->ni", blocks, jnp.append(x, 0)[table])
+
+
+@pytest.mark.parametrize("axes", [(0, None, None), (None, 0, 0)])
+def test_second_derivatives_of_a_batch_in_the_kernel_and_exported(axes):
+    random = np.random.default_rng(0)
+    arrays = random.normal(size=(2, 3, 4, 5)), random.normal(size=(2, 6))
+    arrays += (random.integers(7, size=(2, 3, 5), dtype=np.int32),)
+    blocks, x, table = (a if axis == 0 else a[0] for a, axis in zip(arrays, axes, strict=True))
+
+    def curvature(products):
+        energy = lambda pair: jnp.sum(jax.vmap(products, axes)(*pair, table) ** 3)
+        size = lambda pair: sum(jnp.sum(each**2) for each in jax.grad(energy)(pair))
+        return jax.jit(jax.grad(size))
+
+    expected, ours = curvature(plain_products)((blocks, x)), curvature(block_products)
+    assert_close(ours((blocks, x)), expected, 1e-13)
+    assert_close(jax.export.export(ours)((blocks, x)).call((blocks, x)), expected, 1e-13)
