@@ -21,6 +21,7 @@ class Hardware(NamedTuple):
     front_time: float  # seconds for each front of a factorisation, however small
     pivot_time: float  # seconds for each column of a batch of dense inverses, however small
     front_batch_time: float  # seconds that another batch of fronts must save to be worth compiling
+    costly_solves: float  # a factorisation that takes longer than so many solves is reused
     coarsest_time: float  # seconds of factorising that cost more than the small levels they save
     cycle_time: float  # seconds for a multigrid cycle, however small
     cycle_rate: float  # unknowns a second in a multigrid cycle on a flow
@@ -38,9 +39,10 @@ def _two_cores(memory: float) -> Hardware:
         front_time=1e-5,
         pivot_time=0,
         front_batch_time=2e-2,
+        costly_solves=15,
         coarsest_time=1,
         cycle_time=1e-3,
-        cycle_rate=8e5,
+        cycle_rate=2e6,
     )
 
 
@@ -56,6 +58,7 @@ def _h100(memory: float) -> Hardware:
         front_time=0,
         pivot_time=4e-6,
         front_batch_time=5e-4,
+        costly_solves=50,
         coarsest_time=5e-3,
         cycle_time=1e-3,
         cycle_rate=3e8,

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array
 
 from .._devices import Devices
+from .._hardware import hardware
 from .._mesh import face_graph
 from .._operators import Constraints, Fields, WeakForm, element_matrices, flat_unknowns, flatten
 from .._space import Space
@@ -24,8 +25,6 @@ from .dissection import bisect, leaves
 from .frontal import Frontal, FrontalFactors
 from .preconditioner import Preconditioner
 from .schedule import MOST_ENTRIES, FrontSchedule
-
-_COSTLY = 50  # a factorisation is worth reusing if it takes longer than so many solves
 
 
 def _unknowns(spaces: Sequence[Space]) -> np.ndarray:
@@ -111,7 +110,7 @@ class Direct(Preconditioner):
 
     def __init__(self, spaces: Sequence[Space], schedule: FrontSchedule):
         self.devices = spaces[0]._devices
-        self.is_costly = schedule.seconds() > _COSTLY * schedule.solve_seconds()
+        self.is_costly = schedule.seconds() > hardware().costly_solves * schedule.solve_seconds()
         self.frontal = self.devices.split(Frontal.of(schedule), None)
 
     def factorise(
