@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from .._devices import on_host
+from .._stages import in_stages
 from .._tracing import Snapshot
 from .failures import at_start, unless_failed
 from .measurements import flatten
@@ -51,15 +52,13 @@ class Residuals(eqx.Module):
         return (jnp.concatenate(parts) - self.observed) / self.sigma
 
 
-@eqx.filter_jit
+@in_stages
 def linearise(residuals: Residuals, values: Array) -> tuple[Array, Array]:
     """Return the residuals and their Jacobian, by forward or reverse mode, whichever is shorter."""
     forward = values.size <= residuals.observed.size
-    if forward:
-        result, derivative = jax.linearize(residuals, values)
-    else:
-        result, pull_back = jax.vjp(residuals, values)
-        derivative = lambda seed: pull_back(seed)[0]
+    # To name a callable object JAX would print it, with all the programs in it.
+    result, linear = (jax.linearize if forward else jax.vjp)(lambda x: residuals(x), values)
+    derivative = lambda seed: linear(seed) if forward else linear(seed)[0]
     like = values if forward else result
     # Equal batches, since a remainder would be compiled again.
     batches = -(-like.size // _DIRECTIONS_AT_ONCE)

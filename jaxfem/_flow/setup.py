@@ -60,6 +60,16 @@ def _fluid(setup: Setup, operator: Operator) -> Fluid:
 
 
 @eqx.filter_jit
+def _posed(operator: Operator, setup: Setup, initial: Fields | None) -> tuple[Problem, Fluid]:
+    fluid, conditions = setup.with_fluid(operator)
+    return pose(operator, fluid, conditions, initial), fluid
+
+
+@eqx.filter_jit
+def _solution(root: Root, operator: Operator, fluid: Fluid, given_unrevolved: bool) -> FlowSolution:
+    return FlowSolution(root, operator, fluid, given_unrevolved)
+
+
 def solve_steady(
     operator: Operator,
     setup: Setup,
@@ -67,9 +77,8 @@ def solve_steady(
     settings: Settings,
     given_unrevolved: bool,
 ) -> FlowSolution:
-    fluid, conditions = setup.with_fluid(operator)
-    root, _ = find_root(pose(operator, fluid, conditions, initial), initial, settings)
-    return FlowSolution(root, operator, fluid, given_unrevolved)
+    problem, fluid = _posed(operator, setup, initial)
+    return _solution(find_root(problem, initial, settings)[0], operator, fluid, given_unrevolved)
 
 
 class Unsteady(Transient):

@@ -1,10 +1,11 @@
 """Solve a system out of sight of JAX's derivatives, then attach the implicit ones."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -13,6 +14,7 @@ from jaxtyping import Array
 
 from .._batching import in_any_member, run_opaque, unless_too_many
 from .._operators import Fields
+from .._stages import shared_stage
 from .._tracing import Hoisted
 from .balance import is_unbalanced
 from .continuation import find_path
@@ -50,8 +52,17 @@ def _(primals: Any, tangents: Any) -> Any:
 
     push = jax.jvp(at, ({i: equations.consts[i] for i in moving},), (moving,))[1]
     jacobian = lambda v: jax.jvp(equations, (x,), (v,))[1]
-    forward, backward = (functools.partial(derivative.solve, transpose=t) for t in (False, True))
-    return x, lax.custom_linear_solve(jacobian, -push, forward, backward)
+    # To name a bound method, JAX would print its object, with all the programs in it.
+    solve = lambda transpose: lambda matvec, b: derivative.solve(matvec, b, transpose)
+    return x, lax.custom_linear_solve(jacobian, -push, solve(False), solve(True))
+
+
+class _Found(NamedTuple):
+    """Where the search for a root ended."""
+
+    end: State
+    kept: Prepared  # the last state of the first preconditioner
+    has_failed: Array  # whether that failed, so that the fallback ran
 
 
 def find_root(
@@ -61,7 +72,17 @@ def find_root(
 
     The preconditioner that this returns lets the next solve, of a similar problem, go on with it.
     """
-    system, regularisation = problem.system, problem.regularisation
+    # A search that sees no tangents is one program, for a value and for its derivatives.
+    fixed = lambda leaf: lax.stop_gradient(leaf) if isinstance(leaf, jax.core.Tracer) else leaf
+    found = _search_root(*jax.tree.map(fixed, (problem, initial, settings, prepared)))
+    return _differentiable(problem, settings, found), found.kept
+
+
+@shared_stage
+def _search_root(
+    problem: Problem, initial: Fields | None, settings: Settings, prepared: Prepared | None
+) -> _Found:
+    system = problem.system
 
     def attempt(settings: Settings, wanted: Array, prepared: Prepared | None = None) -> State:
         end = find_path(
@@ -90,6 +111,12 @@ def find_root(
         end = run_opaque(once_more, end, has_failed, workspace=need(spare))
     if may_forget(kept, settings):
         kept = unless_too_many(kept, settings.kept_roots)
+    return _Found(end, kept, has_failed)
+
+
+@eqx.filter_jit
+def _differentiable(problem: Problem, settings: Settings, found: _Found) -> Root:
+    system, regularisation, (end, kept, has_failed) = problem.system, problem.regularisation, found
     converged = end.status == Status.CONVERGED
     x = jnp.where(converged, end.x, jnp.nan)
     if settings.throw:
@@ -113,4 +140,4 @@ def find_root(
     fields = system.fields(at_root(Hoisted(equations, x), x, derivative))
     # Through this factor a failure reaches derivatives too, even those of a linear problem.
     fields = tuple(field * jnp.where(converged, 1, jnp.nan).astype(x.dtype) for field in fields)
-    return Root(fields, converged, end.steps, end.iterations, needed(fields)), kept
+    return Root(fields, converged, end.steps, end.iterations, needed(fields))

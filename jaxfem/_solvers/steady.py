@@ -10,7 +10,7 @@ from .._operators import AbstractOperator, Conditions, Field, FieldKeys, Fields,
 from .._summary import Summarised
 from .implicit import find_root
 from .krylov import Method
-from .problem import Root, Settings
+from .problem import Settings
 from .statement import PreconditionerName, Statement, checked_operator, initial_fields, precision
 
 
@@ -90,11 +90,10 @@ def solve(
     statement = Statement.of(op, params, dirichlet, rhs, precision(op, initial or rhs))
     chosen = statement.preconditioner(preconditioner, op)
     settings = Settings.of(chosen, rtol, max_steps, throw, method)
-    fields, converged, steps, iterations, _ = _solve(statement, initial, settings)
+    root, _ = find_root(_posed(statement, initial), initial, settings)
+    fields, converged, steps, iterations, _ = root
     known = statement.form, statement.conditions, rhs, op._keys
     return Solution(op._unpack(fields), converged, steps, iterations, *known)
 
 
-@eqx.filter_jit
-def _solve(statement: Statement, initial: Fields | None, settings: Settings) -> Root:
-    return find_root(statement.pose(initial), initial, settings)[0]
+_posed = eqx.filter_jit(Statement.pose)
