@@ -13,6 +13,7 @@ from .._checks import check_choice, checked_number
 from .._kernels import Backend
 from .._mesh import Mesh
 from .._multigrid import Direct, Preconditioner, choose_preconditioner
+from .._notices import announced
 from .._operators import Fields, Operator
 from .._ranges import check_ranges, parameter
 from .._rheology import ViscosityLaw
@@ -63,6 +64,7 @@ class Flow(HashedByIdentity, Summarised):
     density: Array = parameter(lower=0)
     axisymmetric: bool = eqx.field(static=True, default=False)
 
+    @announced("setting up a flow")
     def __init__(
         self,
         mesh: Mesh,

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from .._mesh import Mesh, Periodic, join
+from .._notices import announced
 from .abaqus import read_abaqus
 from .assembly import assemble
 from .blocks import RawMesh
@@ -30,6 +31,7 @@ _FORMATS = [
 ]
 
 
+@announced("reading a mesh")
 def read_mesh(path: FilePath, *, periodic: Periodic = (), weld: bool | None = None) -> Mesh:
     """Read a mesh from Gmsh, VTK, Abaqus, Exodus, MED, Nastran, SU2 or meshio's other formats.
 

@@ -12,6 +12,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 from jaxtyping import Array
 
+from .._notices import announce_compiling
 from .llvm import ffi
 from .machine import gpu_obstacle
 
@@ -116,6 +117,7 @@ def portable_primitive(
             return compiled(tuple(parameters.items()), *arguments)
 
     def lower(platform: str, context: Any, *arguments: Any, **parameters: Any) -> Any:
+        announce_compiling()
         # The CPU kernels' machine code exists only in this process.
         is_exported = context.module_context.lowering_parameters.for_export
         usable = {name: kernels[name] for name in kernels if not (is_exported and name == "cpu")}

@@ -222,9 +222,9 @@ class Mesh(Summarised):
         moved = checked_section(moved) if self.is_revolved else moved
         if not is_concrete(moved):
             return Mesh(nan_where_tangled(moved, degree), degree, self._topology)
-        signs = orientations(np.asarray(moved), degree)
+        signs = orientations(moved, degree)
         tangled = signs != (1 if signs.sum() >= 0 else -1)
-        reject_tangled(tangled, np.asarray(moved), "Move the nodes less, or refine the mesh first.")
+        reject_tangled(tangled, moved, "Move the nodes less, or refine the mesh first.")
         return Mesh(moved, degree, self._topology)
 
     def name_boundary(self, name: str, where: Predicate) -> "Mesh":

@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 
 from .._basis import lagrange, lattice, nodes
+from .._notices import announced
 from .forest import Forest, on_faces, side_nodes
 
 
@@ -78,6 +79,7 @@ def number_nodes(forest: Forest, degree: int, periodic: bool = True) -> Numberin
     return forest.cached(key, lambda: _number_nodes(forest, degree, periodic))
 
 
+@announced("numbering nodes")
 def _number_nodes(forest: Forest, degree: int, periodic: bool) -> Numbering:
     """Number each level by itself. A node facing a coarser cell takes its parent cell's value."""
     dim, top = forest.dim, next(i for i, split in enumerate(forest.split) if not split.all())

@@ -1,6 +1,7 @@
 """Choose a preconditioner, from the work and the memory that each would take on the device."""
 
 from .._hardware import hardware
+from .._notices import announced
 from .._operators import AbstractOperator, is_small
 from .._space import Space, multipliers
 from .budget import Budget
@@ -32,6 +33,7 @@ def _are_comparable(spaces: tuple[Space, ...]) -> bool:
     return len(spaces) == 1 or (len(spaces) == 2 and len(primal) == 1 and is_vector)
 
 
+@announced("setting up a solver")
 def choose_preconditioner(
     name: str,
     op: AbstractOperator,

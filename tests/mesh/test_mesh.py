@@ -298,3 +298,12 @@ def test_a_mesh_from_before_float64_is_refused():
 def test_a_mesh_may_be_cast_to_float32_on_purpose():
     mesh = jax.tree.map(lambda nodes: nodes.astype(np.float32), jf.box((2, 2)))
     assert jf.Space(mesh, 1).interpolate(1.0).dtype == np.float32
+
+
+def test_a_large_mesh_is_checked_on_the_device_in_pieces(monkeypatch):
+    monkeypatch.setattr("jaxfem._mesh.validity._WORTH_COMPILING", 0)
+    monkeypatch.setattr("jaxfem._mesh.validity._ENTRIES_ON_DEVICE", 100)
+    mesh, fold = jf.box((7, 1)), lambda x: x.at[0].set(jnp.minimum(x[0], 12 / 7 - x[0]))
+    assert mesh.transform(lambda x: 2 * x[::-1]).volume() == pytest.approx(4)
+    with pytest.raises(ValueError, match=r"Cell 6, .* \(1 of 7 cells are\)"):
+        mesh.transform(fold)
