@@ -210,10 +210,7 @@ def failing_above(limit, message):
 @pytest.mark.parametrize(
     "optimizer", [None, optax.adam(0.2), pytest.param(optax.lbfgs(), marks=pytest.mark.slow)]
 )
-def test_of_errors_in_callbacks_only_a_failed_solve_is_rejected(optimizer, caplog):
-    predict = failing_above(1.5, "The solve failed: it stalled.")
-    assert_allclose(jf.fit(predict, 1, 1.49**8 * X, optimizer=optimizer).params, 1.49, 1e-7)
-    assert not caplog.records
+def test_any_other_error_in_a_trial_is_raised(optimizer):
     with pytest.raises((RuntimeError, ValueError), match="The disk is full"):
         jf.fit(failing_above(1.5, "The disk is full"), 1, 1.49**8 * X, optimizer=optimizer)
 
@@ -222,6 +219,22 @@ def test_of_errors_in_callbacks_only_a_failed_solve_is_rejected(optimizer, caplo
 def test_importing_the_package_imports_no_optimiser():
     program = "import sys, jaxfem; print({'scipy.optimize', 'optax', 'tqdm'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+@pytest.mark.slow
+@pytest.mark.unoptimised
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_trial_whose_solve_fails_is_rejected_quietly(count, devices, capfd, caplog):
+    space, seen = jf.Space(jf.box(2), 1, devices=devices(2) if count > 1 else None), []
+    op = jf.Operator(space, lambda u, grad_u, x, p: (u - 1.5 + jnp.sqrt(1.5 - p) ** 2, grad_u))
+
+    def predict(p):
+        jax.debug.callback(lambda value: seen.append(float(value)), p)
+        return jf.solve(op, p).value[0] ** 8 * X
+
+    assert_allclose(jf.fit(predict, 1, 1.49**8 * X).params, 1.49, 1e-7)
+    assert max(seen) > 1.5
+    assert capfd.readouterr() == ("", "") and not caplog.records
 
 
 def without_solution(p):
@@ -234,7 +247,6 @@ def without_solution(p):
     ("predict", "cause"),
     [
         (lambda p: eqx.error_if(p, p > 0, "No solution") * X, "No solution$"),
-        (failing_above(0, "The solve failed: it stalled."), r"The solve failed: it stalled\.$"),
         pytest.param(without_solution, r"The solve failed: \D*$", marks=pytest.mark.slow),
     ],
 )
