@@ -1,12 +1,14 @@
-"""The Poisson operator beside libCEED's, on one core and a deformed mesh of a million unknowns.
+"""The Poisson operator beside libCEED's, on a deformed mesh of a million unknowns.
 
-    taskset -c 0 python benchmarks/ceed.py [DEGREE ...]
+    python benchmarks/ceed.py [DEGREE ...]
 
 CEED's BP3 has degree + 2 Gauss points a direction, and BP5 the nodes themselves. Needs
 `libceed==0.11.0`. Its only wheel is tagged for Python 3.11, but works in later ones:
 `pip install --python-version 3.11 --no-deps --target DIR`, with `cffi` beside it.
 """
 
+import functools
+import os
 import sys
 
 import jax
@@ -18,6 +20,7 @@ from timing import fastest_in_turn, print_header, print_row, require_agreement
 import jaxfem as jf
 
 jax.config.update("jax_enable_x64", True)
+CORES = sorted(os.sched_getaffinity(0))
 
 
 def cell_nodes(space):
@@ -53,6 +56,15 @@ def ceed_poisson(space, points, rule, u):
     return lambda: operator.apply(source, target), target
 
 
+def compiled_for(cores, op, u):
+    """The kernel makes a task for each core that the process may use as it is lowered."""
+    os.sched_setaffinity(0, cores)
+    jax.clear_caches()
+    compiled = jax.jit(lambda op, u: op(u)).lower(op, u).compile()
+    os.sched_setaffinity(0, CORES)
+    return functools.partial(compiled, op, u)
+
+
 def compare(name, degree):
     space = jf.Space(deformed_cube(98**3, degree), degree)
     u = random_field(space)
@@ -62,16 +74,18 @@ def compare(name, degree):
         quadrature = "lobatto"
         theirs, target = ceed_poisson(space, degree + 1, libceed.GAUSS_LOBATTO, u)
     op = jf.Operator(space, lambda u, grad_u, x, _: (0, grad_u), quadrature)
-    apply = jax.jit(lambda op, u: op(u))
-    peer, own = fastest_in_turn(theirs, lambda: apply(op, u))
+    on_one, on_all = (compiled_for(cores, op, u) for cores in (CORES[:1], CORES))
+    peer, own, together = fastest_in_turn(theirs, on_one, on_all, rounds=20)
     with target.array_read() as expected:
-        require_agreement(apply(op, u), expected, 1e-12)
-    millions = space.size / 1e6
-    print_row(name, degree, f"{millions / peer:.1f}", f"{millions / own:.1f}", f"{peer / own:.2f}")
+        require_agreement(on_one(), expected, 1e-12)
+        require_agreement(on_all(), expected, 1e-12)
+    rates = (f"{space.size / 1e6 / seconds:.1f}" for seconds in (peer, own))
+    print_row(name, degree, *rates, f"{peer / own:.2f}", f"{own / together:.2f}")
 
 
 if __name__ == "__main__":
-    print_header("Problem", "Degree", "libCEED, million unknowns/s", "jaxfem", "× libCEED")
+    on_one = "libCEED, million unknowns/s", "jaxfem", "× libCEED"
+    print_header("Problem", "Degree", *on_one, f"On {len(CORES)} cores, × one")
     for name in "BP3", "BP5":
         for degree in map(int, sys.argv[1:] or (2, 4, 7)):
             compare(name, degree)

@@ -1,6 +1,6 @@
 """Creeping Carreau flow through a narrowed pipe, value and gradient.
 
-python benchmarks/flow.py [LEVEL [LENGTH]]
+python benchmarks/flow.py [LEVEL [LENGTH]] [--gradient-only]
 
 By default it has a million unknowns; `4 8` gives 22 million, for a GPU.
 """
@@ -31,7 +31,7 @@ def compile_and_run(function, *arguments):
     return result, f"compiling {compiling:.0f} s, running {running:.1f} s"
 
 
-def main(level=3, length=3):
+def main(level=3, length=3, gradient_only=False):
     ends = {"inlet": jf.Pressure(10.0 * length), "outlet": jf.Pressure(0.0), "walls": jf.NoSlip()}
     mesh = lambda: jf.pipe(0.5, length, level).transform(narrow)
     flow, set_up = timed(lambda: jf.Flow(mesh(), ends, 0, preconditioner="multigrid"))
@@ -48,8 +48,10 @@ def main(level=3, length=3):
         raise SystemExit(f"The gradient is wrong: {scaling} against {-rate}")
     print(f"{flow.num_unknowns:,} unknowns, {steps} steps, {iterations} iterations")
     print(f"Set-up {set_up:.0f} s. With the gradient: {times}, {peak_memory():.1f} GB", flush=True)
-    print(f"The value alone: {compile_and_run(flow_rate, law, flow)[1]}")
+    if not gradient_only:
+        print(f"The value alone: {compile_and_run(flow_rate, law, flow)[1]}")
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    sizes = [int(each) for each in sys.argv[1:] if each != "--gradient-only"]
+    main(*sizes, gradient_only="--gradient-only" in sys.argv)

@@ -1,30 +1,39 @@
-"""What a user waits for in a new process: the import, and the README's program.
+"""What a user waits for in a new process, with nothing compiled.
 
-python benchmarks/start.py
+    python benchmarks/start.py [OTHER_CHECKOUT]
+
+With the folder of another version of jaxfem, the same programs also run on that.
 """
 
+import os
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-from timing import timed
+from timing import print_header, print_row, timed
 
-IMPORT = """
-import time, equinox, jax
-start = time.perf_counter()
-import jaxfem
-print(time.perf_counter() - start)
-"""
+HERE = Path(__file__).resolve().parents[1]
+README = re.findall(r"```python\n(.*?)```", (HERE / "README.md").read_text("utf-8"), re.S)[0]
+PROGRAMS = {
+    "`import jaxfem`, with JAX": ["-c", "import jaxfem"],
+    "The README's program": ["-c", README],
+    "`examples/fit_carreau.py`": [HERE / "examples/fit_carreau.py"],
+    "A first 3D Carreau value and gradient": [HERE / "benchmarks/flow.py", "1", "--gradient-only"],
+}
 
 
-def run(program):
-    return subprocess.check_output([sys.executable, "-c", program], text=True)
+def seconds(arguments, checkout):
+    environment = os.environ | {"PYTHONPATH": str(checkout), "MPLBACKEND": "Agg"}
+    environment |= {"JAX_ENABLE_COMPILATION_CACHE": "0"}
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"env": environment, "cwd": folder, "capture_output": True, "check": True}
+        return timed(lambda: subprocess.run([sys.executable, *arguments], **options))[1]
 
 
 if __name__ == "__main__":
-    times = sorted(float(run(IMPORT)) for _ in range(5))
-    print(f"Importing jaxfem after JAX and Equinox: {times[2]:.2f} s")
-    readme = (Path(__file__).parents[1] / "README.md").read_text("utf-8")
-    printed, seconds = timed(lambda: run(re.findall(r"```python\n(.*?)```", readme, re.S)[0]))
-    print(f"{printed}The README's program: {seconds:.0f} s")
+    others = [Path(folder).resolve() for folder in sys.argv[1:]]
+    print_header("Program", "Seconds", *(f"Seconds with {folder.name}" for folder in others))
+    for name, arguments in PROGRAMS.items():
+        print_row(name, *(f"{seconds(arguments, each):.1f}" for each in (HERE, *others)))
