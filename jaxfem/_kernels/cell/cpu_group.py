@@ -12,7 +12,7 @@ import numpy as np
 from ..._basis import is_identity
 from ..cpu_call import Argument
 from ..llvm import elementary
-from ..llvm.code import Code, Pointer, Type, Value
+from ..llvm.code import INT, Code, Pointer, Type, Value
 from . import cpu_routines as routines
 from .form import Along, Form, Nodal, Per
 
@@ -210,6 +210,25 @@ class Group:
             summed = self.done, *self.owned.get(result, ()), self.ledger.address
             self._restrict(kind, self.outputs[result], components, totals, *summed)
 
+    def _prefetch_nodes(self, point: Value) -> None:
+        """Ask for a share of the next group's nodes, while memory would otherwise be idle."""
+        form, width, count = self.form, self.vector.width, len(self.form.operands)
+        read = [
+            (form.operands[i], self.inputs.get(i), form.jaxpr.in_avals[i]) for i in range(count)
+        ]
+        written = zip(form.results, self.outputs, form.jaxpr.out_avals, strict=True)
+        nodes: dict[int, Value] = {}  # one from each table
+        for kind, array, at_point in (*read, *written):
+            if not (array and isinstance(kind, Nodal) and kind.table is not None):
+                continue
+            if kind.table not in nodes:
+                table, row = self.inputs[count + kind.table], kind.nodes ** len(form.grid)
+                place = (self.start + width) * row + point * math.ceil(width * row / form.points)
+                (table.data + place + width * row).prefetch()
+                nodes[kind.table] = table.data[place.intrinsic("smin", table.size - 1)]
+            components = at_point.size // kind.channels
+            (array.data + nodes[kind.table].cast("zext", INT) * components).prefetch()
+
     def _at_points(self, read: dict[int, dict[int, int]], written: list[dict[int, int]]) -> None:
         """Run the point function, with each step outside the loops that it does not depend on."""
         code, form, width = self.code, self.form, self.vector.width
@@ -221,6 +240,7 @@ class Group:
             point = sum(index * math.prod(form.grid[:axis]) for axis, index in enumerate(indices))
             here, column = self.slots.start + point, self.start + point * self.cells
             bookmarks.append(code.lines)
+            self._prefetch_nodes(point)
 
             def lazy(depth: int, write: Callable[[], Value]) -> _Lazy:
                 @functools.cache

@@ -6,7 +6,7 @@ the kernel's workspace, with one for each node or point of a cell.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from .lines import contract
 Matrix = tuple[tuple[float, ...], ...]
 
 DEFERRED_BYTES = 16  # an address, and what is to be added there
+_INDICES_AT_ONCE = 32
 
 
 @functools.cache
@@ -51,13 +52,20 @@ def transposition(vector: Type, count: int, step: int, row: int, to_slot: bool) 
     return routine("transpose", [POINTER] * 2, body)
 
 
-def _checked_rows(code: Code, table: Value, nodes: int, width: int, size: Value) -> Pointer:
-    """Copy a group's rows of a table, so that even a damaged one stays within `size` nodes."""
-    indices = Type("i32", width)
-    checked, last = code.local(indices, nodes), (size - 1).cast("trunc", INT32).splat(width)
-    with code.loop(nodes) as i:
-        checked[i] = Pointer(table, indices)[i].intrinsic("umin", last)
-    return checked.of(INT32)
+def _in_pieces(code: Code, count: int, do: Callable[..., None], *indices: Pointer) -> None:
+    """Call `do` on vectors that cover `count` indices of each array. The last overlaps."""
+    piece = Type("i32", min(_INDICES_AT_ONCE, 1 << (count.bit_length() - 1)))
+    with code.loop(math.ceil(count / piece.width)) as i:
+        start = (i * piece.width).intrinsic("smin", count - piece.width)
+        do(*((each + start).of(piece) for each in indices))
+
+
+def _checked_rows(code: Code, table: Value, count: int, size: Value) -> Pointer:
+    """Copy a group's part of a table, so that even a damaged one stays within `size` nodes."""
+    checked, last = code.local(INT32, count), (size - 1).cast("trunc", INT32)
+    copy = lambda a, b: b.store(a[0].intrinsic("umin", last.splat(a.element.width)))
+    _in_pieces(code, count, copy, Pointer(table, INT32), checked)
+    return checked
 
 
 @functools.cache
@@ -65,7 +73,7 @@ def gather(vector: Type, nodes: int, components: int, chosen: tuple[int, ...]) -
     """Return (field, size, table, *slots), which fills a slot for each chosen component."""
 
     def body(code: Code, field: Value, size: Value, table: Value, *slots: Value) -> None:
-        rows = _checked_rows(code, table, nodes, vector.width, size)
+        rows = _checked_rows(code, table, nodes * vector.width, size)
         with code.loop(nodes) as node:
             targets = [Pointer(slot, vector.element) + node * vector.width for slot in slots]
             for lane in range(vector.width):
@@ -93,7 +101,7 @@ def scatter(vector: Type, nodes: int, components: int, chosen: tuple[int, ...]) 
 
     def body(code: Code, field: Value, size: Value, table: Value, *rest: Value) -> None:
         done, first, owned, ledger, *addresses = rest
-        rows = _checked_rows(code, table, nodes, vector.width, size)
+        rows = _checked_rows(code, table, nodes * vector.width, size)
         slots = [Pointer(address, vector.element) for address in addresses]
 
         def index_at(node: Value, lane: Value | int) -> Value:
@@ -119,21 +127,26 @@ def scatter(vector: Type, nodes: int, components: int, chosen: tuple[int, ...]) 
                 defer = lambda: [_defer(Pointer(ledger, POINTER), *pair) for pair in pairs]
                 code.branch((index - first).compare("ult", owned), lambda: add(pairs), defer)
 
-        farthest = _farthest(code, rows, nodes, vector.width, first)
+        farthest = _farthest(code, rows, nodes * vector.width, first)
         code.branch(farthest.compare("ult", owned) & done.compare("eq", 0), directly, carefully)
 
     types = POINTER, INT, POINTER, INT, INT, INT, POINTER, *[POINTER] * len(chosen)
     return routine("scatter", types, body)
 
 
-def _farthest(code: Code, rows: Pointer, nodes: int, width: int, first: Value) -> Value:
+def _farthest(code: Code, rows: Pointer, count: int, first: Value) -> Value:
     """Return how far a group's nodes lie beyond `first`, where those before it wrap around."""
-    indices, start = Type("i32", width), first.cast("trunc", INT32).splat(width)
-    farthest = code.local(indices, 1)
-    farthest[0] = 0
-    with code.loop(nodes) as i:
-        farthest[0] = farthest[0].intrinsic("umax", rows.of(indices)[i] - start)
-    largest = code.external(f"llvm.vector.reduce.umax.{indices.suffix}", INT32, farthest[0])
+    farthest, start = code.local(Type("i32", _INDICES_AT_ONCE), 1), first.cast("trunc", INT32)
+    farthest.store(0)
+
+    def compare(piece: Pointer) -> None:
+        so_far = farthest.of(piece.element)
+        so_far.store(so_far[0].intrinsic("umax", piece[0] - start.splat(piece.element.width)))
+
+    _in_pieces(code, count, compare, rows)
+    largest = code.external(
+        f"llvm.vector.reduce.umax.{farthest.element.suffix}", INT32, farthest[0]
+    )
     return largest.cast("zext", INT)
 
 
