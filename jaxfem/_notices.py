@@ -58,16 +58,16 @@ def announce_compiling() -> None:
     _here.has_lowered_kernel = True
 
 
-def _on_start(event: str, _: Any, **details: Any) -> None:
+def _on_start(event: str, value: float, **details: Any) -> None:
     if event == _COMPILING and _here.has_lowered_kernel:
         _here.has_lowered_kernel = False
         _here.compiling.enter_context(announced(f"compiling {details.get('fun_name')}"))
 
 
-def _on_end(event: str, _: Any, **details: Any) -> None:
+def _on_end(event: str, duration_secs: float, **details: Any) -> None:
     if event == _COMPILING:
         _here.compiling.close()
 
 
 jax.monitoring.register_scalar_listener(_on_start)
-jax.monitoring.register_event_duration_secs_listener(_on_end)  # pyright: ignore[reportArgumentType]
+jax.monitoring.register_event_duration_secs_listener(_on_end)

@@ -27,7 +27,8 @@ class NodalBasis(eqx.Module):
     def of(cls, mesh: Mesh, degree: int) -> "NodalBasis":
         forest, devices = mesh._topology.forest, mesh._devices
         derive = lambda: _connections(place_nodes(forest, degree, devices)[0], devices)
-        return cls(*devices.split(forest.cached((cls, degree, devices), derive)), degree)
+        cell_nodes, hanging = devices.split(forest.cached((cls, degree, devices), derive))
+        return cls(cell_nodes, hanging, degree)
 
     def numbering(self, mesh: Mesh) -> Numbering:
         return place_nodes(mesh._topology.forest, self.degree, mesh._devices)[0]

@@ -23,7 +23,7 @@ class Ownership(NamedTuple):
     """The nodes of a result to which a task adds directly."""
 
     first: Value
-    count: Value
+    length: Value
 
 
 class Slots:
@@ -210,7 +210,7 @@ class Group:
             summed = self.done, *self.owned.get(result, ()), self.ledger.address
             self._restrict(kind, self.outputs[result], components, totals, *summed)
 
-    def _prefetch_nodes(self, point: Value) -> None:
+    def _prefetch_nodes(self, point: Value | int) -> None:
         """Ask for a share of the next group's nodes, while memory would otherwise be idle."""
         form, width, count = self.form, self.vector.width, len(self.form.operands)
         read = [
