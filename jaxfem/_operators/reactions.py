@@ -50,7 +50,7 @@ class _NormalFlux(eqx.Module):
 
     def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
         if self.is_revolved:  # the axis has no weight, but u/r must stay finite on it
-            x = x.at[1].max(jnp.finfo(x.dtype).tiny ** 0.25)
+            x = jnp.stack([x[0], jnp.maximum(x[1], jnp.finfo(x.dtype).tiny ** 0.25)])
         fluxes = [flux.reshape(-1, len(x)) for _, flux in self.integrand(fields, x, normal)]
         sources = [dot(flux, normal) for flux in fluxes]
         if (held := self.holding) is not None:
