@@ -26,7 +26,8 @@ def beam(cells):
     mesh = jf.box((3 * cells, cells), upper=(3, 1))
     mesh = mesh.name_boundary("roller", lambda x: (x[0] > 2.9) & (x[1] < 1e-9))
     mesh = mesh.name_boundary("load", lambda x: (x[0] < 0.1) & (x[1] > 1 - 1e-9))
-    load = {"load": lambda u, x, normal, young: jnp.array([0, 1 / mesh.area("load")])}
+    pressure = 1 / mesh.area("load")
+    load = {"load": lambda u, x, normal, young: jnp.array([0, pressure])}
     smoothing = lambda u, grad_u, x, density: (u - density, 0.02**2 * grad_u)
     elasticity = jf.Operator(jf.Space(mesh, 1, components=2), plane_stress, boundary=load)
     return elasticity, jf.Operator(jf.Space(mesh, 1), smoothing, "lobatto")

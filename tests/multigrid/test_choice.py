@@ -93,7 +93,7 @@ def test_an_operator_keeps_the_shape_of_its_cells_as_an_argument_of_jit():
 
 @pytest.mark.slow
 def test_a_flux_that_may_jump_from_cell_to_cell_favours_a_factorisation():
-    space = jf.Space(jf.box((36, 12, 12), upper=(3, 1, 1)), 1, 3)
+    space = jf.Space(jf.box((24, 8, 8), upper=(3, 1, 1)), 1, 3)
     op = jf.Operator(space, lambda u, grad_u, x, c: (c[0] * u, c[1] * grad_u))
     chosen = lambda *c: Statement.of(op, c, None, None, np.dtype(float)).preconditioner("auto", op)
     cells = jf.PerCell(np.ones(space.mesh.num_cells))
