@@ -264,3 +264,37 @@ def test_traced_values_are_checked_at_any_depth():
 def test_new_values_do_not_recompile():
     call = eqx.filter_jit(eqx.debug.assert_max_traces(lambda law: law(0.0), max_traces=1))
     assert [call(jf.Carreau(eta, 0, 1, 0.5)) for eta in (1, 2.5, np.float64(3))] == [1, 2.5, 3]
+
+
+def test_local_shifts_nest_and_give_the_law_at_one_state():
+    rates, base = np.array([0.1, 30.0]), jf.Carreau(100, 1, 2, 0.4)
+    by_heat = np.exp(4e4 / 8.31446261815324 * (1 / 480 - 1 / 463))
+    by_wlf, by_pressure = 10 ** (-8 * 17 / (100 + 17)), np.exp(0.5)
+    warm = jf.Arrhenius(base, 463, 4e4)
+    for law, factor in [
+        (warm.at(480), by_heat),
+        (jf.WLF(base, 463, 8, 100).at(480), by_wlf),
+        (jf.Barus(base, 1e-8).at(5e7), by_pressure),
+        (jf.Barus(warm, 1e-8).at(5e7, temperature=480), by_heat * by_pressure),
+        (jf.WLF(jf.Barus(base, 1e-8), 463, 8, 100).at(480, pressure=5e7), by_wlf * by_pressure),
+    ]:
+        assert isinstance(law, jf.TemperatureShift)
+        np.testing.assert_allclose(law(rates), factor * base(factor * rates), rtol=1e-12)
+
+
+def test_a_local_shift_has_no_viscosity_without_its_state():
+    warm = jf.Arrhenius(jf.Newtonian(1), 300, 4e4)
+    for law in warm, jf.Barus(warm, 1e-8).at(0):
+        with pytest.raises(ValueError, match=r"Arrhenius depends on the temperature.*law\.at"):
+            law(1.0)
+    with pytest.raises(ValueError, match=r"Arrhenius\.reference must be finite and greater than 0"):
+        jf.Arrhenius(jf.Newtonian(1), -20, 4e4)
+    with pytest.raises(TypeError, match="law must be a ViscosityLaw"):
+        jf.Barus(1.0, 1e-8)
+
+
+def test_an_activation_energy_is_fitted_with_its_reference_held():
+    truth, kelvins = jf.Arrhenius(jf.Newtonian(2), 300, 4e4), jnp.array([280.0, 300, 330])
+    predict = lambda law: jnp.log(jax.vmap(lambda T: law.at(T)(1.0))(kelvins))
+    result = jf.fit(predict, jf.Arrhenius(jf.Newtonian(1), 300, 1e4), predict(truth), 0.01)
+    np.testing.assert_allclose(jax.tree.leaves(result.params), [2, 300, 4e4], rtol=1e-6)

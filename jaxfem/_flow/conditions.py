@@ -7,6 +7,7 @@ from jaxtyping import Array, ArrayLike
 
 from .._summary import Summarised
 from .._tracing import Coefficient, as_coefficient, float_array, values_at, vector_coefficient
+from .walls import Rotating, WallSlip
 
 
 class Velocity(Summarised):
@@ -20,6 +21,9 @@ class Velocity(Summarised):
 
     def __init__(self, v: Any):
         self.value = vector_coefficient(v, "A Velocity")
+
+    def _velocity(self, name: str, x: Array, size: int) -> Array:
+        return values_at(self.value, x, (size,), f"The condition on {name!r}")
 
 
 class NoSlip(Summarised):
@@ -88,12 +92,12 @@ class Traction(Summarised):
 
     def _traction(self, name: str, x: Array, normal: Array, datum: Array | float = 0) -> Array:
         """Return σ n at `x`, if pressures are measured from `datum`."""
-        return values_at(self.value, x, x.shape, f"The traction on {name!r}") + datum * normal
+        return values_at(self.value, x, normal.shape, f"The traction on {name!r}") + datum * normal
 
 
 Open = Pressure | Traction
-Condition = Velocity | NoSlip | Slip | FlowRate | Open
+Condition = Velocity | Rotating | NoSlip | WallSlip | Slip | FlowRate | Open
 
 
-def of_kind(boundaries: Mapping[str, Condition], kind: Any) -> dict[str, Any]:
+def of_kind(boundaries: Mapping[str, Any], kind: Any) -> dict[str, Any]:
     return {name: each for name, each in boundaries.items() if isinstance(each, kind)}

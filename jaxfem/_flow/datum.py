@@ -15,6 +15,7 @@ from .._mesh import adjugate, outward_normal
 from .._operators import Operator, PerPoint
 from .._space import Space, mode_orders, periodic_shifts
 from .conditions import Open
+from .coordinates import Coordinates
 
 
 class Datum(NamedTuple):
@@ -24,14 +25,16 @@ class Datum(NamedTuple):
     slope: Any = None  # None without a body force
 
     @classmethod
-    def of(cls, operator: Operator, force: Any, openings: Mapping[str, Open]) -> "Datum":
+    def of(
+        cls, operator: Operator, force: Any, openings: Mapping[str, Open], coordinates: Coordinates
+    ) -> "Datum":
         """Balance the mean body force, and match the lowest opening or else have mean zero."""
         datum = cls() if force is None else cls._under(operator, force)
 
         def excess(name: str) -> Array:
             geometry, pick = operator._boundary[name][0], operator._spaces[0]._devices.pick
             x, inverse = (pick(each[..., 0], 0) for each in (geometry.x, geometry.inverse))
-            normal = outward_normal(inverse)
+            normal = coordinates.embedded(outward_normal(inverse))
             return -jnp.sum(openings[name]._traction(name, x, normal, datum.at(x)) * normal)
 
         if not openings:
@@ -48,7 +51,7 @@ class Datum(NamedTuple):
         mean = lambda by_point: (shares * by_point).sum((0, 1))
         slope = mean(force.array) if isinstance(force, PerPoint) else force
         is_periodic = periodic_shifts(operator._spaces[0]).any(0)
-        slope = jnp.where(is_periodic, 0, slope).astype(shares.dtype)
+        slope = jnp.where(is_periodic, 0, slope[: len(is_periodic)]).astype(shares.dtype)
         return cls(-(slope * mean(operator.points)).sum(), slope)
 
     def at(self, x: Any) -> Any:

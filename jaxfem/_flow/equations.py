@@ -1,4 +1,4 @@
-"""The Navier–Stokes equations as point functions, for the fields "v" and "p"."""
+"""The Navier–Stokes equations as point functions, for the fields "v", "p", "omega" and "T"."""
 
 from typing import Any
 
@@ -7,11 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from .._operators import Lagging
+from .._solvers import Cutoff
 from .conditions import Open
+from .coordinates import Coordinates, rate_squared
+from .coupling import strength
 from .datum import Datum
+from .energy import Energy
+from .heat import Exchange
 from .traced_law import TracedLaw
+from .walls import WallSlip
 
-_NO_DATUM = Datum()
+Values = dict[str, Array]
+
+_NO_DATUM, _CARTESIAN = Datum(), Coordinates()
 
 
 class StreamlineDiffusion(eqx.Module):
@@ -27,6 +36,22 @@ class StreamlineDiffusion(eqx.Module):
         return jnp.outer(convection, delay * wind)
 
 
+class Friction(eqx.Module):
+    """The walls with slip. Where the fluid sticks, it creeps at about the speed `creep`."""
+
+    walls: dict[str, WallSlip]
+    creep: Cutoff
+    lagging: Lagging
+
+    def at(self, name: str, velocity: Array, x: Array, normal: Array) -> tuple[Array, Array]:
+        """Return the fluid's traction on a wall, and the power that it turns into heat."""
+        wall, least = self.walls[name], self.creep.value
+        slip = velocity - wall._velocity(name, x, len(velocity))
+        slip -= (slip * normal).sum() * normal
+        friction = self.lagging(wall._friction(name, (slip**2).sum() + least**2))
+        return friction * slip, friction * (slip**2).sum()
+
+
 class Fluid(eqx.Module):
     """The `params` of a flow's operator."""
 
@@ -36,37 +61,73 @@ class Fluid(eqx.Module):
     openings: dict[str, Open]
     datum: Datum = _NO_DATUM
     streamline_diffusion: StreamlineDiffusion | None = None
-    axisymmetric: bool = eqx.field(static=True, default=False)
+    friction: Friction | None = None
+    energy: Energy | None = None
+    coupling: Cutoff | None = None  # with heat, or a law that depends on the pressure
+    coordinates: Coordinates = eqx.field(static=True, default=_CARTESIAN)
+    frictionless: tuple[str, ...] = eqx.field(static=True, default=())  # with swirl, each `Slip`
 
-    def gradient(self, v: Array, grad_v: Array, x: Array) -> Array:
-        """Return ∇v. Around an axis it has a third row and column, for the hoop strain."""
-        if not self.axisymmetric:
-            return grad_v
-        return jnp.pad(grad_v, (0, 1)) + v[1] / x[1] * np.diag([0, 0, 1]).astype(grad_v.dtype)
+    def law_at(self, u: Values, x: Array) -> TracedLaw:
+        """Return the law for the temperature and the pressure at a point."""
+        temperature = None if self.energy is None else self.energy.datum + self.coupled(u["T"])
+        pressure = self.coupled(u["p"]) + self.datum.at(x)
+        return self.law.at(temperature=temperature, pressure=pressure)
 
-    def viscosity(self, gradient: Array) -> Array:
-        return self.law(jnp.sum((gradient + gradient.T) ** 2) / 2)
+    def coupled(self, value: Any) -> Any:
+        return value if self.coupling is None else strength(self.coupling) * value
+
+    def gradient(self, u: Values, grad: Values, x: Array) -> Array:
+        coordinates = self.coordinates
+        return coordinates.gradient(coordinates.motion(u), coordinates.motion(grad), x)
+
+    def sliding(self, name: str, u: Values, x: Array, normal: Array) -> tuple[Array, Array]:
+        """Return the traction on a wall with slip, and the power that it turns into heat."""
+        assert self.friction is not None
+        velocity = self.coordinates.velocity(self.coordinates.motion(u), x)
+        return self.friction.at(name, velocity, x, self.coordinates.embedded(normal))
 
 
-def navier_stokes(u: dict[str, Array], grad: dict[str, Array], x: Array, fluid: Fluid) -> Any:
+def navier_stokes(u: Values, grad: Values, x: Array, fluid: Fluid) -> tuple[Values, Values]:
     """Return the sources and fluxes of steady flow. Time steps add their own inertia."""
-    gradient, wind = fluid.gradient(u["v"], grad["v"], x), fluid.density * u["v"]
-    viscosity, source = fluid.viscosity(gradient), grad["v"] @ wind
+    coordinates, gradient, dim = fluid.coordinates, fluid.gradient(u, grad, x), len(x)
+    wind = fluid.density * coordinates.velocity(coordinates.motion(u), x)
+    viscosity = fluid.law_at(u, x)(squared := rate_squared(gradient))
+    source = (gradient if coordinates.swirl else grad["v"]) @ wind
     stress = viscosity * (gradient + gradient.T) - u["p"] * np.eye(len(gradient), dtype=x.dtype)
-    flux = stress[: len(x), : len(x)]
+    flux = stress[: len(wind), :dim]
     if fluid.streamline_diffusion is not None:
-        flux += fluid.streamline_diffusion.flux(wind, source, viscosity)
+        flux += fluid.streamline_diffusion.flux(wind[:dim], source, viscosity)
     if fluid.body_force is not None:
-        source -= fluid.body_force - fluid.datum.slope
-    if fluid.axisymmetric:
-        source += stress[2, 2] / x[1] * np.array([0, 1], source.dtype)
-    return {"v": source, "p": -jnp.trace(gradient)}, {"v": flux}
+        source -= fluid.body_force - coordinates.embedded(fluid.datum.slope)
+    if coordinates.axisymmetric:
+        source += stress[2, 2] / x[1] * np.eye(len(wind), dtype=source.dtype)[1]
+    sources, fluxes = {"p": -jnp.trace(gradient)}, coordinates.by_field(flux, x)
+    if fluid.energy is not None:
+        source -= fluid.energy.buoyancy(u["T"])
+        heating = fluid.coupled(viscosity * squared)
+        sources["T"], fluxes["T"] = fluid.energy.terms(u["T"], grad["T"], u["v"], heating)
+    return sources | coordinates.by_field(source, x), fluxes
 
 
-class Opening(eqx.Module):
-    """The boundary term of a `Pressure` or `Traction` condition."""
+class BoundaryTerm(eqx.Module):
+    """What the conditions on one boundary add: a traction, friction, or an exchange of heat."""
 
     name: str = eqx.field(static=True)
 
-    def __call__(self, u: Any, x: Array, normal: Array, fluid: Fluid) -> dict[str, Array]:
-        return {"v": -fluid.openings[self.name]._traction(self.name, x, normal, fluid.datum.at(x))}
+    def __call__(self, u: Values, x: Array, normal: Array, fluid: Fluid) -> Values:
+        name, coordinates, energy = self.name, fluid.coordinates, fluid.energy
+        terms, heating = {}, 0
+        if name in fluid.openings:
+            outward, datum = coordinates.embedded(normal), fluid.datum.at(x)
+            terms = coordinates.by_field(
+                -fluid.openings[name]._traction(name, x, outward, datum), x
+            )
+        if fluid.friction is not None and name in fluid.friction.walls:
+            traction, heating = fluid.sliding(name, u, x, normal)
+            terms = coordinates.by_field(traction, x)
+        if energy is None:
+            return terms
+        loss, condition = 0, energy.heat.boundaries.get(name)
+        if isinstance(condition, Exchange):
+            loss = condition._loss(name, x, u["T"], energy.datum)
+        return terms | {"T": loss - fluid.coupled(heating) * energy.heat.viscous_heating}

@@ -1,6 +1,11 @@
 """What a flow's solve says when it fails."""
 
+from collections.abc import Mapping
+
 from .._solvers import Advice, Status
+from .checks import turning_walls
+from .conditions import Condition, FlowRate, of_kind
+from .equations import Fluid
 
 _TOO_FAST = (
     "At a high Reynolds number there may be no steady flow, or the mesh may not resolve it. Refine "
@@ -14,17 +19,24 @@ _NO_PROFILE = (
     " A FlowRate has no profile unless the law's stress rises with the shear rate; with a yield "
     "stress, give it a larger `min_rate`."
 )
+_RUNAWAY = {
+    "pressure": " Where the viscosity rises with the pressure, a high flow rate chokes.",
+    "temperature": " Under a high stress, viscous heating runs away, and no steady flow exists.",
+}
 
 
-def advice(flow_rate: bool, axisymmetric: bool, in_time: bool, chooses_min_rate: bool) -> Advice:
+def advice(fluid: Fluid, conditions: Mapping[str, Condition], in_time: bool) -> Advice:
     """Return messages that name only the causes which such a flow can have."""
+    flow_rate, is_heated = bool(of_kind(conditions, FlowRate)), "temperature" in fluid.law.state
     remedy, profile = _TOO_LONG if in_time else _TOO_FAST, _NO_PROFILE if flow_rate else ""
-    remedy += " A law with a `min_rate` of its own may be easier to solve." * chooses_min_rate
+    remedy += " A law with a `min_rate` of its own may be easier to solve." * (fluid.law.share > 0)
+    remedy += "".join(map(_RUNAWAY.__getitem__, fluid.law.state))
     messages = {
         Status.NOT_FINITE: (
             "the residual is NaN or infinite at the start. Look for a negative viscosity, a "
             "boundary value or `initial` solution that is NaN, or a transform that tangles cells."
-            + " Or the mesh reaches a negative radius." * axisymmetric
+            + " Or the mesh reaches a negative radius." * fluid.coordinates.axisymmetric
+            + " Or the temperature is too low for the law: use kelvin." * is_heated
             + profile
         ),
         Status.OUT_OF_STEPS: f"Newton's method ran out of steps; see `max_steps`. {remedy}",
@@ -45,6 +57,9 @@ def advice(flow_rate: bool, axisymmetric: bool, in_time: bool, chooses_min_rate:
         Status.OUT_OF_RANGE: (
             "the density or a parameter of the law is NaN or outside its physical range, such as "
             "a negative viscosity"
+            + "; or one of a WallSlip is" * (fluid.friction is not None)
+            + "; or one of the Heat is" * (fluid.energy is not None)
+            + "; or a Rotating wall is not round" * bool(turning_walls(conditions))
             + "; or dt is not positive" * in_time
             + "; or the boundary of a FlowRate is not flat" * flow_rate
             + "."

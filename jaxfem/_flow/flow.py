@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 
 import equinox as eqx
 import jax
+from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, PyTree
 
 from .._basis import checked_degree
@@ -22,19 +23,34 @@ from .._space import Space
 from .._summary import Facts, Summarised
 from .._tracing import (
     Coefficient,
+    Function,
     HashedByIdentity,
     is_known_zero,
     position_snapshots,
     vector_coefficient,
 )
-from .checks import check_cover, check_kinds, check_places, check_seams, check_values
+from .checks import (
+    check_apart,
+    check_cover,
+    check_kinds,
+    check_places,
+    check_seams,
+    check_turning,
+    check_values,
+    replacements,
+)
 from .conditions import Condition, Open, of_kind
-from .equations import Opening, navier_stokes
+from .dirichlet import motion_of
+from .equations import BoundaryTerm, navier_stokes
+from .heat import Cooling, Exchange, Heat, Temperature, ThermalCondition
 from .setup import Setup, Unsteady, sampled_force, solve_steady
 from .solution import FlowSolution
+from .temperatures import Levels
 from .traced_law import TracedLaw
+from .walls import WallSlip
 
 Boundaries = Mapping[str, Condition]
+Replacements = Mapping[str, Condition | ThermalCondition | tuple[Condition, ThermalCondition]]
 PreconditionerName = Literal["auto", "direct", "multigrid", "jacobi", "vanka"]
 
 
@@ -43,7 +59,8 @@ class Flow(HashedByIdentity, Summarised):
 
     `boundaries` maps names to conditions, so that every boundary face has exactly one. `density` 0
     is creeping flow, and `body_force` is per unit volume. An enclosed flow has mean pressure 0.
-    With `axisymmetric` or a revolved mesh, x is the axis and y the radius of a flow without swirl.
+    With `axisymmetric` or a revolved mesh, x is the axis and y the radius. With `swirl` too,
+    vectors are (axial, radial, azimuthal). `heat` adds a temperature.
     `streamline_diffusion`, typically 0.1 to 1, damps convection that the mesh does not resolve.
     With `devices`, the flow is split between them.
 
@@ -53,6 +70,8 @@ class Flow(HashedByIdentity, Summarised):
         streamline_diffusion: Its factor, or None.
         density: The density ρ.
         axisymmetric: Whether the mesh is the section of a body of revolution.
+        swirl: Whether the fluid may turn about the axis.
+        heat: What governs the temperature, or None.
     """
 
     _operator: Operator
@@ -63,6 +82,8 @@ class Flow(HashedByIdentity, Summarised):
     streamline_diffusion: Array | None
     density: Array = parameter(lower=0)
     axisymmetric: bool = eqx.field(static=True, default=False)
+    swirl: bool = eqx.field(static=True, default=False)
+    heat: Heat | None = None
 
     @announced("setting up a flow")
     def __init__(
@@ -78,8 +99,13 @@ class Flow(HashedByIdentity, Summarised):
         *,
         backend: Backend = "auto",
         streamline_diffusion: ArrayLike | None = None,
+        swirl: bool = False,
+        heat: Heat | None = None,
     ):
         check_choice("axisymmetric", axisymmetric, (False, True))
+        check_choice("swirl", swirl, (False, True))
+        if not isinstance(heat, Heat | None):
+            raise TypeError(f"heat must be a Heat or None, not {type(heat).__name__}.")
         if not isinstance(mesh, Mesh):
             raise TypeError(f"mesh must be a Mesh, not {type(mesh).__name__}.")
         if mesh.dim == 1:
@@ -90,14 +116,27 @@ class Flow(HashedByIdentity, Summarised):
         )
         velocity = Space(mesh, checked_degree(degree, least=2), mesh.dim, devices=devices)
         self.axisymmetric, mesh = mesh.is_revolved, mesh.whole()
+        if swirl and not mesh.is_revolved:
+            raise ValueError("swirl=True is for a flow around an axis. Add axisymmetric=True.")
+        self.swirl, self.heat = bool(swirl), heat
         check_seams(mesh)
         check_kinds(boundaries)
         check_cover(mesh, list(boundaries))
         check_places(mesh, boundaries)
-        check_values(mesh, boundaries)
+        check_turning(mesh, boundaries, swirl)
+        check_values(mesh, boundaries, mesh.dim + swirl)
         spaces = {"v": velocity, "p": Space(velocity.mesh, degree - 1, discontinuous=True)}
-        openings = {name: Opening(name) for name in of_kind(boundaries, Open)}
-        self._operator = Operator(spaces, navier_stokes, boundary=openings, backend=backend)
+        terms = list(of_kind(boundaries, Open | WallSlip))
+        if swirl:
+            spaces["omega"] = Space(velocity.mesh, degree)
+        if heat is not None:
+            check_apart(mesh, list(heat.boundaries))
+            check_values(mesh, heat.boundaries, mesh.dim + swirl)
+            heat._check_buoyancy(mesh.dim + swirl, mesh.nodes.dtype)
+            spaces["T"] = Space(velocity.mesh, degree)
+            terms += of_kind(heat.boundaries, Exchange)
+        boundary = {name: BoundaryTerm(name) for name in terms}
+        self._operator = Operator(spaces, navier_stokes, boundary=boundary, backend=backend)
         self.boundaries, self.density = dict(boundaries), checked_number("density", density)
         if streamline_diffusion is not None:
             streamline_diffusion = checked_number(
@@ -107,8 +146,8 @@ class Flow(HashedByIdentity, Summarised):
             body_force = vector_coefficient(body_force, "body_force")
         self.streamline_diffusion, self.body_force = streamline_diffusion, body_force
         check_choice("preconditioner", preconditioner, get_args(PreconditionerName))
-        creeping = is_known_zero(self.density)
-        self._preconditioner = choose_preconditioner(preconditioner, self._operator, not creeping)
+        convects = heat is not None or not is_known_zero(self.density)
+        self._preconditioner = choose_preconditioner(preconditioner, self._operator, convects)
         check_ranges(self, "Flow")
         jax.eval_shape(lambda: sampled_force(self._operator, self.body_force))
 
@@ -120,7 +159,7 @@ class Flow(HashedByIdentity, Summarised):
 
     @property
     def num_unknowns(self) -> int:
-        """The number of velocities and pressures, those that conditions prescribe included."""
+        """The number of all unknowns, those that conditions prescribe included."""
         return sum(
             len(space._layout.parts) * math.prod(space._value_shape)
             for space in self._operator._spaces
@@ -132,6 +171,8 @@ class Flow(HashedByIdentity, Summarised):
             "degree": self._operator._spaces[0].degree,
             "density": self.density,
             "axisymmetric": self.axisymmetric or None,
+            "swirl": self.swirl or None,
+            "heat": self.heat,
             "body_force": self.body_force,
             "streamline_diffusion": self.streamline_diffusion,
             "boundaries": self.boundaries,
@@ -143,26 +184,33 @@ class Flow(HashedByIdentity, Summarised):
     def solve(
         self,
         law: ViscosityLaw,
-        boundaries: Boundaries | None = None,
+        boundaries: Replacements | None = None,
         initial: FlowSolution | None = None,
         rtol: ArrayLike | None = None,
         throw: bool = True,
         *,
         max_steps: int = 100,
     ) -> FlowSolution:
-        """The steady flow. `boundaries` replaces the values of some conditions.
+        """The steady flow. `boundaries` replaces the values of some conditions, or of the heat's.
 
         `rtol` bounds the true residual, relative to that of fluid at rest. A solve that fails
         raises, or with `throw=False` gives NaN and `converged=False`.
         """
-        setup = self._setup(
-            TracedLaw.of(law, self.mesh.nodes.dtype), self._checked(boundaries), None
-        )
+        setup = self._setup(self._traced(law), self._checked(boundaries), None, None)
         if initial is not None and not isinstance(initial, FlowSolution):
             raise TypeError(
                 f"initial must be a solution of this flow, not {type(initial).__name__}."
             )
-        start = None if initial is None else self._start(initial)
+        if setup.heat is not None:
+            if not of_kind(setup.heat.boundaries, Temperature | Cooling):
+                raise ValueError(
+                    "No boundary sets the level of a steady temperature. Give the Heat a "
+                    "Temperature or a Cooling, or use evolve."
+                )
+            setup = setup._replace(levels=Levels.of(self._operator._spaces[-1], setup.heat))
+        start = None
+        if initial is not None:
+            start = self._start(initial, self._temperature_of(initial), setup.levels)
         settings = Settings.of(self._preconditioner, rtol, max_steps, throw)
         return solve_steady(self._operator, setup, start, settings, self._given_unrevolved)
 
@@ -173,7 +221,7 @@ class Flow(HashedByIdentity, Summarised):
         dt: ArrayLike,
         steps: int,
         observe: Callable[[FlowSolution], PyTree] | None = None,
-        boundaries: Callable[[Array], Boundaries] | Boundaries | None = None,
+        boundaries: Callable[[Array], Replacements] | Replacements | None = None,
         *,
         body_force: Callable[[Array], Any] | None = None,
         start_time: ArrayLike = 0,
@@ -181,6 +229,7 @@ class Flow(HashedByIdentity, Summarised):
         throw: bool = True,
         max_steps: int = 100,
         progress: bool = True,
+        initial_temperature: Any = None,
     ) -> tuple[FlowSolution, PyTree]:
         """The solution after `steps` implicit steps, and `observe(solution)` after each, stacked.
 
@@ -188,54 +237,110 @@ class Flow(HashedByIdentity, Summarised):
         `boundaries(t)` replaces the values of some conditions, and `body_force(t)` the flow's own.
         The method is of second order, and the memory for a gradient grows as √steps. To go on
         from where `initial` stopped, pass `start_time=initial.time`.
+        `initial_temperature` is a number or a function of position. By default it is that of
+        `initial`, or else the middle of those on the boundaries.
         `rtol`, `throw` and `max_steps` apply to each step, as in `solve`.
         """
         dtype, operator = self.mesh.nodes.dtype, self._operator
-        clock, traced = Clock(start_time, dt, steps, dtype), TracedLaw.of(law, dtype)
+        clock, traced = Clock(start_time, dt, steps, dtype), self._traced(law)
         observe = checked_function(observe, "observe", "a solution")
+        temperature = self._temperature_of(initial if initial_temperature is None else None)
+        if initial_temperature is not None:
+            if self.heat is None:
+                raise ValueError("initial_temperature needs a flow with heat=Heat(…).")
+            temperature = (
+                0,
+                operator._spaces[-1]._interpolated(initial_temperature, "initial_temperature"),
+            )
+        levels = self._levels_in_time(clock, boundaries, temperature)
 
-        def posed(fixed: tuple[Flow, TracedLaw], boundaries: Any, body_force: Any) -> Any:
-            flow, law = fixed
+        def posed(fixed: tuple[Flow, TracedLaw, Any], boundaries: Any, body_force: Any) -> Any:
+            flow, law, levels = fixed
             # Only `self` is sure to have a concrete mesh, on which conditions can be checked.
-            setup = flow._setup(law, self._checked(boundaries), body_force)
+            setup = flow._setup(law, self._checked(boundaries), body_force, levels)
             return setup.with_fluid(flow._operator)
 
         body_force = checked_function(body_force, "body_force", "time")
-        data = clock.data(posed, (self, traced), boundaries=boundaries, body_force=body_force)
-        equations = Unsteady(data, (self.density, None), operator, self._given_unrevolved)
+        fixed = self, traced, levels
+        data = clock.data(posed, fixed, boundaries=boundaries, body_force=body_force)
+        equations = Unsteady(data, self._masses(), operator, self._given_unrevolved)
         settings = Settings.of(self._preconditioner, rtol, max_steps, throw)
-        last = initial._last_step if isinstance(initial, FlowSolution) else None
-        return take_steps(equations, self._start(initial), last, clock, settings, observe, progress)
+        goes_on = isinstance(initial, FlowSolution) and initial._operator._keys == operator._keys
+        last = initial._last_step if goes_on and initial_temperature is None else None  # pyright: ignore
+        start = self._start(initial, temperature, levels)
+        return take_steps(equations, start, last, clock, settings, observe, progress)
 
-    def _start(self, initial: Any) -> Fields:
-        """Return the fields of a solution, or those of a given velocity."""
+    def _traced(self, law: ViscosityLaw) -> TracedLaw:
+        traced = TracedLaw.of(law, self.mesh.nodes.dtype)
+        if "temperature" in traced.state and self.heat is None:
+            raise ValueError(
+                "The law depends on the temperature, and the flow has none. Build it with "
+                "heat=Heat(…), or for one temperature throughout pass law.at(temperature)."
+            )
+        return traced
+
+    def _masses(self) -> tuple[Any, ...]:
+        masses = {"v": self.density, "omega": Function(Partial(_moment_of_inertia, self.density))}
+        masses["T"] = None if self.heat is None else self.heat._capacity
+        return tuple(map(masses.get, self._operator._keys.keys or ()))
+
+    def _temperature_of(self, initial: Any) -> tuple[Any, Array] | None:
+        """Return the datum of a solution and its excess over that, if both flows have heat."""
+        if self.heat is None or not isinstance(initial, FlowSolution):
+            return None
+        energy = initial._fluid.energy
+        return energy and (energy.datum, initial._fields[-1])
+
+    def _levels_in_time(self, clock: Clock, boundaries: Any, temperature: Any) -> Levels | None:
+        if self.heat is None:
+            return None
+        if temperature is None and not of_kind(self.heat.boundaries, Temperature | Cooling):
+            raise ValueError("No boundary has a temperature, so pass initial_temperature.")
+
+        def at_step(flow: Flow, boundaries: Any) -> Levels:
+            heat = flow.heat._snapshot(self._checked(boundaries)[1], flow.mesh)  # pyright: ignore
+            return Levels.of(flow._operator._spaces[-1], heat)
+
+        layout = self._operator._spaces[-1]._layout
+        initial = temperature and temperature[0] + layout.collect(temperature[1])
+        return clock.throughout(clock.data(at_step, self, boundaries=boundaries)).after(initial)
+
+    def _start(self, initial: Any, temperature: Any, levels: Levels | None) -> Fields:
+        """Return the fields of a solution or of a given velocity, with the temperature if any."""
+        operator, space = self._operator, self._operator._spaces[0]
         if isinstance(initial, FlowSolution):
-            return self._operator._pack(self._operator._unpack(initial._fields), "initial")
-        space, value = self._operator._spaces[0], 0 if initial is None else initial
-        return self._operator._pack(
-            {"v": space._interpolated(vector_coefficient(value, "initial"), "initial")}
-        )
+            fields = initial._operator._unpack(initial._fields)
+            fields = {name: fields[name] for name in fields.keys() & operator.space}
+        else:
+            velocity = vector_coefficient(0 if initial is None else initial, "initial")
+            fields = motion_of(space, velocity, self.swirl)
+        if temperature is not None and levels is not None:
+            datum, excess = temperature
+            excess = operator._spaces[-1]._checked(excess, "initial")
+            fields["T"] = space._layout.masked(excess + (datum - levels.datum))
+        return operator._pack(fields, "initial")
 
-    def _checked(self, boundaries: Boundaries | None) -> Boundaries:
-        """Check conditions that are to replace some of the flow's own."""
-        boundaries, mesh = boundaries or {}, self._operator._spaces[0].mesh
-        check_kinds(boundaries)
-        for name, condition in boundaries.items():
-            check_choice("A name in boundaries", name, self.boundaries)
-            if isinstance(condition, Open) != isinstance(self.boundaries[name], Open):
-                raise ValueError(
-                    f"The condition on {name!r} is {type(self.boundaries[name]).__name__}. To make "
-                    f"it {type(condition).__name__}, build a new Flow."
-                )
-        check_places(mesh, boundaries)
-        return boundaries
+    def _checked(self, boundaries: Replacements | None) -> tuple[Boundaries, dict[str, Any]]:
+        """Check conditions that are to replace some of the flow's own, and some of the heat's."""
+        mesh, thermal = self._operator._spaces[0].mesh, self.heat and self.heat.boundaries
+        own, thermal = replacements(boundaries or {}, self.boundaries, thermal)
+        check_places(mesh, own)
+        check_turning(mesh, own, self.swirl)
+        return own, thermal
 
-    def _setup(self, law: TracedLaw, boundaries: Boundaries, body_force: Any) -> Setup:
+    def _setup(
+        self, law: TracedLaw, replaced: Any, body_force: Any, levels: Levels | None
+    ) -> Setup:
         """Replace some of the flow's own data, and take the user's functions as they are now."""
-        mesh, force = self.mesh, self.body_force
+        (boundaries, thermal), mesh, force = replaced, self.mesh, self.body_force
         if body_force is not None:
             force = vector_coefficient(body_force, "body_force(t)")
         now = position_snapshots(
             ({**self.boundaries, **boundaries}, force), mesh.dim, mesh.nodes.dtype
         )
-        return Setup(law, self.density, self.streamline_diffusion, *now)
+        heat = self.heat and self.heat._snapshot(thermal, mesh)
+        return Setup(law, self.density, self.streamline_diffusion, *now, heat, levels)
+
+
+def _moment_of_inertia(density: Array, x: Array) -> Array:
+    return density * x[1] ** 2

@@ -1,37 +1,57 @@
 """The velocity's gradient at nodes and probes, and what follows from it at a point."""
 
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._basis import contract_all, nodes, tables
 from .._mesh import Probes
-from .._operators import Operator
+from .._operators import Fields, Operator
+from .coordinates import rate_squared
 from .equations import Fluid
 
 
-def _by_cell(operator: Operator, fluid: Fluid, v: Array) -> Float[Array, "cells nodes n n"]:
-    """Extrapolate ∇v from the Gauss points to the nodes: it is 0/0 on the axis, or in a corner."""
-    space, geometry = operator._spaces[0], operator._geometry
-    sampled = jnp.moveaxis(space._sample(fluid.gradient, v, geometry), 1, -1)
-    outward = tables(geometry.rule.points, (nodes(space.degree),) * space.mesh.dim)
-    return jnp.moveaxis(contract_all(outward, sampled, -1), -1, 1)
+class Local(NamedTuple):
+    """All that the stress depends on, at one point or at each of many."""
+
+    gradient: Float[Array, "*points n n"]
+    state: dict[str, Array]  # as in a `TracedLaw`
 
 
-def gradient_at(
-    operator: Operator, fluid: Fluid, v: Array, probes: Probes | None
-) -> Float[Array, "count n n"]:
-    """Return ∇v at probes, or at the velocity's nodes. Between cells it is the mean of them all."""
-    space, by_cell = operator._spaces[0], _by_cell(operator, fluid, v)
+def _carried(operator: Operator, sampled: Array, probes: Probes | None) -> Array:
+    """Extrapolate from the Gauss points, since ∇v is 0/0 on the axis or in a corner."""
+    space, shape = operator._spaces[0], sampled.shape[2:]
+    outward = tables(operator._geometry.rule.points, (nodes(space.degree),) * space.mesh.dim)
+    by_cell = contract_all(outward, sampled.reshape(*sampled.shape[:2], -1).swapaxes(1, 2), -1)
+    by_cell = by_cell.swapaxes(1, 2)
     if probes is not None:
         space.mesh._check_probes(probes)
         hit = space._devices.pick(by_cell, space.mesh._rows(probes._cells))
-        return probes._average(probes._interpolate(hit, space.degree))
+        return probes._average(probes._interpolate(hit, space.degree)).reshape(-1, *shape)
 
     def total(by_cell: Array) -> Array:
         masked = space.mesh._topology.cells.masked(by_cell)
         return space._nodal.apart(space._nodal.cell_nodes.add(masked))[0]
 
-    return total(by_cell) / jnp.maximum(total(jnp.ones_like(by_cell[..., :1, :1])), 1)
+    mean = total(by_cell) / jnp.maximum(total(jnp.ones_like(by_cell[..., :1])), 1)
+    return mean.reshape(-1, *shape)
+
+
+def local_at(operator: Operator, fluid: Fluid, fields: Fields, probes: Probes | None) -> Local:
+    """Return ∇v and the law's state at probes, or at the nodes. Between cells it is the mean."""
+    u, spaces = operator._unpack(fields), operator._unpack(operator._spaces)
+    coordinates, geometry, state = fluid.coordinates, operator._geometry, {}
+    motion = coordinates.motion_space(spaces["v"])
+    gradient = motion._sample(coordinates.gradient, coordinates.motion(u, 1), geometry)
+    if "pressure" in fluid.law.state:
+        absolute = lambda p, _, x: p + fluid.datum.at(x)
+        state["pressure"] = spaces["p"]._sample(absolute, u["p"], geometry)
+    if "temperature" in fluid.law.state:
+        absolute = lambda excess, *_: excess + fluid.law.state["temperature"]
+        state["temperature"] = spaces["T"]._sample(absolute, u["T"], geometry)
+    return jax.tree.map(lambda each: _carried(operator, each, probes), Local(gradient, state))
 
 
 def safe_root(squared: Array) -> Array:
@@ -39,8 +59,12 @@ def safe_root(squared: Array) -> Array:
     return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
 
 
-def shear_rate(fluid: Fluid, gradient: Array) -> Array:
-    return safe_root(jnp.sum((gradient + gradient.T) ** 2) / 2)
+def shear_rate(fluid: Fluid, local: Local) -> Array:
+    return safe_root(rate_squared(local.gradient))
+
+
+def viscosity(fluid: Fluid, local: Local) -> Array:
+    return fluid.law.at(**local.state)(rate_squared(local.gradient))
 
 
 def axial(matrix: Array) -> Array:
@@ -49,13 +73,14 @@ def axial(matrix: Array) -> Array:
     return spin[1, 0] if len(spin) == 2 else jnp.stack([spin[2, 1], spin[0, 2], spin[1, 0]])
 
 
-def vorticity(fluid: Fluid, gradient: Array) -> Array:
-    return axial(gradient[:2, :2] if fluid.axisymmetric else gradient)
+def vorticity(fluid: Fluid, local: Local) -> Array:
+    is_meridional = fluid.coordinates.axisymmetric and not fluid.coordinates.swirl
+    return axial(local.gradient[:2, :2] if is_meridional else local.gradient)
 
 
-def wall_shear(fluid: Fluid, gradient: Array, normal: Array) -> Array:
+def wall_shear(fluid: Fluid, local: Local, normal: Array) -> Array:
     """Return the tangential part of −σ n. `normal` need not have length 1."""
-    dim, normal = len(normal), normal / jnp.linalg.norm(normal)
-    friction = fluid.viscosity(gradient) * (gradient + gradient.T)
-    traction = -(friction[:dim, :dim] * normal[None]).sum(1)
+    normal = fluid.coordinates.embedded(normal / jnp.linalg.norm(normal))
+    friction, size = viscosity(fluid, local) * (local.gradient + local.gradient.T), len(normal)
+    traction = -(friction[:size, :size] * normal[None]).sum(1)
     return traction - (traction * normal).sum() * normal

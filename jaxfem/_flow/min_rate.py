@@ -1,7 +1,8 @@
-"""Choose the `min_rate` of a law that has none, from the flow itself and in its units."""
+"""Choose from the flow itself the `min_rate` of a law that has none, and the creep along walls."""
 
-import dataclasses
 import math
+from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,13 +11,15 @@ from jax import lax
 from jaxtyping import Array
 
 from .._mesh import Geometry
-from .._operators import Fields, Operator, PerPoint
+from .._operators import FieldKeys, Fields, Operator, PerPoint
 from .._solvers import Regularisation
 from .._space import Space, face_geometry, face_normals
+from .coordinates import Coordinates, rate_squared
 from .equations import Fluid
-from .gradients import safe_root, shear_rate
+from .gradients import safe_root
 from .traced_law import TracedLaw
 
+CREEP_SHARE = 1e-5  # with less, the places where a fluid starts to slip take long to find
 _FAINTEST_STRESS = 1e-4  # beyond the yield stress that is resolved, as a share of the driving one
 _LEAST_STRAIN = 1e-14  # that is resolved in one time step
 
@@ -38,13 +41,15 @@ def _rates_at(law: TracedLaw, stresses: Array) -> Array:
 def _driving_force(operator: Operator, fluid: Fluid) -> Array:
     """Sum the magnitudes of all forces beyond those on fluid at rest."""
     weights, force = operator._geometry.weights, fluid.body_force
-    total = jnp.zeros((), weights.dtype)
+    total, embedded = jnp.zeros((), weights.dtype), fluid.coordinates.embedded
     if force is not None:
         force = force.array if isinstance(force, PerPoint) else force[None, None]
-        total += (weights * jnp.linalg.norm(force - fluid.datum.slope[None, None], axis=2)).sum()
+        total += (
+            weights * jnp.linalg.norm(force - embedded(fluid.datum.slope)[None, None], axis=2)
+        ).sum()
     for name, opening in fluid.openings.items():
         geometry = operator._boundary[name][0]
-        traction = lambda x, n: opening._traction(name, x, n, fluid.datum.at(x))  # noqa: B023
+        traction = lambda x, n: opening._traction(name, x, embedded(n), fluid.datum.at(x))  # noqa: B023
         tractions = jax.vmap(jax.vmap(traction, 1))(geometry.x, face_normals(geometry))
         total += (geometry.weights * jnp.linalg.norm(tractions, axis=2)).sum()
     return total
@@ -56,41 +61,73 @@ class MinRate(Regularisation):
     first: Array  # the shear rate that the data suggest
     least: Array  # the `min_rate` of a fluid that stays below its yield stress
     width: Array  # the volume over the boundary's area
-    space: Space
+    space: Space  # of the motion
     geometry: Geometry
-    fluid: Fluid
+    coordinates: Coordinates = eqx.field(static=True)
+    keys: FieldKeys = eqx.field(static=True)
     effect: float = eqx.field(static=True)
 
-    def __init__(self, operator: Operator, fluid: Fluid, speed: Array, rate: Array | float):
+    def __init__(
+        self, operator: Operator, fluid: Fluid, speed: Array, rate: Any, buoyancy: Array | float
+    ):
         """`speed` is the largest of the boundaries or the guess, and `rate` is about 1/dt."""
-        self.space, self.geometry = operator._spaces[0], operator._geometry
-        self.fluid, self.effect = dataclasses.replace(fluid, body_force=None), fluid.law.share
+        self.coordinates, self.keys = fluid.coordinates, operator._keys
+        self.geometry = operator._geometry
+        self.space = fluid.coordinates.motion_space(operator._spaces[0])
+        self.effect = fluid.law.share or CREEP_SHARE
         operator, fluid, speed, rate = lax.stop_gradient((operator, fluid, speed, rate))
         space, volume = operator._spaces[0], operator._geometry.weights.sum()
         faces, dim = space.mesh._topology.outer_faces, space.mesh.dim
         area = face_geometry(space, faces).weights.sum() if len(faces) else volume ** (1 - 1 / dim)
-        stress = (_driving_force(operator, fluid) / area).astype(speed.dtype)
+        force = _driving_force(operator, fluid) + volume * lax.stop_gradient(buoyancy)
+        stress = (force / area).astype(speed.dtype)
         driven, faintest = _rates_at(fluid.law, jnp.stack([stress, _FAINTEST_STRESS * stress]))
         least = jnp.maximum(self.effect * faintest, jnp.finfo(speed.dtype).tiny ** 0.45)
         self.least = jnp.maximum(least, _LEAST_STRAIN * rate)
         self.width = (volume / area).astype(speed.dtype)
         self.first = driven + speed / self.width + jnp.where(rate > 0, self.least, 0)
 
+    def sampled(self, at_point: Callable[..., Array], fields: Fields) -> Array:
+        motion = self.coordinates.motion(self.keys.join(fields), 1)
+        return self.space._sample(at_point, motion, self.geometry)
+
     def needed(self, fields: Fields) -> Array:
         # A rigid motion shears by its rounding.
         noise = 0.1 * float(jnp.finfo(self.width.dtype).eps) ** 0.5
 
-        def at_point(v: Array, grad_v: Array, x: Array) -> Array:
-            rate = shear_rate(self.fluid, self.fluid.gradient(v, grad_v, x))
-            return self.effect * rate + noise * safe_root((v**2).sum()) / self.width
+        def at_point(motion: Array, slopes: Array, x: Array) -> Array:
+            rate = safe_root(rate_squared(self.coordinates.gradient(motion, slopes, x)))
+            speed = safe_root((self.coordinates.velocity(motion, x) ** 2).sum())
+            return self.effect * rate + noise * speed / self.width
 
-        weights, values = (
-            self.geometry.weights,
-            self.space._sample(at_point, fields[0], self.geometry),
-        )
+        weights, values = self.geometry.weights, self.sampled(at_point, fields)
         return self.least + (weights / weights.sum() * values).sum().astype(self.least.dtype)
 
     def for_guess(self, fields: Fields) -> Array:
         # A guess that hardly moves says nothing of the rates to come.
         own = self.needed(fields)
         return jnp.where(own > 10 * self.least, own, self.first)
+
+
+class Creep(Regularisation):
+    """The speed of a fluid that sticks to a `WallSlip`: a small share of its largest."""
+
+    first: Array
+    rates: MinRate
+    effect: float = eqx.field(static=True, default=CREEP_SHARE)
+
+    def __init__(self, rates: MinRate):
+        self.first, self.rates = rates.first * rates.width, rates
+
+    @property
+    def _least(self) -> Array:
+        return self.rates.least * self.rates.width
+
+    def needed(self, fields: Fields) -> Array:
+        squared = lambda motion, _, x: (self.rates.coordinates.velocity(motion, x) ** 2).sum()
+        fastest = safe_root(self.rates.sampled(squared, fields).max())
+        return self._least + CREEP_SHARE * fastest.astype(self.first.dtype)
+
+    def for_guess(self, fields: Fields) -> Array:
+        own = self.needed(fields)
+        return jnp.where(own > 10 * self._least, own, self.first)

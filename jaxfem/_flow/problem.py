@@ -2,20 +2,24 @@
 
 from collections.abc import Mapping
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from .._operators import Constraints, Fields, Operator, prescribe
+from .._operators import Constraints, Fields, Operator, Prescribed, prescribe
 from .._ranges import all_within, ranged_leaves
-from .._solvers import Inertia, Problem, System, with_cutoff
+from .._solvers import Inertia, Problem, Regularisations, System, with_cutoff
 from .._space import is_bent
+from .checks import is_out_of_round, turning_walls
 from .conditions import Condition, FlowRate, of_kind
-from .dirichlet import prescribed_velocity
+from .coupling import Coupling
+from .dirichlet import prescribed_swirl, prescribed_velocity
 from .equations import Fluid
 from .failure import advice
-from .min_rate import MinRate
+from .min_rate import Creep, MinRate
 from .null_space import null_space
+from .temperatures import Undershoot, buoyant_force, prescribed_temperature
 
 
 def pose(
@@ -26,36 +30,94 @@ def pose(
     inertia: Inertia | None = None,
 ) -> Problem:
     """Return the problem. Its scales and null space are known, where a user's must be probed."""
-    (velocity, pressure), rate = operator._spaces, 0 if inertia is None else inertia.rate
-    mesh, inlets, min_rate = velocity.mesh, of_kind(conditions, FlowRate), None
-    parts = (
-        prescribed_velocity(velocity, conditions, fluid.law),
-        prescribe(pressure, [], mesh.nodes.dtype),
-    )
-    constraints = Constraints.of(operator._spaces, parts)
-    # Between walls at rest the lift is constant, and XLA would take seconds to fold it.
-    speed = abs(lax.optimization_barrier(lax.stop_gradient(constraints.lift))).max()
-    if fluid.law.share:
-        fastest = speed if guess is None else speed + abs(guess[0]).max().astype(speed.dtype)
-        min_rate = MinRate(operator, fluid, fastest, rate)
-        fluid = with_cutoff(fluid, min_rate.first)
-    form, in_time = operator._bind(fluid), inertia is not None
-    free = null_space(form, constraints, conditions, in_time & (fluid.density > 0))
-    scales = 1, _pressure_scale(operator, fluid, speed, rate)
-    in_range = all_within(ranged_leaves(fluid.law.given.unwrap())) & (fluid.density >= 0)
-    in_range &= ~jnp.array([is_bent(mesh, mesh._topology.faces(n)) for n in inlets], bool).any()
+    rate, in_time = 0 if inertia is None else inertia.rate, inertia is not None
+    parts = _prescribed(operator, fluid, conditions)
+    constraints = Constraints.of(operator._spaces, list(parts.values()))
+    # Between walls at rest the values are constant, and XLA would take seconds to fold them.
+    given = {name: part.values for name, part in parts.items()}
+    given = lax.optimization_barrier(lax.stop_gradient(given))
+    speed, cutoffs = _speed(operator, given) + _speed_of_walls(operator, fluid), []
+    # In the order of their indices, which count from both ends.
+    if fluid.coupling is not None:
+        cutoffs.append(Coupling(jnp.ones_like(speed)))
+    if fluid.energy is not None:
+        cutoffs.append(Undershoot(fluid.energy, given["T"]))
+    if fluid.law.share or fluid.friction is not None:
+        fastest = speed if guess is None else speed + _speed(operator, operator._unpack(guess))
+        buoyancy = 0 if fluid.energy is None else buoyant_force(fluid.energy, given["T"])
+        min_rate = MinRate(operator, fluid, fastest.astype(speed.dtype), rate, buoyancy)
+        cutoffs += [Creep(min_rate)] * (fluid.friction is not None)
+        cutoffs += [min_rate] * (fluid.law.share > 0)
+    regularisation = Regularisations(tuple(cutoffs)) if cutoffs else None
+    fluid = with_cutoff(fluid, regularisation and regularisation.first)
+    form = operator._bind(fluid)
+    free = null_space(form, constraints, conditions, fluid, in_time)
+    scales = lax.stop_gradient(_scales(operator, fluid, speed, rate))
     return Problem(
         System.of(form, constraints.with_null_space(free), None, scales),
-        in_range,
-        advice(bool(inlets), fluid.axisymmetric, in_time, min_rate is not None),
-        min_rate,
+        _is_possible(operator, fluid, conditions),
+        advice(fluid, conditions, in_time),
+        regularisation,
     )
 
 
-def _pressure_scale(operator: Operator, fluid: Fluid, speed: Array, rate: Array | float) -> Array:
-    """Estimate the pressure change over a cell for unit velocity, so that units do not matter."""
+def _prescribed(
+    operator: Operator, fluid: Fluid, conditions: Mapping[str, Condition]
+) -> dict[str, Prescribed]:
+    spaces = operator._unpack(operator._spaces)
+    parts = {"v": prescribed_velocity(spaces["v"], conditions, fluid)}
+    parts["p"] = prescribe(spaces["p"], [], spaces["p"].mesh.nodes.dtype)
+    if fluid.coordinates.swirl:
+        parts["omega"] = prescribed_swirl(spaces["omega"], conditions)
+    if fluid.energy is not None:
+        parts["T"] = prescribed_temperature(spaces["T"], fluid.energy)
+    return parts
+
+
+def _is_possible(operator: Operator, fluid: Fluid, conditions: Mapping[str, Condition]) -> Array:
+    """Make those checks that traced values have escaped."""
+    space, heat = operator._spaces[0], fluid.energy and fluid.energy.heat
+    faults = [
+        is_bent(space.mesh, space.mesh._topology.faces(n)) for n in of_kind(conditions, FlowRate)
+    ]
+    if not fluid.coordinates.swirl:
+        faults += [is_out_of_round(space, *pair) for pair in turning_walls(conditions).items()]
+    in_range = all_within(ranged_leaves((fluid.law.given.unwrap(), conditions, heat)))
+    return in_range & (fluid.density >= 0) & ~jnp.array(faults, bool).any()
+
+
+def _radius(operator: Operator) -> Array:
+    return lax.stop_gradient(operator._geometry.x[:, 1].max())
+
+
+def _speed(operator: Operator, fields: Mapping[str, Array]) -> Array:
+    largest = lambda name: abs(fields[name]).max(initial=0)
+    return (
+        largest("v") + largest("omega") * _radius(operator) if "omega" in fields else largest("v")
+    )
+
+
+def _speed_of_walls(operator: Operator, fluid: Fluid) -> Array | float:
+    def speed(name: str) -> Array:
+        assert fluid.friction is not None
+        x, wall = operator._boundary[name][0].x, fluid.friction.walls[name]
+        velocity = lambda x: wall._velocity(name, x, len(x) + fluid.coordinates.swirl)
+        return lax.stop_gradient(abs(jax.vmap(jax.vmap(velocity, 1))(x)).max())
+
+    return 0 if fluid.friction is None else sum(map(speed, fluid.friction.walls))
+
+
+def _scales(operator: Operator, fluid: Fluid, speed: Array, rate: Array | float) -> Fields:
+    """Estimate what matches a unit velocity in each field, so that units do not matter."""
     geometry, mesh = operator._geometry, operator._spaces[0].mesh
     measure = geometry.weights / (2 * jnp.pi * geometry.x[:, 1] if mesh.is_revolved else 1)
     size = (measure.sum() / mesh.num_cells) ** (1 / mesh.dim)
-    inertia = fluid.density * (speed + rate * size)
-    return lax.stop_gradient(fluid.law((speed / size) ** 2) / size + inertia)
+    renewal = speed + rate * size
+    resistance = fluid.law((speed / size) ** 2) / size + fluid.density * renewal
+    scales = {"v": 1, "p": resistance}
+    if fluid.coordinates.swirl:
+        scales["omega"] = 1 / _radius(operator)
+    if fluid.energy is not None:
+        heat = fluid.energy.heat
+        scales["T"] = jnp.sqrt(resistance / (heat.conductivity / size + heat._capacity * renewal))
+    return tuple(scales.values())

@@ -6,15 +6,20 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._operators import Fields, Operator, PerPoint, PerRow
-from .._solvers import Inertia, LastStep, Problem, Root, Settings, Transient, find_root
+from .._operators import Fields, Lagging, Operator, PerPoint, PerRow
+from .._solvers import Cutoff, Inertia, LastStep, Problem, Root, Settings, Transient, find_root
 from .._tracing import Coefficient, Function, Snapshot, values_at
-from .conditions import Condition, Open, of_kind
+from .conditions import Condition, Open, Slip, of_kind
+from .coordinates import Coordinates
+from .coupling import full_coupling
 from .datum import Datum
-from .equations import Fluid, StreamlineDiffusion
+from .equations import Fluid, Friction, StreamlineDiffusion
+from .heat import Heat
 from .problem import pose
 from .solution import FlowSolution
+from .temperatures import Levels, energy_of
 from .traced_law import TracedLaw
+from .walls import WallSlip
 
 Data = tuple[Fluid, dict[str, Condition]]
 
@@ -24,7 +29,7 @@ def sampled_force(operator: Operator, force: Coefficient | None) -> Array | PerP
     if force is None:
         return None
     x = operator.points
-    at = lambda x: values_at(force, x, x.shape[-1:], "body_force")
+    at = lambda x: values_at(force, x, (x.shape[-1] + ("omega" in operator.space),), "body_force")
     return PerPoint(at(x)) if isinstance(force, Function) else at(jnp.zeros(x.shape[2], x.dtype))
 
 
@@ -36,6 +41,8 @@ class Setup(NamedTuple):
     streamline_diffusion: Array | None
     conditions: dict[str, Condition]
     body_force: Coefficient | None
+    heat: Heat | None
+    levels: Levels | None  # of the temperature
 
     def with_fluid(self, operator: Operator) -> Data:
         """Return the operator's params, and the conditions."""
@@ -44,19 +51,32 @@ class Setup(NamedTuple):
 
 @eqx.filter_jit
 def _fluid(setup: Setup, operator: Operator) -> Fluid:
-    (velocity, pressure), factor = operator._spaces, setup.streamline_diffusion
+    (velocity, pressure, *_), factor = operator._spaces, setup.streamline_diffusion
     assert pressure._frames is not None
+    coordinates = Coordinates(velocity.mesh.is_revolved, "omega" in operator._keys.keys)
     metric = PerRow(pressure._frames[:, 1:] * velocity.degree)
     force, openings = sampled_force(operator, setup.body_force), of_kind(setup.conditions, Open)
-    return Fluid(
-        setup.law,
-        setup.density,
-        force,
-        openings,
-        Datum.of(operator, force, openings),
-        None if factor is None else StreamlineDiffusion(factor, metric),
-        velocity.mesh.is_revolved,
-    )
+    law, friction, energy = setup.law, None, None
+    if walls := of_kind(setup.conditions, WallSlip):
+        creep = Cutoff(jnp.ones((), velocity.mesh.nodes.dtype), -2 if law.share else -1)
+        friction = Friction(walls, creep, Lagging())
+    if setup.heat is not None and setup.levels is not None:
+        energy = energy_of(operator, setup.heat, setup.levels)
+        law = law.at(temperature=energy.datum)
+        if setup.heat.buoyancy is not None:
+            force = _with_uniform(force, setup.heat.buoyancy(energy.datum))
+    datum = Datum.of(operator, force, openings, coordinates)
+    diffusion = None if factor is None else StreamlineDiffusion(factor, metric)
+    coupling = full_coupling(velocity.mesh.nodes.dtype) if energy or law.state else None
+    frictionless = tuple(of_kind(setup.conditions, Slip)) if coordinates.swirl else ()
+    physics = diffusion, friction, energy, coupling, coordinates, frictionless
+    return Fluid(law, setup.density, force, openings, datum, *physics)
+
+
+def _with_uniform(force: Array | PerPoint | None, uniform: Array) -> Array | PerPoint:
+    if isinstance(force, PerPoint):
+        return PerPoint(force.array + uniform[None, None])
+    return uniform if force is None else force + uniform
 
 
 @eqx.filter_jit

@@ -9,13 +9,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from .._mesh import Probes
-from .._operators import Field, Operator, faces_touching, flux_through
+from .._operators import Field, Operator, WeakForm
 from .._solvers import Inertia, LastStep, Root, with_cutoff
 from .._space import Space, face_geometry, mean_normals, normal_weights
 from .._summary import Facts, Summarised
-from .._tracing import float_array
+from .._tracing import float_array, is_known_zero
+from . import balances
+from .energy import Energy
 from .equations import Fluid
-from .gradients import axial, gradient_at, shear_rate, vorticity, wall_shear
+from .gradients import axial, local_at, shear_rate, viscosity, vorticity, wall_shear
 
 
 class FlowSolution(Summarised):
@@ -30,7 +32,7 @@ class FlowSolution(Summarised):
         iterations: Of the Krylov method, summed over the steps.
     """
 
-    _fields: tuple[Array, ...]  # the pressure is measured from the fluid's datum
+    _fields: tuple[Array, ...]  # the pressure and the temperature are measured from a datum
     converged: Array
     steps: Array
     iterations: Array
@@ -64,7 +66,15 @@ class FlowSolution(Summarised):
     @property
     def velocity_field(self) -> Field:
         """The velocity, on its continuous space."""
-        return Field(self._space(0), self._fields[0])
+        if not self._fluid.coordinates.swirl:
+            return Field(self._space(0), self._fields[0])
+        azimuthal = self._space(0).positions()[:, 1] * self._fields[2]
+        return self._field(jnp.column_stack([self._fields[0], azimuthal]))
+
+    @property
+    def temperature_field(self) -> Field:
+        """The temperature, on its continuous space."""
+        return self._field(self._fields[-1] + self._energy("temperature").datum)
 
     @property
     def pressure_field(self) -> Field:
@@ -79,7 +89,7 @@ class FlowSolution(Summarised):
     @property
     def viscosity_field(self) -> Field:
         """`viscosity` at the velocity's nodes."""
-        return self._field(self._derived(Fluid.viscosity))
+        return self._field(self._derived(viscosity))
 
     @property
     def vorticity_field(self) -> Field:
@@ -88,11 +98,23 @@ class FlowSolution(Summarised):
 
     def _facts(self) -> Facts:
         fields = {"velocity": self._fields[0], "pressure": self._pressure}
+        fields["angular_velocity"] = self._fields[2] if self._fluid.coordinates.swirl else None
+        fields["temperature_rise"] = None if self._fluid.energy is None else self._fields[-1]
         return super()._facts() | {"time": self.time, "law": self._fluid.law.given} | fields
 
     def velocity(self, probes: Probes) -> Float[Array, "count dim"]:
         """The velocity at each probe."""
-        return self._operator._spaces[0].evaluate(self._fields[0], probes)
+        space, coordinates = self._operator._spaces[0], self._fluid.coordinates
+        if not coordinates.swirl:
+            return space.evaluate(self._fields[0], probes)
+        motion = coordinates.motion(self._operator._unpack(self._fields), 1)
+        motion = coordinates.motion_space(space).evaluate(motion, probes)
+        return jax.vmap(coordinates.velocity)(motion, space.evaluate(space.positions(), probes))
+
+    def temperature(self, probes: Probes) -> Float[Array, " count"]:
+        """The temperature at each probe."""
+        datum = self._energy("temperature").datum
+        return datum + self._operator._spaces[-1].evaluate(self._fields[-1], probes)
 
     def pressure(self, probes: Probes) -> Float[Array, " count"]:
         """The pressure at each probe; between cells, the mean of them all."""
@@ -103,11 +125,11 @@ class FlowSolution(Summarised):
         return self._derived(shear_rate, probes)
 
     def viscosity(self, probes: Probes) -> Float[Array, " count"]:
-        """The law's viscosity for the shear rate at each probe."""
-        return self._derived(Fluid.viscosity, probes)
+        """The law's viscosity at each probe."""
+        return self._derived(viscosity, probes)
 
     def vorticity(self, probes: Probes) -> Float[Array, "count ..."]:
-        """∇ × v; in 2D its one component, ∂v_y/∂x − ∂v_x/∂y."""
+        """∇ × v; in 2D without swirl its one component, ∂v_y/∂x − ∂v_x/∂y."""
         return self._derived(vorticity, probes)
 
     @eqx.filter_jit
@@ -115,10 +137,11 @@ class FlowSolution(Summarised):
         """The tangential force per area of the fluid on a boundary; 0 at the nodes off it."""
         space, v = self._space(0), self._fields[0]
         nodes, faces = space.boundary_nodes(name), space.mesh._topology.faces(name)
-        gradients = space._devices.pick(gradient_at(self._operator, self._fluid, v, None), nodes)
+        everywhere = local_at(self._operator, self._fluid, self._fields, None)
+        local = jax.tree.map(lambda each: space._devices.pick(each, nodes), everywhere)
         normals = mean_normals(space, faces, nodes)
-        stresses = jax.vmap(wall_shear, (None, 0, 0))(self._fluid, gradients, normals)
-        return Field(space, space._devices.put(stresses.astype(v.dtype), nodes, len(v)))
+        stresses = jax.vmap(wall_shear, (None, 0, 0))(self._fluid, local, normals)
+        return self._field(space._devices.put(stresses.astype(v.dtype), nodes, len(v)))
 
     @eqx.filter_jit
     def wall_shear_stress(self, name: str, probes: Probes) -> Float[Array, "count dim"]:
@@ -127,7 +150,7 @@ class FlowSolution(Summarised):
         space, stress = field.space, field.array
         # Only the boundary's nodes count, so a probe may miss a curved wall by a little.
         nodes = space.boundary_nodes(name)
-        ones = jnp.ones((len(nodes), space.mesh.dim), stress.dtype)
+        ones = jnp.ones((len(nodes), stress.shape[1]), stress.dtype)
         share = space.evaluate(space._devices.put(ones, nodes, len(stress)), probes)
         on_it = share > 0.9
         values = space.evaluate(stress, probes) / jnp.where(on_it, share, 1)
@@ -140,13 +163,21 @@ class FlowSolution(Summarised):
         It comes from the residual at the boundary's nodes, which converges much faster than the
         stress. At the boundary's rim that includes a share of its neighbours, which is taken out.
         """
-        total = self._nodal_forces(name).sum(0)
-        return total.at[1].subtract(total[1]) if self._fluid.axisymmetric else total
+        total, coordinates = self._nodal_forces(name).sum(0), self._fluid.coordinates
+        total = total.at[1].subtract(total[1]) if coordinates.axisymmetric else total
+        return coordinates.embedded(total)
 
     def torque(self, name: str, about: ArrayLike = 0) -> Float[Array, "..."]:
-        """The moment of `force` about a point; in plane flow its z component, per unit depth."""
+        """The moment of the fluid's forces on a boundary about a point.
+
+        In plane flow it is the z component, per unit depth, and with swirl that along the axis.
+        """
         space, about = self._operator._spaces[0], float_array(about)
-        if self._fluid.axisymmetric:
+        if self._fluid.coordinates.swirl:
+            if not is_known_zero(about):
+                raise ValueError("With swirl the torque is about the x axis. Leave out `about`.")
+            return self._axial_torque(name)
+        if self._fluid.coordinates.axisymmetric:
             raise ValueError("A flow around an axis has no swirl, and so exerts no torque.")
         if about.shape not in ((), (space.mesh.dim,)):
             raise ValueError(f"about must have shape ({space.mesh.dim},), not {about.shape}.")
@@ -162,24 +193,43 @@ class FlowSolution(Summarised):
         return (normal_weights(space, geometry)[0] * self._fields[0]).sum()
 
     @eqx.filter_jit
+    def heat_flow(self, name: str) -> Float[Array, ""]:
+        """The heat that is conducted out through a boundary in unit time, as `flow_rate` counts."""
+        self._energy("heat flow")
+        return balances.heat_flow(self._operator, self._form(), self._fluid, self._fields, name)
+
+    @eqx.filter_jit
+    def dissipation(self) -> Float[Array, ""]:
+        """The power that friction turns into heat, in the fluid and along walls with slip."""
+        return balances.dissipation(self._operator, self._fluid, self._fields)
+
+    def _energy(self, wanted: str) -> Energy:
+        if self._fluid.energy is None:
+            raise ValueError(f"This flow has no {wanted}. Build it with heat=Heat(…).")
+        return self._fluid.energy
+
+    def _form(self) -> WeakForm:
+        form = self._operator._bind(self._fluid)
+        return form if self._inertia is None else self._inertia.added_to(form)
+
+    @eqx.filter_jit
+    def _axial_torque(self, name: str) -> Float[Array, ""]:
+        return balances.axial_torque(self._form(), self._fluid, self._fields, name)
+
+    @eqx.filter_jit
     def _nodal_forces(self, name: str) -> Float[Array, "nodes dim"]:
-        form, space = self._operator._bind(self._fluid), self._operator._spaces[0]
-        form = form if self._inertia is None else self._inertia.added_to(form)
-        topology, nodes = space.mesh._topology, space.boundary_nodes(name)
-        faces, (residual, _) = topology.faces(name), form.with_terms(form.terms[:1])(self._fields)
-        if len(rim := faces_touching(space, faces, topology.outer_faces)):
-            residual -= flux_through(form, self._fields, rim)[0]
-        forces, datum = -space._devices.pick(residual, nodes), self._fluid.datum
-        if datum.level is None:
-            return forces
-        areas = normal_weights(space, face_geometry(space, faces))[0]
-        at_rest = jax.vmap(datum.at)(space.positions(nodes))[:, None]
-        return forces + (at_rest * space._devices.pick(areas, nodes)).astype(forces.dtype)
+        return balances.nodal_forces(self._form(), self._fluid, self._fields, name)
 
     @eqx.filter_jit
     def _derived(self, quantity: Callable, probes: Probes | None = None) -> Array:
-        gradients = gradient_at(self._operator, self._fluid, self._fields[0], probes)
-        return jax.vmap(lambda gradient: quantity(self._fluid, gradient))(gradients)
+        local = local_at(self._operator, self._fluid, self._fields, probes)
+        return jax.vmap(lambda each: quantity(self._fluid, each))(local)
+
+    @property
+    def _field_names(self) -> tuple[str, ...]:
+        """The fields that files and figures show."""
+        names = "velocity", "pressure", "shear_rate", "viscosity", "vorticity"
+        return names + ("temperature",) * (self._fluid.energy is not None)
 
     def _space(self, which: int) -> Space:
         """Return a space on the mesh that the user gave."""

@@ -1,5 +1,6 @@
 """A viscosity law as a flow solves it."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._rheology import ViscosityLaw, checked_law, min_rate_share
+from .._rheology import ViscosityLaw, at_state, checked_law, min_rate_share, state_variables
 from .._solvers import Cutoff
 from .._tracing import KERNEL_CONSTANT_SIZE, Function, Snapshot
 
@@ -19,27 +20,33 @@ class TracedLaw(eqx.Module):
     viscosity: Snapshot
     share: float = eqx.field(static=True)  # of the mean shear rate; 0 if it needs none
     min_rate: Cutoff | None
+    state: dict[str, Array]  # the temperature and the pressure, if it depends on them
 
     @classmethod
     def of(cls, law: ViscosityLaw, dtype: Any) -> "TracedLaw":
         given = Function(checked_law(law))
         # Guards against overflow in a law must see the precision that it runs in.
         cast = jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, given)
-        viscosity = jax.tree_util.Partial(_viscosity, cast)
-        rate_squared = jax.ShapeDtypeStruct((), dtype)
-        traced = Snapshot(viscosity, rate_squared, constant_size=KERNEL_CONSTANT_SIZE)
-        share = min_rate_share(law)
-        return cls(given, traced, share, Cutoff(jnp.zeros((), dtype)) if share else None)
+        viscosity, zero = jax.tree_util.Partial(_viscosity, cast), jnp.zeros((), dtype)
+        state, share = dict.fromkeys(sorted(state_variables(law)), zero), min_rate_share(law)
+        traced = Snapshot(viscosity, zero, state, constant_size=KERNEL_CONSTANT_SIZE)
+        return cls(given, traced, share, Cutoff(zero) if share else None, state)
+
+    def at(self, **state: Any) -> "TracedLaw":
+        """Return the law at another `temperature` or `pressure`."""
+        pairs = self.state.items()
+        changed = {name: jnp.asarray(state.get(name, old), old.dtype) for name, old in pairs}
+        return dataclasses.replace(self, state=changed)
 
     def __call__(self, rate_squared: Array) -> Array:
         """Return the viscosity at one point, or NaN if it is negative."""
         least = 0 if self.min_rate is None else self.min_rate.value
-        viscosity = self.viscosity(rate_squared + least**2)
+        viscosity = self.viscosity(rate_squared + least**2, self.state)
         return viscosity * jnp.where(viscosity < 0, jnp.nan, 1)
 
 
-def _viscosity(law: Function, rate_squared: Array) -> Array:
-    viscosity = jnp.asarray(law.unwrap().viscosity(rate_squared))
+def _viscosity(law: Function, rate_squared: Array, state: dict[str, Array]) -> Array:
+    viscosity = jnp.asarray(at_state(law.unwrap(), **state).viscosity(rate_squared))
     if viscosity.shape:
         raise ValueError(
             f"The law's viscosity must be one number, not of shape {viscosity.shape}. Use "

@@ -6,6 +6,10 @@ from .flow_curves import read_flow_curve as read_flow_curve
 from .measurements import Measurements as Measurements
 from .measurements import read_probes as read_probes
 from .meshes import read_mesh as read_mesh
+from .raw_runs import CapillaryRuns as CapillaryRuns
+from .raw_runs import TorqueRuns as TorqueRuns
+from .raw_runs import read_capillary as read_capillary
+from .raw_runs import read_torques as read_torques
 from .results import Quantity as Quantity
 from .results import Result as Result
 from .results import contents as contents

@@ -20,8 +20,6 @@ Quantity = Field | PerCell
 Showable = FlowSolution | Solution | Mesh | Quantity
 Result = Showable | Mapping[str, Showable]
 
-FLOW_FIELDS = "velocity", "pressure", "shear_rate", "viscosity", "vorticity"
-
 
 class Contents(NamedTuple):
     mesh: Mesh
@@ -94,7 +92,8 @@ def _lazy_fields(items: dict[str, Showable]) -> dict[str, Callable[[], Quantity]
     for name, item in items.items():
         if isinstance(item, FlowSolution):
             prefix = f"{name}." if flows > 1 else ""
-            pairs += [(prefix + f, partial(getattr, item, f"{f}_field")) for f in FLOW_FIELDS]
+            makers = {f: partial(getattr, item, f"{f}_field") for f in item._field_names}
+            pairs += [(prefix + f, maker) for f, maker in makers.items()]
         elif not isinstance(item, Mesh):
             pairs.append((name, lambda item=item: item))
     return _distinct(pairs)

@@ -5,7 +5,6 @@ import re
 
 import numpy as np
 
-from .tables.rows import LABEL_COLUMN
 from .tables.table import Table
 
 _COUNTER = re.compile(r"(?i)#|.*(\b|_)(time|zeit|t_seg|points?|pts?|no|nr|index)(\b|_).*|t in s")
@@ -40,12 +39,12 @@ def _logarithms(table: Table) -> tuple[np.ndarray, np.ndarray]:
 
 def _label_columns(table: Table) -> dict[str, list[str]]:
     swept = table.headings.get("shear rate") or table.headings["stress"]
-    columns = {}
+    columns, labelled = {}, table.label_columns()
     for place, title in enumerate(table.header):
         cells = table.labels_at(place)
         if all(matches := [_SEGMENT_AND_POINT.fullmatch(cell) for cell in cells]):
             columns["segment"] = [match[1] for match in matches if match]
-        elif (LABEL_COLUMN.fullmatch(title) and len(set(cells)) < len(cells)) or (
+        elif title in labelled or (
             place not in table.places and _repeats_sweep(cells, table, swept.place)
         ):
             columns[title] = cells

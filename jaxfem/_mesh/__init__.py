@@ -44,6 +44,10 @@ from .pipes import pipe as pipe
 from .probes import Probes as Probes
 from .revolution import faces_on_axis as faces_on_axis
 from .revolution import negligible_radius as negligible_radius
+from .rheometers import capillary_die as capillary_die
+from .rheometers import cone_plate as cone_plate
+from .rheometers import couette_cell as couette_cell
+from .rheometers import parallel_plates as parallel_plates
 from .splitting import piece_nodes as piece_nodes
 from .splitting import piece_vertices as piece_vertices
 from .stretching import CellShapes as CellShapes

@@ -38,6 +38,7 @@ from .operator import AbstractOperator as AbstractOperator
 from .operator import Operator as Operator
 from .operator import is_small as is_small
 from .operator import likely_fault as likely_fault
+from .picard import Lagging as Lagging
 from .picard import Nonlinearity as Nonlinearity
 from .picard import damped as damped
 from .picard import is_rough as is_rough

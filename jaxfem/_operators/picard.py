@@ -51,21 +51,39 @@ def is_rough(form: WeakForm, dtype: Any) -> bool:
     return any(map(is_varying, given)) and form.inspect(form.terms[0], reads_any, dtype)
 
 
+class Lagging(eqx.Module):
+    """Among a form's parameters, this lags a coefficient that tracing would leave to Newton."""
+
+    damping: Array | None = None
+
+    def __call__(self, c: Array) -> Array:
+        if self.damping is None:
+            return c
+        return c + self.damping.astype(c.dtype) * (jax.lax.stop_gradient(c) - c)
+
+
+def _with_lagging(form: WeakForm, damping: Array | None) -> WeakForm:
+    is_marker = lambda node: isinstance(node, Lagging)
+    marked = lambda node: Lagging(damping) if is_marker(node) else node
+    return form.with_integrands(lambda f: jax.tree.map(marked, f, is_leaf=is_marker))
+
+
 class _Damped(eqx.Module):
     integrand: Integrand
     damping: Array
 
     def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
         flow = Dataflow(self.integrand, fields, x, normal)
-        damp = lambda c: c + self.damping.astype(c.dtype) * (jax.lax.stop_gradient(c) - c)
-        return flow.with_coefficients(jax.tree.map(damp, flow.coefficients_at(fields)), fields)
+        coefficients = jax.tree.map(Lagging(self.damping), flow.coefficients_at(fields))
+        return flow.with_coefficients(coefficients, fields)
 
 
 def damped(form: WeakForm, damping: Array) -> WeakForm:
     """Return the same form, with a Jacobian between Newton's at `damping` 0 and Picard's at 1."""
-    return form.with_cell_integrand(lambda integrand: _Damped(integrand, damping))
+    return _with_lagging(form, damping).with_cell_integrand(lambda f: _Damped(f, damping))
 
 
 def undamped(form: WeakForm) -> WeakForm:
     """Undo `damped`, if it was applied."""
-    return form.with_cell_integrand(lambda f: f.integrand if isinstance(f, _Damped) else f)
+    form = form.with_cell_integrand(lambda f: f.integrand if isinstance(f, _Damped) else f)
+    return _with_lagging(form, None)

@@ -9,4 +9,9 @@ from .models import Cross as Cross
 from .models import HerschelBulkley as HerschelBulkley
 from .models import Newtonian as Newtonian
 from .models import PowerLaw as PowerLaw
-from .temperature import TemperatureShift as TemperatureShift
+from .shifts import WLF as WLF
+from .shifts import Arrhenius as Arrhenius
+from .shifts import Barus as Barus
+from .shifts import TemperatureShift as TemperatureShift
+from .shifts import at_state as at_state
+from .shifts import state_variables as state_variables

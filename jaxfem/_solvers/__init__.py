@@ -11,10 +11,12 @@ from .constants import constant_modes as constant_modes
 from .failure import Advice as Advice
 from .failure import Status as Status
 from .implicit import find_root as find_root
+from .inertia import Accumulation as Accumulation
 from .inertia import Inertia as Inertia
 from .null_space import oblique_faces as oblique_faces
 from .problem import Problem as Problem
 from .problem import Regularisation as Regularisation
+from .problem import Regularisations as Regularisations
 from .problem import Root as Root
 from .problem import Settings as Settings
 from .profile import solve_profile as solve_profile

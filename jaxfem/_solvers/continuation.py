@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from .._operators import Fields
 from .failure import Status
+from .krylov import length
 from .newton import Prepared, State, at_rest, newton
 from .problem import Problem, Settings
 
@@ -17,17 +18,22 @@ _LEAST_LOAD = 1e-4
 _SMALLEST_RATIO = 1.02
 _LARGEST_RATIO = 4.0
 _FIRST_CUT, _DEEPEST_CUT, _SLIGHTEST_CUT = 10.0, 1e3, 1.3  # factors by which a cutoff falls
-_LOAD_RTOL, _CUTOFF_RTOL = 1e-4, 1e-2  # on the way
+_LOAD_RTOL, _CUTOFF_RTOL, _TIGHT_RTOL = 1e-4, 1e-2, 1e-8  # on the way
+_HEADWAY = 0.8  # a lost stage goes on if its residual has fallen to this, since it last halved
+_CAREFUL_CUT = 3.0
 _FEW_STEPS = 3  # after a stage of so few, the next cut is deeper
 
 
 class _Cutoffs(NamedTuple):
-    """How far the cutoff has come on its way down, and how fast it goes on."""
+    """How far the cutoffs have come on their way down, and how fast they go on."""
 
-    reached: Array  # that of the anchor; 0 until there is one at full load
-    slope: Array  # of the solution by the cutoff, towards the anchor before
-    cut: Array  # the factor by which it falls next
-    lowest: Array  # that was reached
+    reached: Array  # those of the anchor; 0 until there is one at full load
+    needed: Array  # by the anchor
+    change: Array  # of the solution, since the anchor before
+    shares: Array  # of that change, for a unit change of each cutoff
+    cut: Array  # the factor by which they fall next
+    rtol: Array  # of a waypoint; it tightens after each failure
+    lowest: Array  # that were reached
 
 
 class _Path(NamedTuple):
@@ -43,7 +49,12 @@ def _is_lost(end: State) -> Array:
     return jnp.isin(end.status, np.array([Status.LOST, Status.LEFT_DOMAIN, Status.LINEAR_SOLVE]))
 
 
-def _rtol_if(is_waypoint: Array, rtol: float, state: State) -> Array:
+def _either(condition: Array, first: _Path, second: _Path) -> _Path:
+    choose = lambda a, b: a if a is b else jnp.where(condition, a, b)
+    return jax.tree.map(choose, first, second)
+
+
+def _rtol_if(is_waypoint: Array, rtol: Array | float, state: State) -> Array:
     return jnp.where(is_waypoint, rtol, jnp.zeros_like(state.waypoint_rtol))
 
 
@@ -73,33 +84,56 @@ def _next_load(path: _Path, end: State, settings: Settings, picard: Array) -> _P
 
 
 def _next_cutoff(path: _Path, end: State, needed: Array, slack: Array, settings: Settings) -> _Path:
-    """Cut towards what the solution needs, and start from where its slope points."""
+    """Cut towards what the solution needs, and start from where its last change points."""
     assert path.cutoffs is not None and end.cutoff is not None
-    (before, slope, cut, lowest), cutoff, solved = (
-        path.cutoffs,
-        end.cutoff,
-        end.status == Status.CONVERGED,
+    before, cutoff, solved = path.cutoffs, end.cutoff, end.status == Status.CONVERGED
+    has_fallen = solved & (before.reached > _SLIGHTEST_CUT * cutoff)
+    is_cause = has_fallen & (has_fallen.cumsum() == 1)  # the first takes the blame for all
+    shares = jnp.where(is_cause, 1 / (cutoff - before.reached), 0)
+    was_easy = has_fallen.any() & (end.steps - path.state.steps <= _FEW_STEPS)
+    deeper = jnp.where(was_easy, jnp.minimum(before.cut**2, _DEEPEST_CUT), before.cut)
+    is_record = solved & (_SLIGHTEST_CUT * cutoff < before.lowest)
+    now = _Cutoffs(
+        reached=jnp.where(solved, cutoff, before.reached),
+        needed=jnp.where(solved, needed, jnp.minimum(before.needed, cutoff)),
+        change=jnp.where(has_fallen.any(), end.x - path.anchor, before.change),
+        shares=jnp.where(has_fallen.any(), shares, before.shares),
+        cut=jnp.where(solved, deeper, jnp.sqrt(before.reached / cutoff).max()),
+        rtol=jnp.where(solved, before.rtol, jnp.maximum(_CUTOFF_RTOL * before.rtol, _TIGHT_RTOL)),
+        lowest=jnp.where(is_record, cutoff, before.lowest),
     )
-    has_fallen = solved & (before > _SLIGHTEST_CUT * cutoff)
-    slope = jnp.where(has_fallen, (end.x - path.anchor) / (cutoff - before), slope)
-    was_easy = has_fallen & (end.steps - path.state.steps <= _FEW_STEPS)
-    deeper = jnp.where(was_easy, jnp.minimum(cut**2, _DEEPEST_CUT), cut)
-    cut = jnp.where(solved, deeper, jnp.sqrt(before / cutoff))
-    anchor, reached = jnp.where(solved, end.x, path.anchor), jnp.where(solved, cutoff, before)
-    following = jnp.maximum(jnp.where(solved, needed, 0), reached / cut)
-    is_off = end.is_waypoint | (abs(needed - cutoff) > slack * cutoff)
-    again = jnp.where(solved, is_off, _is_lost(end) & (cut > _SLIGHTEST_CUT))
-    guess = anchor + jnp.minimum(following - reached, 0) * slope
-    is_record = solved & (_SLIGHTEST_CUT * cutoff < lowest)
-    cutoffs = _Cutoffs(reached, slope, cut, jnp.where(is_record, cutoff, lowest))
-    end = end._replace(uncounted=jnp.where(is_record & again, end.steps, end.uncounted))
+    anchor = jnp.where(solved, end.x, path.anchor)
+    following = jnp.maximum(now.needed, now.reached / now.cut)
+    is_off = end.is_waypoint | (abs(needed - cutoff) > slack * cutoff).any()
+    again = jnp.where(solved, is_off, _is_lost(end) & (now.cut > _SLIGHTEST_CUT))
+    guess = anchor + (jnp.minimum(following - now.reached, 0) * now.shares).sum() * now.change
+    end = end._replace(uncounted=jnp.where(is_record.any() & again, end.steps, end.uncounted))
     state = _resumed(end, again, guess, settings)._replace(
         cutoff=jnp.where(again, following, cutoff),
-        waypoint_rtol=_rtol_if(~solved | (following > needed), _CUTOFF_RTOL, end),
-        stale=~solved | (following < reached / _SLIGHTEST_CUT) | end.stale,
+        waypoint_rtol=_rtol_if(~solved | (following > now.needed).any(), now.rtol, end),
+        stale=~solved | (following < now.reached / _SLIGHTEST_CUT).any() | end.stale,
         picard=jnp.int32(0),
     )
-    return _Path(state, anchor, jnp.ones_like(path.reached), cutoffs)
+    return _Path(state, anchor, jnp.ones_like(path.reached), now)
+
+
+def _second_chance(
+    before: _Path, end: State, after: _Path, easiest: Array, settings: Settings
+) -> _Path:
+    """After a lost stage, go on if it made headway. If no milder cut is left, start over."""
+    assert after.cutoffs is not None
+    # Where the rate vanishes at one point, steps are short whatever the cutoff.
+    persists = (end.status == Status.LOST) & (length(end.residual) < _HEADWAY * end.best)
+    same = before._replace(state=_resumed(end, persists, end.x, settings))
+    # A loud field may have hidden from the waypoints that a faint one was far from solved.
+    is_stuck = (after.state.status == Status.LOST) & (end.cutoff < easiest).any()
+    tight, cut = (jnp.full_like(end.load, each) for each in (_TIGHT_RTOL, _CAREFUL_CUT))
+    state = _resumed(end, is_stuck, after.anchor, settings)
+    anew = after._replace(
+        state=state._replace(cutoff=easiest, waypoint_rtol=tight),
+        cutoffs=after.cutoffs._replace(reached=easiest, cut=cut, rtol=tight),
+    )
+    return _either(persists, same, _either(is_stuck, anew, after))
 
 
 def find_path(
@@ -117,10 +151,10 @@ def find_path(
     if regularisation is not None:
         easiest = regularisation.first
         cutoff = easiest if start is None else regularisation.for_guess(fields(start))
-        first = first._replace(
-            cutoff=cutoff, waypoint_rtol=_rtol_if(cutoff == easiest, _CUTOFF_RTOL, first)
-        )
-        cutoffs = _Cutoffs(zero, rest, zero + _FIRST_CUT, cutoff)
+        rtol = _rtol_if((cutoff == easiest).any(), _CUTOFF_RTOL, first)
+        first = first._replace(cutoff=cutoff, waypoint_rtol=rtol)
+        none = jnp.zeros_like(cutoff)
+        cutoffs = _Cutoffs(none, none, rest, none, zero + _FIRST_CUT, zero + _CUTOFF_RTOL, cutoff)
 
     def stage(path: _Path) -> _Path:
         end = newton(system, path.state, settings, origin)
@@ -131,9 +165,10 @@ def find_path(
         eased = by_load.state._replace(cutoff=regularisation.first, waypoint_rtol=rtol)
         slack = jnp.minimum(100 * settings.tolerance(rest.dtype).rtol / regularisation.effect, 0.5)
         by_cutoff = _next_cutoff(path, end, regularisation.needed(fields(end.x)), slack, settings)
-        arrived = (path.cutoffs.reached > 0) | ((end.status == Status.CONVERGED) & (end.load == 1))
-        choose = lambda a, b: jnp.where(arrived, a, b)
-        return jax.tree.map(choose, by_cutoff, by_load._replace(state=eased))
+        by_cutoff = _second_chance(path, end, by_cutoff, regularisation.first, settings)
+        arrived = (end.status == Status.CONVERGED) & (end.load == 1)
+        arrived |= (path.cutoffs.reached > 0).any()
+        return _either(arrived, by_cutoff, by_load._replace(state=eased))
 
     going = lambda path: path.state.status == Status.RUNNING
     return lax.while_loop(going, stage, _Path(first, first.x, zero, cutoffs)).state

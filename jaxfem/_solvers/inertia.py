@@ -3,9 +3,18 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 from jaxtyping import Array
 
 from .._operators import Field, FieldValue, Integrand, Values, WeakForm, scalar_at
+
+
+class Accumulation(eqx.Module):
+    """Among a form's parameters, this stands for mass · ∂u/∂t of a field; None if steady."""
+
+    field: int = eqx.field(static=True)
+    value: Array | None = None
+    slope: Array | None = None  # by u, which is about mass / dt
 
 
 class _WithInertia(eqx.Module):
@@ -15,12 +24,16 @@ class _WithInertia(eqx.Module):
     past: Any  # a `Field` for each mass
 
     def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
-        results = list(self.integrand(fields, x, normal))
+        terms = {}
         for i, (mass, past) in enumerate(zip(self.masses, self.past, strict=True)):
             if mass is not None:
-                change = self.rate * fields[i].value - past.value
-                source = results[i].value + scalar_at(mass, x, "mass") * change
-                results[i] = FieldValue(source, results[i].grad)
+                mass, change = scalar_at(mass, x, "mass"), self.rate * fields[i].value - past.value
+                terms[i] = Accumulation(i, mass * change, mass * self.rate)
+        is_term = lambda node: isinstance(node, Accumulation)
+        known = lambda node: terms[node.field] if is_term(node) else node
+        results = list(jax.tree.map(known, self.integrand, is_leaf=is_term)(fields, x, normal))
+        for i, term in terms.items():
+            results[i] = FieldValue(results[i].value + term.value, results[i].grad)
         return tuple(results)
 
 

@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
@@ -41,6 +42,26 @@ class Regularisation(eqx.Module):
         """Return the value to begin with from a guess."""
 
 
+class Regularisations(eqx.Module):
+    """Their cutoffs fall side by side, as one vector. Each `Cutoff` has the index of its own."""
+
+    parts: tuple[Regularisation, ...]
+
+    @property
+    def first(self) -> Array:
+        return jnp.stack([each.first for each in self.parts])
+
+    @property
+    def effect(self) -> Array:
+        return jnp.array([each.effect for each in self.parts], self.parts[0].first.dtype)
+
+    def needed(self, fields: Fields) -> Array:
+        return jnp.stack([each.needed(fields) for each in self.parts])
+
+    def for_guess(self, fields: Fields) -> Array:
+        return jnp.stack([each.for_guess(fields) for each in self.parts])
+
+
 class Problem(eqx.Module):
     """Equations to solve, with what their author knows of how they fail.
 
@@ -52,7 +73,7 @@ class Problem(eqx.Module):
     system: System
     in_range: Array
     advice: Advice = eqx.field(static=True)
-    regularisation: Regularisation | None = None
+    regularisation: Regularisations | None = None
 
 
 class Root(NamedTuple):
@@ -62,7 +83,7 @@ class Root(NamedTuple):
     converged: Array
     steps: Array
     iterations: Array
-    cutoff: Array | None  # that of the regularisation, if there is one
+    cutoff: Array | None  # those of the regularisations, if there are any
 
 
 class Settings(eqx.Module):

@@ -59,10 +59,12 @@ def solve_profile(
     integral: Array,
     given: Array,
     loose: Bool[Array, " nodes"],
+    drag: Callable[[Array], Array] | None = None,
 ) -> Float[Array, " nodes"]:
     """Return w, which is `given` at the nodes that are not `loose`, or NaN if there is none.
 
-    `conductivity` gives k from the square of the gradient at one point.
+    `conductivity` gives k from the square of the gradient at one point. `drag` gives from w what
+    leaves through the rim at each node, which must depend on that node's value alone.
     """
     areas, given = jnp.where(loose, section.areas, 0), jnp.where(loose, 0, given)
     unit, eps = areas / length(areas), float(jnp.finfo(areas.dtype).eps)
@@ -74,14 +76,27 @@ def solve_profile(
         squares = (section.gradients(start + project(x)) ** 2).sum(2)
         return jnp.where(is_linear, 1, jax.vmap(jax.vmap(conductivity))(squares)).astype(x.dtype)
 
+    def on_rim(x: Array, is_linear: Any = False) -> tuple[Any, Any]:
+        """Return the drag and its slope. A linear one acts like one more layer of cells."""
+        if drag is None:
+            return 0, 0
+        w = start + project(x)
+        value, slope = jax.jvp(drag, (w,), (jnp.ones_like(w),))
+        stiffness = (slope > 0) * section.diagonal(k(x, True))
+        return jnp.where(is_linear, stiffness * w, value), jnp.where(is_linear, stiffness, slope)
+
     def residual(x: Array, is_linear: Any = False) -> Array:
-        return project(section.diffusion(start + project(x), k(x, is_linear)))
+        inner = section.diffusion(start + project(x), k(x, is_linear))
+        return project(inner + on_rim(x, is_linear)[0])
+
+    def solver(x: Array, is_linear: Any = False) -> _ProjectedCG:
+        return _ProjectedCG(changes, section.diagonal(k(x, is_linear)) + on_rim(x, is_linear)[1])
 
     def newton(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         x, step, _ = state
         equations = functools.partial(residual, is_linear=step == 0)
         r, jacobian = jax.linearize(equations, x)
-        dx = _ProjectedCG(changes, section.diagonal(k(x, step == 0)))(jacobian, -r)
+        dx = solver(x, step == 0)(jacobian, -r)
         small = length(dx) <= eps**0.5 * length(start + x)
         overshoots = lambda t: (t > eps) & (dot(dx, equations(x + t * dx)) > abs(dot(dx, r)) / 4)
         t = lax.while_loop(lambda t: ~small & overshoots(t), lambda t: t / 2, jnp.ones_like(x[0]))
@@ -94,5 +109,4 @@ def solve_profile(
         return jnp.where(converged, x, jnp.nan)
 
     x = run_opaque(iterate, workspace=Workspace(size_in_bytes(section)))
-    inverse = lax.stop_gradient(_ProjectedCG(changes, section.diagonal(k(x))))
-    return start + project(at_root(Hoisted(residual, x), x, inverse))
+    return start + project(at_root(Hoisted(residual, x), x, lax.stop_gradient(solver(x))))

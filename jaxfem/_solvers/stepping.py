@@ -75,6 +75,12 @@ class Clock(eqx.Module):
         function = Partial(lambda fixed, given, t: pose(fixed, **at(given, t)), fixed, in_time)
         return Snapshot(function, self.start)
 
+    def throughout(self, data: PyTree) -> PyTree:
+        """Stack what `data` has returned, for every step if it depends on time."""
+        if not isinstance(data, Snapshot):
+            return jax.tree.map(lambda leaf: leaf[None], data)
+        return jax.lax.map(data.__call__, self.after(jnp.arange(1, self.steps + 1)))
+
 
 def checked_function(value: Any, name: str, of: str) -> Callable | None:
     if value is not None and not callable(value):

@@ -14,15 +14,19 @@ from .._operators import Constraints, Fields, Nonlinearity, WeakForm, damped, fl
 
 
 class Cutoff(eqx.Module):
-    """Among a form's parameters, this marks the small number that regularises its equations."""
+    """Among a form's parameters, this marks a small number that regularises its equations."""
 
     value: Array
+    index: int = eqx.field(static=True, default=-1)  # where there are several
 
 
 def with_cutoff(tree: PyTree, value: Array | None) -> Any:
-    """Give each `Cutoff` in `tree` this value, unless it is None."""
+    """Give each `Cutoff` in `tree` this value, or its own among these, unless it is None."""
+    if value is None:
+        return tree
     is_cutoff = lambda node: isinstance(node, Cutoff)
-    replace = lambda node: Cutoff(value) if is_cutoff(node) and value is not None else node
+    own = lambda cutoff: Cutoff(value[cutoff.index] if value.ndim else value, cutoff.index)
+    replace = lambda node: own(node) if is_cutoff(node) else node
     return jax.tree.map(replace, tree, is_leaf=is_cutoff)
 
 

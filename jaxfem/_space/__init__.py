@@ -10,6 +10,7 @@ from .modal import cell_frames as cell_frames
 from .modal import modal_value as modal_value
 from .modal import mode_orders as mode_orders
 from .section import Section as Section
+from .section import rim_weights as rim_weights
 from .space import Space as Space
 from .space import multipliers as multipliers
 from .sparse import SparseMap as SparseMap

@@ -79,7 +79,12 @@ def streamlines(
     `style` goes to Matplotlib's `streamplot`: `color`, `density` and `start_points`, say.
     """
     mesh, name, vectors = _one_field(solution, name, None)
-    if not isinstance(vectors, Field) or not vectors.space.components == mesh.dim > 1:
+    # A third component on a plane mesh, such as a swirl, is left out.
+    if (
+        not isinstance(vectors, Field)
+        or vectors.space.components not in (mesh.dim, 3)
+        or mesh.dim < 2
+    ):
         raise ValueError(
             f"Streamlines need a 2D or 3D Field with a component for each direction. {name!r} is "
             "not one."

@@ -9,6 +9,7 @@ from support import assert_close, central_differences, everywhere
 
 import jaxfem as jf
 from jaxfem._flow.dirichlet import prescribed_velocity
+from jaxfem._flow.equations import Fluid
 from jaxfem._flow.traced_law import TracedLaw
 
 pytestmark = pytest.mark.unoptimised
@@ -21,7 +22,7 @@ def prescribed(mesh, degree, conditions, law=LAW, axisymmetric=False):
     """The positions of the nodes with a condition, what is fixed there, and to which values."""
     space = jf.Space(mesh.revolved() if axisymmetric else mesh, degree, mesh.dim)
     traced = TracedLaw.of(law, mesh.nodes.dtype)
-    nodes, directions, values = prescribed_velocity(space, conditions, traced)
+    nodes, directions, values = prescribed_velocity(space, conditions, Fluid(traced, 0, None, {}))
     return space.positions(nodes), directions, values
 
 

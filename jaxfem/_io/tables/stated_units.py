@@ -9,7 +9,7 @@ import numpy as np
 from .cells import GAP, NUMBER
 from .headers import ColumnKind, spaced
 from .table import Table
-from .units import ANY_UNITS, VISCOSITY, is_pixels
+from .units import ANY_UNITS, VISCOSITY, Units, is_pixels
 
 _WORD = re.compile(r'[^\s,;:=()[\]"]+')
 _ALSO_A_WORD = re.compile(r"(?i:.|in|ins|um|ms|bars?|pas|mils?|thou|min)|[A-Z]{2,3}")
@@ -99,7 +99,9 @@ def si_factors(units: np.ndarray, name: str, quantity: ColumnKind) -> np.ndarray
 
 
 def mentions_units(notes: Iterable[str]) -> bool:
-    return any(mention.is_statement for note in notes for mention in _units_in(note, note))
+    return any(
+        mention.is_statement for note in notes for mention in _units_in(note, note, ANY_UNITS)
+    )
 
 
 def _casts_doubt(mention: _Mention, quantity: ColumnKind) -> bool:
@@ -119,11 +121,12 @@ def _casts_doubt(mention: _Mention, quantity: ColumnKind) -> bool:
 
 def _mentions(notes: list[str], quantity: ColumnKind) -> list[_Mention]:
     slash = re.compile(rf"(?i)\b({spaced(quantity.names)})[/_](?=\w)")
-    found = (m for note in notes for m in _units_in(slash.sub(r"\1 in ", note), note))
+    known = ANY_UNITS | quantity.units
+    found = (m for note in notes for m in _units_in(slash.sub(r"\1 in ", note), note, known))
     return [mention for mention in found if quantity.units.recognises(mention.unit)]
 
 
-def _units_in(text: str, note: str) -> Iterator[_Mention]:
+def _units_in(text: str, note: str, known: Units) -> Iterator[_Mention]:
     words, done, last_mention = list(_WORD.finditer(text)), 0, None
     for index, word in enumerate(words):
         if word.start() < done or not any(map(str.isalpha, word[0])):
@@ -133,7 +136,7 @@ def _units_in(text: str, note: str) -> Iterator[_Mention]:
             continue
         for last in reversed(words[index : index + 3]):
             unit = text[word.start() : last.end()].rstrip(".")
-            if not re.search(r"[][(),;:=]", unit) and ANY_UNITS.recognises(unit):
+            if not re.search(r"[][(),;:=]", unit) and known.recognises(unit):
                 end = word.start() + len(unit)
                 # The u of `u [m/s]` and the P of `P in kPa` are names.
                 if len(unit) > 1 or not re.match(r"\s*([(\[]|in\b)", text[end:]):

@@ -10,6 +10,7 @@ import numpy as np
 
 from .cells import GAP, to_float
 from .headers import Heading
+from .rows import LABEL_COLUMN
 
 Choice = int | str | Sequence[int | str] | None
 
@@ -47,6 +48,12 @@ class Table(NamedTuple):
         """Return a column of labels, filled downwards, as a merged cell fills only one row."""
         column = (row[place] for row in self.rows)
         return list(itertools.accumulate(column, lambda above, cell: cell or above))
+
+    def label_columns(self) -> dict[str, list[str]]:
+        """Return the columns, such as `sample`, whose labels group the rows."""
+        titled = ((title, place) for place, title in enumerate(self.header))
+        columns = {title: self.labels_at(i) for title, i in titled if LABEL_COLUMN.fullmatch(title)}
+        return {title: cells for title, cells in columns.items() if len(set(cells)) < len(cells)}
 
     def grouped(self, columns: dict[str, list[str]]) -> list[tuple[dict[str, str], np.ndarray]]:
         """Return the labels and row indices of each group that agrees in these `columns`."""

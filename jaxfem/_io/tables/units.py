@@ -1,8 +1,9 @@
 """Recognise units as people write them, and convert them to SI."""
 
 import functools
+import math
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Units(NamedTuple):
@@ -43,10 +44,14 @@ class Units(NamedTuple):
             )
         return self.sizes[spelling]
 
+    def to_si(self, value: Any, unit: str, what: str) -> Any:
+        """Convert numbers, even from a scale whose zero is not that of SI."""
+        return value * self.size(unit, what) + _ZEROS.get(_spelling(unit), 0)
+
     def agreed(self, units: list[str], what: str) -> str:
         """Return the one unit that all of these mean, or '' if there are none."""
         units = list(dict.fromkeys(filter(None, units)))
-        if len(units) > 1 and len({self.size(unit, what) for unit in units}) > 1:
+        if len(units) > 1 and len({self.to_si(1, unit, what) for unit in units}) > 1:
             raise ValueError(f"{what} has two units, {' and '.join(units)}. Remove one.")
         return units[0] if units else ""
 
@@ -64,7 +69,9 @@ def _spelling(unit: str) -> str:
 
 def _abbreviated(unit: str) -> str:
     text = unit.lower().replace("μ", "u").replace("per", "")
-    text = re.sub(r"(?<=pa)[^\x00-\x7f]+", "", text)  # a dot of any kind, in any code page
+    text = re.sub(
+        r"(?:(?<=pa)|(?<=n))[^\x00-\x7f]+", "", text
+    )  # a dot of any kind, in any code page
     text = re.sub(r"[][(){}\s._*^/·⋅]", "", text)
     for word, short in _WORDS.items():
         text = re.sub(word, short, text)
@@ -118,6 +125,48 @@ VISCOSITY = Units(
     "Pa·s, mPa·s, cP",
     r"cst|(centi|c)?stokes|[cm]?m2s|[uhc]pas|[mku]p|reyns?|gcms|lb[fm]?s?(ft|in)(2|s|hr?)",
     "viscosities",
+)
+HIGH_PRESSURE = PRESSURE._replace(sizes=_PASCALS | {"nmm2": 1e6}, examples="Pa, kPa, MPa, bar, psi")
+TORQUE = Units(
+    {"nm": 1.0, "mnm": 1e-3, "unm": 1e-6, "nnm": 1e-9, "ncm": 1e-2, "nmm": 1e-3}
+    | {"dyncm": 1e-7, "dynecm": 1e-7},
+    "N·m, mN·m, µN·m, dyn·cm",
+    r"%|k?gf?c?m|(oz|lb)f?(in|ft)|(in|ft)(oz|lb)f?",
+    "torques",
+)
+# A speed in 1/s or Hz may count turns or radians, so only an angular velocity can have it.
+TURNING = Units(
+    dict.fromkeys(["rpm", "1min", "min", "revmin", "umin", "rmin"], math.pi / 30)
+    | {"rps": 2 * math.pi, "revs": 2 * math.pi, "rads": 1.0, "mrads": 1e-3}
+    | dict.fromkeys(["degs", "°s"], math.pi / 180),
+    "rpm, 1/min, rev/s, rad/s",
+    "1?s|hz",
+    "speeds",
+)
+RPM = Units(dict.fromkeys(["", "rpm", "1min", "min"], math.pi / 30), "1/min")
+ANGULAR_VELOCITY = TURNING._replace(
+    sizes={name: size for name, size in TURNING.sizes.items() if name not in ("1min", "min")}
+    | {"1s": 1.0, "s": 1.0},
+    examples="rad/s, 1/s, rpm",
+    others="1?min|hz",
+)
+_VOLUMES = {"m3": 1.0, "l": 1e-3, "ml": 1e-6, "cm3": 1e-6, "cc": 1e-6, "mm3": 1e-9, "ul": 1e-9}
+_SECONDS = {"s": 1, "min": 60, "10min": 600, "h": 3600}
+FLOW_RATE = Units(
+    {v + t: volume / time for v, volume in _VOLUMES.items() for t, time in _SECONDS.items()},
+    "m³/s, mm³/s, cm³/min, ml/min",
+    "[km]?g(s|min|10min|h)|gpm|(in|ft)3(s|min)",
+    "flow rates",
+)
+ANGLE = Units(
+    {"rad": 1.0} | dict.fromkeys(["°", "deg", "degree", "degrees"], math.pi / 180), "°, deg, rad"
+)
+_CELSIUS, _FAHRENHEIT = ["c", "°c", "degc", "celsius"], ["f", "°f", "degf"]
+_ZEROS = dict.fromkeys(_CELSIUS, 273.15) | dict.fromkeys(_FAHRENHEIT, 273.15 - 32 / 1.8)
+TEMPERATURE = Units(
+    dict.fromkeys(["k", "kelvin", *_CELSIUS], 1.0) | dict.fromkeys(_FAHRENHEIT, 1 / 1.8),
+    "°C, K",
+    nouns="temperatures",
 )
 NO_UNITS = Units({"": 1.0, "1": 1.0}, "[-], [1]")
 ANY_UNITS = LENGTH | SPEED | PRESSURE | RATE | VISCOSITY
