@@ -18,6 +18,8 @@ nav:
       - preconditioners.md
   - Fluids:
       - flow.md
+      - rheometers.md
+      - heat.md
       - large_flows.md
       - laws.md
       - fitting.md

@@ -14,7 +14,7 @@ import jaxfem as jf
 from jaxfem.transport import FixedDensity, Grid, Species, Transport
 
 PRIVATE_CONSTRUCTORS = (
-    *(jf.Mesh, jf.Probes, jf.BlockCSR, jf.Measurements),
+    *(jf.Mesh, jf.Probes, jf.BlockCSR, jf.Measurements, jf.TorqueRuns, jf.CapillaryRuns),
     *(jf.Solution, jf.FlowSolution, jf.FitResult),
 )
 OPERATORS = "__call__", "__len__", "__matmul__"

@@ -90,6 +90,25 @@ def test_fit_carreau(run):
 
 
 @pytest.mark.slow
+def test_melt_in_dies(run):
+    table, extra, errors, loss = run(
+        "melt_in_dies", "table", "result.params['entrance']", "result.std['entrance']", "loss"
+    )
+    truth, fitted, std, classical = table.T
+    assert (abs(fitted - truth) < 2 * std).all() and (std < 0.04 * truth).all()
+    assert (abs(extra - 2 * loss) < 3 * errors).all()
+    assert (abs(classical - truth) > 10 * std)[[2, 4, 5]].all()  # n and the slip law
+
+
+@pytest.mark.slow
+def test_couette_cell(run):
+    laws = "truth", "result.params", "result.std", "instrument.params"
+    truth, fitted, std, instrument = run("couette_cell", *(f"jax.tree.leaves({x})" for x in laws))
+    assert (abs(fitted - truth) < 2 * std).all() and std[0] < 0.01 * truth[0]
+    assert instrument[0] > 1.15 * truth[0]
+
+
+@pytest.mark.slow
 def test_research_code(run):
     speeds, slopes, differences, misfit, learnt = run(
         "research_code", "speeds", "slopes.n", "differences", "misfit", "law([1, 5, 25])"

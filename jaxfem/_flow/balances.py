@@ -118,11 +118,13 @@ def heat_flow(operator: Operator, form: WeakForm, fluid: Fluid, fields: Fields, 
     mesh, conditions = form.spaces[0].mesh, fluid.energy.heat.boundaries
     # A failed solve gives NaN even where a wall is insulated.
     faces, total = mesh._topology.faces, 0 * fields[-1].sum()
+    own = faces(name)
     for other in of_kind(conditions, Exchange):
-        if len(shared := np.intersect1d(faces(name), faces(other))):
+        if len(shared := np.intersect1d(own, faces(other))):
             total += _integral(operator, fluid, fields, _loss, other, shared)
-    held = np.concatenate([np.zeros(0, int), *map(faces, of_kind(conditions, Temperature))])
-    parts = {"own": np.intersect1d(held, faces(name)), "rest": np.setdiff1d(held, faces(name))}
+    named = mesh._topology.boundaries
+    held = np.concatenate([np.zeros(0, int), *(named[n] for n in of_kind(conditions, Temperature))])
+    parts = {"own": np.intersect1d(held, named[name]), "rest": np.setdiff1d(held, named[name])}
     if "own" not in (parts := {key: each for key, each in parts.items() if len(each)}):
         return total
     renamed = eqx.tree_at(lambda f: f.spaces[0].mesh, form, mesh._with_topology(boundaries=parts))

@@ -41,7 +41,7 @@ class Energy(eqx.Module):
         carried = degree**2 * jnp.sum((self.metric @ wind) ** 2)
         total = carried + (3 * degree**2 * heat.conductivity * jnp.sum(self.metric**2)) ** 2
         unbalanced, rate = -heating, carried * lax.rsqrt(total) / degree
-        if self.accumulation.value is not None:
+        if self.accumulation.value is not None and self.accumulation.slope is not None:
             unbalanced, rate = unbalanced + self.accumulation.value, rate + self.accumulation.slope
         # Streamline upwinding (SUPG). It lacks the conduction, so it must fade where that matters.
         upwind = carried / total * lax.rsqrt(total) * wind

@@ -15,7 +15,7 @@ from .._kernels import Backend
 from .._mesh import Mesh
 from .._multigrid import Direct, Preconditioner, choose_preconditioner
 from .._notices import announced
-from .._operators import Fields, Operator
+from .._operators import Operator
 from .._ranges import check_ranges, parameter
 from .._rheology import ViscosityLaw
 from .._solvers import Clock, Settings, checked_function, take_steps
@@ -40,11 +40,11 @@ from .checks import (
     replacements,
 )
 from .conditions import Condition, Open, of_kind
-from .dirichlet import motion_of
 from .equations import BoundaryTerm, navier_stokes
-from .heat import Cooling, Exchange, Heat, Temperature, ThermalCondition
+from .heat import Exchange, Heat, ThermalCondition
 from .setup import Setup, Unsteady, sampled_force, solve_steady
 from .solution import FlowSolution
+from .start import Start
 from .temperatures import Levels
 from .traced_law import TracedLaw
 from .walls import WallSlip
@@ -202,15 +202,13 @@ class Flow(HashedByIdentity, Summarised):
                 f"initial must be a solution of this flow, not {type(initial).__name__}."
             )
         if setup.heat is not None:
-            if not of_kind(setup.heat.boundaries, Temperature | Cooling):
+            if not setup.heat._sets_level:
                 raise ValueError(
                     "No boundary sets the level of a steady temperature. Give the Heat a "
                     "Temperature or a Cooling, or use evolve."
                 )
             setup = setup._replace(levels=Levels.of(self._operator._spaces[-1], setup.heat))
-        start = None
-        if initial is not None:
-            start = self._start(initial, self._temperature_of(initial), setup.levels)
+        start = initial and Start.of(self._operator, initial).unknowns(setup.levels)
         settings = Settings.of(self._preconditioner, rtol, max_steps, throw)
         return solve_steady(self._operator, setup, start, settings, self._given_unrevolved)
 
@@ -244,15 +242,8 @@ class Flow(HashedByIdentity, Summarised):
         dtype, operator = self.mesh.nodes.dtype, self._operator
         clock, traced = Clock(start_time, dt, steps, dtype), self._traced(law)
         observe = checked_function(observe, "observe", "a solution")
-        temperature = self._temperature_of(initial if initial_temperature is None else None)
-        if initial_temperature is not None:
-            if self.heat is None:
-                raise ValueError("initial_temperature needs a flow with heat=Heat(…).")
-            temperature = (
-                0,
-                operator._spaces[-1]._interpolated(initial_temperature, "initial_temperature"),
-            )
-        levels = self._levels_in_time(clock, boundaries, temperature)
+        start = Start.of(operator, initial, initial_temperature)
+        levels = self._levels_in_time(clock, boundaries, start.temperatures())
 
         def posed(fixed: tuple[Flow, TracedLaw, Any], boundaries: Any, body_force: Any) -> Any:
             flow, law, levels = fixed
@@ -265,10 +256,8 @@ class Flow(HashedByIdentity, Summarised):
         data = clock.data(posed, fixed, boundaries=boundaries, body_force=body_force)
         equations = Unsteady(data, self._masses(), operator, self._given_unrevolved)
         settings = Settings.of(self._preconditioner, rtol, max_steps, throw)
-        goes_on = isinstance(initial, FlowSolution) and initial._operator._keys == operator._keys
-        last = initial._last_step if goes_on and initial_temperature is None else None  # pyright: ignore
-        start = self._start(initial, temperature, levels)
-        return take_steps(equations, start, last, clock, settings, observe, progress)
+        fields, last = start.unknowns(levels), start.last_step
+        return take_steps(equations, fields, last, clock, settings, observe, progress)
 
     def _traced(self, law: ViscosityLaw) -> TracedLaw:
         traced = TracedLaw.of(law, self.mesh.nodes.dtype)
@@ -284,41 +273,20 @@ class Flow(HashedByIdentity, Summarised):
         masses["T"] = None if self.heat is None else self.heat._capacity
         return tuple(map(masses.get, self._operator._keys.keys or ()))
 
-    def _temperature_of(self, initial: Any) -> tuple[Any, Array] | None:
-        """Return the datum of a solution and its excess over that, if both flows have heat."""
-        if self.heat is None or not isinstance(initial, FlowSolution):
-            return None
-        energy = initial._fluid.energy
-        return energy and (energy.datum, initial._fields[-1])
-
-    def _levels_in_time(self, clock: Clock, boundaries: Any, temperature: Any) -> Levels | None:
+    def _levels_in_time(
+        self, clock: Clock, boundaries: Any, initial: Array | None
+    ) -> Levels | None:
         if self.heat is None:
             return None
-        if temperature is None and not of_kind(self.heat.boundaries, Temperature | Cooling):
+        if initial is None and not self.heat._sets_level:
             raise ValueError("No boundary has a temperature, so pass initial_temperature.")
 
-        def at_step(flow: Flow, boundaries: Any) -> Levels:
-            heat = flow.heat._snapshot(self._checked(boundaries)[1], flow.mesh)  # pyright: ignore
-            return Levels.of(flow._operator._spaces[-1], heat)
+        def at_step(fixed: tuple[Heat, Space], boundaries: Any) -> Levels:
+            heat, space = fixed
+            return Levels.of(space, heat._snapshot(self._checked(boundaries)[1], space.mesh))
 
-        layout = self._operator._spaces[-1]._layout
-        initial = temperature and temperature[0] + layout.collect(temperature[1])
-        return clock.throughout(clock.data(at_step, self, boundaries=boundaries)).after(initial)
-
-    def _start(self, initial: Any, temperature: Any, levels: Levels | None) -> Fields:
-        """Return the fields of a solution or of a given velocity, with the temperature if any."""
-        operator, space = self._operator, self._operator._spaces[0]
-        if isinstance(initial, FlowSolution):
-            fields = initial._operator._unpack(initial._fields)
-            fields = {name: fields[name] for name in fields.keys() & operator.space}
-        else:
-            velocity = vector_coefficient(0 if initial is None else initial, "initial")
-            fields = motion_of(space, velocity, self.swirl)
-        if temperature is not None and levels is not None:
-            datum, excess = temperature
-            excess = operator._spaces[-1]._checked(excess, "initial")
-            fields["T"] = space._layout.masked(excess + (datum - levels.datum))
-        return operator._pack(fields, "initial")
+        data = clock.data(at_step, (self.heat, self._operator._spaces[-1]), boundaries=boundaries)
+        return clock.throughout(data).after(initial)
 
     def _checked(self, boundaries: Replacements | None) -> tuple[Boundaries, dict[str, Any]]:
         """Check conditions that are to replace some of the flow's own, and some of the heat's."""
@@ -335,11 +303,11 @@ class Flow(HashedByIdentity, Summarised):
         (boundaries, thermal), mesh, force = replaced, self.mesh, self.body_force
         if body_force is not None:
             force = vector_coefficient(body_force, "body_force(t)")
-        now = position_snapshots(
+        conditions, force = position_snapshots(
             ({**self.boundaries, **boundaries}, force), mesh.dim, mesh.nodes.dtype
         )
         heat = self.heat and self.heat._snapshot(thermal, mesh)
-        return Setup(law, self.density, self.streamline_diffusion, *now, heat, levels)
+        return Setup(law, self.density, self.streamline_diffusion, conditions, force, heat, levels)
 
 
 def _moment_of_inertia(density: Array, x: Array) -> Array:

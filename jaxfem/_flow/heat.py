@@ -70,7 +70,7 @@ class Cooling(Summarised):
     """
 
     h: Array = parameter(lower=0, logarithmic=True)
-    ambient: Coefficient
+    ambient: Coefficient = eqx.field()
 
     def __init__(self, h: ArrayLike, ambient: Any):
         self.h, self.ambient = checked_number("h", h, "non-negative"), as_coefficient(ambient)
@@ -102,7 +102,7 @@ class Heat(Summarised):
     conductivity: Array = parameter(lower=0, strict=True, logarithmic=True)
     density: Array = parameter(lower=0, logarithmic=True)
     specific_heat: Array = parameter(lower=0, logarithmic=True)
-    boundaries: dict[str, ThermalCondition]
+    boundaries: dict[str, ThermalCondition] = eqx.field()
     viscous_heating: bool = eqx.field(static=True, default=True)
     buoyancy: Function | None = None
 
@@ -138,6 +138,10 @@ class Heat(Summarised):
     @property
     def _capacity(self) -> Array:
         return self.density * self.specific_heat
+
+    @property
+    def _sets_level(self) -> bool:
+        return any(isinstance(each, Temperature | Cooling) for each in self.boundaries.values())
 
     def _check_buoyancy(self, size: int, dtype: Any) -> None:
         if self.buoyancy is None:

@@ -52,7 +52,7 @@ def pose(
     fluid = with_cutoff(fluid, regularisation and regularisation.first)
     form = operator._bind(fluid)
     free = null_space(form, constraints, conditions, fluid, in_time)
-    scales = lax.stop_gradient(_scales(operator, fluid, speed, rate))
+    scales = lax.stop_gradient(_scales(operator, fluid, speed, rate, given))
     return Problem(
         System.of(form, constraints.with_null_space(free), None, scales),
         _is_possible(operator, fluid, conditions),
@@ -107,7 +107,9 @@ def _speed_of_walls(operator: Operator, fluid: Fluid) -> Array | float:
     return 0 if fluid.friction is None else sum(map(speed, fluid.friction.walls))
 
 
-def _scales(operator: Operator, fluid: Fluid, speed: Array, rate: Array | float) -> Fields:
+def _scales(
+    operator: Operator, fluid: Fluid, speed: Array, rate: Array | float, given: Mapping[str, Array]
+) -> Fields:
     """Estimate what matches a unit velocity in each field, so that units do not matter."""
     geometry, mesh = operator._geometry, operator._spaces[0].mesh
     measure = geometry.weights / (2 * jnp.pi * geometry.x[:, 1] if mesh.is_revolved else 1)
@@ -119,5 +121,9 @@ def _scales(operator: Operator, fluid: Fluid, speed: Array, rate: Array | float)
         scales["omega"] = 1 / _radius(operator)
     if fluid.energy is not None:
         heat = fluid.energy.heat
-        scales["T"] = jnp.sqrt(resistance / (heat.conductivity / size + heat._capacity * renewal))
+        scale = jnp.sqrt(resistance / (heat.conductivity / size + heat._capacity * renewal))
+        # A jump in the given temperatures must not drown the residual of a slow flow.
+        jump = abs(given["T"]).max(initial=0)
+        is_louder = (speed > 0) & (jump > scale * speed)
+        scales["T"] = scale * jnp.where(is_louder, jnp.maximum(scale * speed / jump, 1e-4), 1)
     return tuple(scales.values())

@@ -24,12 +24,16 @@ from .walls import WallSlip
 Data = tuple[Fluid, dict[str, Condition]]
 
 
+def _has_swirl(operator: Operator) -> bool:
+    return "omega" in operator._unpack(operator._spaces)
+
+
 def sampled_force(operator: Operator, force: Coefficient | None) -> Array | PerPoint | None:
     """Evaluate a body force once, and not in every residual."""
     if force is None:
         return None
-    x = operator.points
-    at = lambda x: values_at(force, x, (x.shape[-1] + ("omega" in operator.space),), "body_force")
+    x, swirl = operator.points, _has_swirl(operator)
+    at = lambda x: values_at(force, x, (x.shape[-1] + swirl,), "body_force")
     return PerPoint(at(x)) if isinstance(force, Function) else at(jnp.zeros(x.shape[2], x.dtype))
 
 
@@ -53,7 +57,7 @@ class Setup(NamedTuple):
 def _fluid(setup: Setup, operator: Operator) -> Fluid:
     (velocity, pressure, *_), factor = operator._spaces, setup.streamline_diffusion
     assert pressure._frames is not None
-    coordinates = Coordinates(velocity.mesh.is_revolved, "omega" in operator._keys.keys)
+    coordinates = Coordinates(velocity.mesh.is_revolved, _has_swirl(operator))
     metric = PerRow(pressure._frames[:, 1:] * velocity.degree)
     force, openings = sampled_force(operator, setup.body_force), of_kind(setup.conditions, Open)
     law, friction, energy = setup.law, None, None

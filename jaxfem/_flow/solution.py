@@ -97,9 +97,8 @@ class FlowSolution(Summarised):
         return self._field(self._derived(vorticity))
 
     def _facts(self) -> Facts:
-        fields = {"velocity": self._fields[0], "pressure": self._pressure}
+        fields: Facts = {"velocity": self._fields[0], "pressure": self._pressure}
         fields["angular_velocity"] = self._fields[2] if self._fluid.coordinates.swirl else None
-        fields["temperature_rise"] = None if self._fluid.energy is None else self._fields[-1]
         return super()._facts() | {"time": self.time, "law": self._fluid.law.given} | fields
 
     def velocity(self, probes: Probes) -> Float[Array, "count dim"]:

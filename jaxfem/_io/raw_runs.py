@@ -227,7 +227,7 @@ def _read(
         parts = [derived(_columns(*runs[i][:2], runs[i][3], schema, settings)) for i, _ in chosen]
         names = [name for name in kind.__dataclass_fields__ if name != "name"]
         fields = {name: _joined(name, [part.get(name) for part in parts]) for name in names}
-        kept = np.isfinite([each for each in fields.values() if each is not None]).all(0)
+        kept = np.isfinite(np.stack([each for each in fields.values() if each is not None])).all(0)
         if not kept.any():
             raise ValueError("Every row has a gap.")
     doubts = tables[0].unread() if choice is None else []

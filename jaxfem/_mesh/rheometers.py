@@ -26,7 +26,7 @@ Test = Callable[[np.ndarray, np.ndarray], np.ndarray]
 def _mapped(
     blocks: dict[tuple[int, int], tuple[int, int]],
     level: int,
-    place: Callable[[Array, Array], tuple[Array, Array]],
+    place: Callable[[Any, Any], tuple[Array, Array]],
     is_valid: Any,
     **boundaries: Test,
 ) -> Mesh:

@@ -20,7 +20,6 @@ _LARGEST_RATIO = 4.0
 _FIRST_CUT, _DEEPEST_CUT, _SLIGHTEST_CUT = 10.0, 1e3, 1.3  # factors by which a cutoff falls
 _LOAD_RTOL, _CUTOFF_RTOL, _TIGHT_RTOL = 1e-4, 1e-2, 1e-8  # on the way
 _HEADWAY = 0.8  # a lost stage goes on if its residual has fallen to this, since it last halved
-_CAREFUL_CUT = 3.0
 _FEW_STEPS = 3  # after a stage of so few, the next cut is deeper
 
 
@@ -117,23 +116,13 @@ def _next_cutoff(path: _Path, end: State, needed: Array, slack: Array, settings:
     return _Path(state, anchor, jnp.ones_like(path.reached), now)
 
 
-def _second_chance(
-    before: _Path, end: State, after: _Path, easiest: Array, settings: Settings
-) -> _Path:
-    """After a lost stage, go on if it made headway. If no milder cut is left, start over."""
-    assert after.cutoffs is not None
-    # Where the rate vanishes at one point, steps are short whatever the cutoff.
+def _persisting(before: _Path, end: State, after: _Path, settings: Settings) -> _Path:
+    """Go on with a lost stage if it makes headway, or if no milder cut is left to try."""
+    # Around a point where the rate vanishes, steps are short whatever the cutoff.
     persists = (end.status == Status.LOST) & (length(end.residual) < _HEADWAY * end.best)
+    persists |= after.state.status == Status.LOST
     same = before._replace(state=_resumed(end, persists, end.x, settings))
-    # A loud field may have hidden from the waypoints that a faint one was far from solved.
-    is_stuck = (after.state.status == Status.LOST) & (end.cutoff < easiest).any()
-    tight, cut = (jnp.full_like(end.load, each) for each in (_TIGHT_RTOL, _CAREFUL_CUT))
-    state = _resumed(end, is_stuck, after.anchor, settings)
-    anew = after._replace(
-        state=state._replace(cutoff=easiest, waypoint_rtol=tight),
-        cutoffs=after.cutoffs._replace(reached=easiest, cut=cut, rtol=tight),
-    )
-    return _either(persists, same, _either(is_stuck, anew, after))
+    return _either(persists, same, after)
 
 
 def find_path(
@@ -165,7 +154,7 @@ def find_path(
         eased = by_load.state._replace(cutoff=regularisation.first, waypoint_rtol=rtol)
         slack = jnp.minimum(100 * settings.tolerance(rest.dtype).rtol / regularisation.effect, 0.5)
         by_cutoff = _next_cutoff(path, end, regularisation.needed(fields(end.x)), slack, settings)
-        by_cutoff = _second_chance(path, end, by_cutoff, regularisation.first, settings)
+        by_cutoff = _persisting(path, end, by_cutoff, settings)
         arrived = (end.status == Status.CONVERGED) & (end.load == 1)
         arrived |= (path.cutoffs.reached > 0).any()
         return _either(arrived, by_cutoff, by_load._replace(state=eased))

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from support import assert_close
+from support import assert_close, flat, random_field
 
 import jaxfem as jf
+from jaxfem._flow.temperatures import Levels
 
 pytestmark = pytest.mark.unoptimised
 
@@ -169,6 +170,64 @@ def test_a_melt_in_a_die_is_stable_and_its_energy_balances(from_gmsh):
         solution = flow.solve(MELT.law, {"inlet": jf.FlowRate(peclet * np.pi * 2.5e-11)} | held)
         temperatures = solution.temperature_field.array
         assert temperatures.min() > min(wall, 463) - 0.01 * np.ptp(temperatures)
+
+
+def stirred(**options):
+    """A lid that turns, heats, and lets the fluid slip, above a cooled floor."""
+    mesh = jf.box((6, 8), upper=(0.004, 0.01)).refine(lambda x: x[1] > 0.009).revolved()
+    lid = jf.WallSlip(0.01, 100, 1.5, velocity=jf.Rotating(5))
+    walls = {"xmin": jf.NoSlip(), "xmax": lid, "ymin": jf.Slip(), "ymax": jf.Slip()}
+    cooled = {"xmin": jf.Temperature(300), "ymax": jf.Cooling(50, 295)}
+    heat = jf.Heat(K, 1000, 200, cooled, buoyancy=lambda T: jnp.array([T - 300, 0, 0]))
+    flow = jf.Flow(mesh, walls, 1000, swirl=True, heat=heat, **options)
+    return flow, jf.Barus(jf.Arrhenius(jf.Carreau(20, 0.1, 0.3, 0.6), 300, 4e4), 1e-4)
+
+
+def results(flow, law):
+    solution, probes = flow.solve(law), flow.mesh.whole().locate([[0.001, 0.006]])
+    at_probe = (
+        solution.temperature(probes) - 300,
+        *solution.velocity(probes)[0],
+        solution.viscosity(probes),
+    )
+    return solution.torque("xmax"), solution.heat_flow("xmin"), solution.dissipation(), *at_probe
+
+
+@pytest.fixture(scope="module")
+def stirred_by_xla():
+    return results(*stirred(backend="xla", preconditioner="direct"))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("many_levels")
+def test_all_the_physics_by_multigrid_on_several_devices(stirred_by_xla, devices):
+    found = results(*stirred(preconditioner="multigrid", devices=devices(3)))
+    np.testing.assert_allclose(flat(found), flat(stirred_by_xla), rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_all_the_physics_in_float32(stirred_by_xla):
+    with jax.enable_x64(False):
+        found = results(*stirred())
+    assert {each.dtype for each in found} == {np.dtype("float32")}
+    np.testing.assert_allclose(flat(found), flat(stirred_by_xla), rtol=5e-3)
+
+
+@pytest.mark.slow
+def test_all_the_physics_in_each_kernel(backend):
+    def applied(backend):
+        flow, law = stirred(backend=backend)
+        op, setup = (
+            flow._operator,
+            flow._setup(
+                flow._traced(law), ({}, {}), None, Levels(jnp.array(300.0), jnp.array(300.0))
+            ),
+        )
+        fluid, u = setup.with_fluid(op)[0], random_field(op.space)
+        return jax.jvp(lambda u: op(u, fluid), (u,), (random_field(op.space, 1),))
+
+    for pair in zip(*map(jax.tree.leaves, map(applied, (backend, "xla"))), strict=True):
+        assert_close(*pair, 1e-10)
 
 
 @pytest.mark.slow
