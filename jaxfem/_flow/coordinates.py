@@ -16,8 +16,8 @@ _SPIN = np.array([[0, 0, 0], [0, 0, -1], [0, 1, 0]])
 class Coordinates(NamedTuple):
     """A flow's "motion" is its field "v", and with swirl also "omega", the angular velocity.
 
-    Unlike the azimuthal velocity, that needs no condition on the axis, and conserves angular
-    momentum exactly.
+    Unlike the azimuthal velocity, that needs no condition on the axis, and its equation balances
+    torques.
     """
 
     axisymmetric: bool = False

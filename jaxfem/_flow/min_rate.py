@@ -44,9 +44,8 @@ def _driving_force(operator: Operator, fluid: Fluid) -> Array:
     total, embedded = jnp.zeros((), weights.dtype), fluid.coordinates.embedded
     if force is not None:
         force = force.array if isinstance(force, PerPoint) else force[None, None]
-        total += (
-            weights * jnp.linalg.norm(force - embedded(fluid.datum.slope)[None, None], axis=2)
-        ).sum()
+        excess = force - embedded(fluid.datum.slope)[None, None]
+        total += (weights * jnp.linalg.norm(excess, axis=2)).sum()
     for name, opening in fluid.openings.items():
         geometry = operator._boundary[name][0]
         traction = lambda x, n: opening._traction(name, x, embedded(n), fluid.datum.at(x))  # noqa: B023

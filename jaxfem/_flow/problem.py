@@ -92,9 +92,8 @@ def _radius(operator: Operator) -> Array:
 
 def _speed(operator: Operator, fields: Mapping[str, Array]) -> Array:
     largest = lambda name: abs(fields[name]).max(initial=0)
-    return (
-        largest("v") + largest("omega") * _radius(operator) if "omega" in fields else largest("v")
-    )
+    azimuthal = largest("omega") * _radius(operator) if "omega" in fields else 0
+    return largest("v") + azimuthal
 
 
 def _speed_of_walls(operator: Operator, fluid: Fluid) -> Array | float:

@@ -37,11 +37,9 @@ def _mapped(
         tests = {name: on(test) for name, test in boundaries.items()}
         grid = weld(plane(np.concatenate(points)), level, **tests)
         vertices = np.asarray(grid._nodes_of_degree(1))
-    dtype, vertices = (
-        vertices.dtype,
-        np.where(abs(vertices - vertices.round()) < 1e-5, vertices.round(), vertices),
-    )
-    nodes = jnp.stack(place(vertices[..., 0], vertices[..., 1]), -1).astype(dtype)
+    whole = vertices.round()  # the blocks' sides must be exact, to lie on the walls and the axis
+    vertices = np.where(abs(vertices - whole) < 1e-5, whole, vertices)
+    nodes = jnp.stack(place(vertices[..., 0], vertices[..., 1]), -1).astype(vertices.dtype)
     return Mesh(jnp.where(is_valid, nodes, jnp.nan), 1, grid._topology).revolved()
 
 

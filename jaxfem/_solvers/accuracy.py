@@ -131,6 +131,9 @@ class Accuracy(NamedTuple):
         )
         remaining = jnp.maximum(contraction, least_contraction(step.x.dtype)) * strides.max()
         errors, quiet = jnp.minimum(strides, remaining), residuals <= noises
+        # Into a field that is zero, each step may leak the rounding of the others anew.
+        is_renewed = (strides > sizes / 2) & (strides > before / 2) & ~self.is_driven
+        quiet |= is_renewed & (sizes <= resolution * sizes.max())
         least = resolution * jnp.maximum(sizes, self.at_start)
         accurate = errors <= jnp.maximum(self.share * spans, least)
         # A field that is zero, such as an idle multiplier, is all rounding.

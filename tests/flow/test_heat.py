@@ -58,7 +58,7 @@ def test_couette_flow_with_heating(cell, nahme):
     assert_close(heat, [stress * GAP * speed / 2] * 3, 1e-8)
 
 
-def test_a_solve_replaces_temperatures_and_starts_from_a_solution_at_others(cell, tmp_path):
+def test_a_solve_replaces_temperatures_and_figures_show_them(cell, tmp_path):
     lid, warm = jf.Velocity([0.1, 0]), jf.Temperature(WALL + 30)
     first = cell.solve(exponential(B), {"ymax": lid})
     second = cell.solve(exponential(B), {"ymax": (lid, warm), "ymin": warm})
@@ -115,6 +115,36 @@ def test_the_heated_cavity():
 
     assert_close(nusselt(1e4), [2.244816] * 2, 1e-6)
     assert_close(nusselt(1e6), [8.82520] * 2, 2e-4)
+
+
+@pytest.mark.slow
+def test_water_rests_at_one_temperature_and_a_solve_starts_from_a_solution_at_others():
+    mesh = jf.box((8, 8), upper=0.05)
+    weight = lambda T: jnp.array([0, -9810 * (1 - 2e-4 * (T - 294))])
+    sides = dict.fromkeys(("xmin", "xmax"), jf.Temperature(293))
+    heat = jf.Heat(0.6, 1000, 4200, sides, buoyancy=weight)
+    flow = jf.Flow(mesh, dict.fromkeys(mesh.boundary_names, jf.NoSlip()), 1000, heat=heat)
+    solve = lambda T, start: flow.solve(jf.Newtonian(0.01), {"xmin": jf.Temperature(T)}, start)
+    at_rest = solve(293, None)
+    assert abs(at_rest.velocity_field.array).max() < 1e-12
+    assert_close(
+        jnp.diff(at_rest.pressure(mesh.locate([[0, 0], [0, 0.05]]))), 0.05 * weight(293)[1], 1e-12
+    )
+    assert_close(solve(293.001, at_rest).heat_flow("xmax"), 6e-4, 1e-2)
+    assert_close(
+        solve(295, solve(294, None)).heat_flow("xmax"), solve(295, None).heat_flow("xmax"), 1e-8
+    )
+
+
+@pytest.mark.slow
+def test_a_wall_that_is_suddenly_hot_does_not_chill_the_fluid():
+    mesh, heat = jf.box((8, 1)), jf.Heat(1, 1, 1, {"xmin": jf.Temperature(1)})
+    flow = jf.Flow(mesh, dict.fromkeys(mesh.boundary_names, jf.NoSlip()), heat=heat)
+    coldest = lambda solution: solution.temperature_field.array.min()
+    for dt in 1e-6, 1e-4, 1e-2:
+        end, lows = flow.evolve(jf.Newtonian(1), None, dt, 10, coldest, initial_temperature=0)
+        assert lows.min() > -0.005
+    assert_close(end.heat_flow("xmin"), -1 / np.sqrt(0.1 * np.pi), 3e-3)
 
 
 @pytest.mark.slow
