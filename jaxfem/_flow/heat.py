@@ -70,7 +70,7 @@ class Cooling(Summarised):
     """
 
     h: Array = parameter(lower=0, logarithmic=True)
-    ambient: Coefficient = eqx.field()
+    ambient: Coefficient = eqx.field(kw_only=True)
 
     def __init__(self, h: ArrayLike, ambient: Any):
         self.h, self.ambient = checked_number("h", h, "non-negative"), as_coefficient(ambient)
@@ -102,7 +102,7 @@ class Heat(Summarised):
     conductivity: Array = parameter(lower=0, strict=True, logarithmic=True)
     density: Array = parameter(lower=0, logarithmic=True)
     specific_heat: Array = parameter(lower=0, logarithmic=True)
-    boundaries: dict[str, ThermalCondition] = eqx.field()
+    boundaries: dict[str, ThermalCondition] = eqx.field(kw_only=True)
     viscous_heating: bool = eqx.field(static=True, default=True)
     buoyancy: Function | None = None
 
