@@ -5,6 +5,7 @@ for its derivatives, and for each further call in one function.
 """
 
 import dataclasses
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
@@ -40,6 +41,19 @@ class _Stage:
     run: Callable[..., Sequence[Any]]
 
 
+def _read(values: dict[Any, Any], variable: Any) -> Any:
+    return variable.val if isinstance(variable, Literal) else values[variable]
+
+
+def _call_each(jaxpr: Jaxpr, *arguments: Any) -> list[Any]:
+    """Unlike `eval_jaxpr`, keep the caller's context, by which JAX 0.10 knows compiled programs."""
+    values = dict(zip(jaxpr.invars, arguments, strict=True))
+    for each in jaxpr.eqns:
+        results = each.primitive.bind(*(_read(values, v) for v in each.invars), **each.params)
+        values.update(zip(each.outvars, results, strict=True))
+    return [_read(values, v) for v in jaxpr.outvars]
+
+
 def _split(jaxpr: Jaxpr, name: str) -> list[_Stage]:
     def stage(equations: list[JaxprEqn], is_shared: bool) -> _Stage:
         written = dict.fromkeys(v for each in equations for v in each.outvars)
@@ -48,9 +62,11 @@ def _split(jaxpr: Jaxpr, name: str) -> list[_Stage]:
         outputs = [v for v in written if v in needed]
         needed.update(inputs)
         part = jaxpr.replace(constvars=[], invars=inputs, outvars=outputs, eqns=equations)
+        if is_shared:
+            return _Stage(inputs, outputs, functools.partial(_call_each, part))
         run = lambda *values: jax.core.eval_jaxpr(part, [], *values)
         run.__name__ = name
-        return _Stage(inputs, outputs, run if is_shared else eqx.filter_jit(run))
+        return _Stage(inputs, outputs, eqx.filter_jit(run))
 
     needed = {v for v in jaxpr.outvars if not isinstance(v, Literal)}
     groups = [(list(group), flag) for flag, group in itertools.groupby(jaxpr.eqns, _is_shared)]
@@ -71,7 +87,7 @@ def in_stages(function: F) -> F:
         for stage in _stages_of[jaxpr]:
             results = stage.run(*map(values.get, stage.inputs))
             values.update(zip(stage.outputs, results, strict=True))
-        outputs = (v.val if isinstance(v, Literal) else values[v] for v in jaxpr.outvars)
+        outputs = (_read(values, v) for v in jaxpr.outvars)
         return jax.tree.structure(traced.out_info).unflatten(outputs)
 
     return staged  # pyright: ignore[reportReturnType]
