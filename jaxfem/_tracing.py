@@ -67,6 +67,14 @@ def floats_as_arrays(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: float_array(leaf) if type(leaf) is float else leaf, tree)
 
 
+def map_instances(tree: PyTree, kind: type, replace: Callable[[Any], Any]) -> Any:
+    """Replace each outermost node of this kind in `tree`, and keep all else."""
+    is_kind = lambda node: isinstance(node, kind)
+    return jax.tree.map(
+        lambda node: replace(node) if is_kind(node) else node, tree, is_leaf=is_kind
+    )
+
+
 def on_device(array: np.ndarray) -> Array:
     """Copy host data to an array that stays concrete under `jit`; integers become int32."""
     with jax.ensure_compile_time_eval():
@@ -140,13 +148,12 @@ def _is_readable(array: Any) -> bool:
 
 def position_snapshots(tree: PyTree, dim: int, dtype: Any) -> Any:
     """Replace each `Function` in `tree`, which takes a position, by what it computes now."""
-    is_function = lambda node: isinstance(node, Function)
 
     def snapshot(function: Function) -> Function:
         with checked_indices(dim):
             return Function(Snapshot(function, jax.ShapeDtypeStruct((dim,), dtype)))
 
-    return jax.tree.map(lambda x: snapshot(x) if is_function(x) else x, tree, is_leaf=is_function)
+    return map_instances(tree, Function, snapshot)
 
 
 Coefficient = Array | Function

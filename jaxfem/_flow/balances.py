@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from .._devices import Devices
 from .._operators import (
     Dirichlet,
     FieldKeys,
@@ -54,7 +55,7 @@ def nodal_forces(form: WeakForm, fluid: Fluid, fields: Fields, name: str) -> Arr
 def axial_torque(form: WeakForm, fluid: Fluid, fields: Fields, name: str) -> Array:
     """Return the torque of a swirling flow. A `Slip` beside the boundary has no share in it."""
     topology = form.spaces[0].mesh._topology
-    smooth = np.concatenate([np.zeros(0, int), *map(topology.faces, fluid.frictionless)])
+    smooth = topology.faces_of(fluid.frictionless)
     return -_held(form, fields, name, 2, np.setdiff1d(topology.outer_faces, smooth)).sum()
 
 
@@ -122,9 +123,9 @@ def heat_flow(operator: Operator, form: WeakForm, fluid: Fluid, fields: Fields, 
     for other in of_kind(conditions, Exchange):
         if len(shared := np.intersect1d(own, faces(other))):
             total += _integral(operator, fluid, fields, _loss, other, shared)
-    named = mesh._topology.boundaries
-    held = np.concatenate([np.zeros(0, int), *(named[n] for n in of_kind(conditions, Temperature))])
-    parts = {"own": np.intersect1d(held, named[name]), "rest": np.setdiff1d(held, named[name])}
+    whole = mesh._topology.replace(devices=Devices())  # boundaries are stored in its numbering
+    held, named = whole.faces_of(of_kind(conditions, Temperature)), whole.faces(name)
+    parts = {"own": np.intersect1d(held, named), "rest": np.setdiff1d(held, named)}
     if "own" not in (parts := {key: each for key, each in parts.items() if len(each)}):
         return total
     renamed = eqx.tree_at(lambda f: f.spaces[0].mesh, form, mesh._with_topology(boundaries=parts))

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._operators import Constraints, Dirichlet, NullSpace, WeakForm
-from .._solvers import MOST_SLACK, constant_modes, oblique_faces, rigid_modes
+from .._operators import Constraints, NullSpace, WeakForm
+from .._solvers import MOST_SLACK, constant_modes, rigid_modes
 from .._space import Space, face_geometry, face_normals, faceting
 from .._tracing import Function
 from .conditions import Condition, FlowRate, NoSlip, Open, Pressure, Slip, Velocity, of_kind
@@ -66,7 +66,7 @@ def null_space(
         level = level._replace(slack=MOST_SLACK * is_balanced.astype(level.slack.dtype)[None])
     if of_kind(conditions, Velocity | Rotating | NoSlip | WallSlip | FlowRate):
         return level
-    walls = oblique_faces(velocity, [Dirichlet(n, 0, "normal") for n in of_kind(conditions, Slip)])
+    walls = velocity.mesh._topology.faces_of(of_kind(conditions, Slip))
     rigid = rigid_modes(form, 0, constraints, walls, 1 if velocity.mesh.is_revolved else None)
     if fluid.coordinates.swirl and not of_kind(conditions, Pressure):
         spin = constant_modes(form, 2, [0], dtype)

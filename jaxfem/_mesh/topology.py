@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,10 @@ class Topology:
             known = ", ".join(map(repr, self.boundaries)) or "none; see mesh.name_boundary"
             raise ValueError(f"Unknown boundary {name!r}. The mesh's boundaries are: {known}.")
         return self._placed(self.boundaries[name])
+
+    def faces_of(self, names: Iterable[str]) -> np.ndarray:
+        """Return the faces of any number of boundaries, each once."""
+        return np.unique(np.concatenate([np.zeros(0, int), *map(self.faces, names)]))
 
     def region(self, name: str) -> np.ndarray:
         """Return the cells of a region, numbered as in the whole mesh."""

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 from jaxtyping import Array
 
+from .._tracing import map_instances
 from .coefficients import FieldValue, is_varying
 from .dataflow import Dataflow
 from .weak_form import Integrand, Values, WeakForm
@@ -63,9 +64,7 @@ class Lagging(eqx.Module):
 
 
 def _with_lagging(form: WeakForm, damping: Array | None) -> WeakForm:
-    is_marker = lambda node: isinstance(node, Lagging)
-    marked = lambda node: Lagging(damping) if is_marker(node) else node
-    return form.with_integrands(lambda f: jax.tree.map(marked, f, is_leaf=is_marker))
+    return form.with_integrands(lambda f: map_instances(f, Lagging, lambda _: Lagging(damping)))
 
 
 class _Damped(eqx.Module):

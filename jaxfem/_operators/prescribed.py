@@ -108,7 +108,7 @@ def _oblique(
     meets_components: bool,
 ) -> tuple[Projectors, NodalValues]:
     """Impose conditions that all fix the normal component, or all the tangential part."""
-    faces = np.unique(np.concatenate([space.mesh._topology.faces(c.name) for c in conditions]))
+    faces = space.mesh._topology.faces_of(each.name for each in conditions)
     if conditions[0].part == "normal":
         normals = wall_normals(space, faces, nodes).astype(values.dtype)
         spread = NormalMoments.of(space, faces, nodes).spread().astype(values.dtype)

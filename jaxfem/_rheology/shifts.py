@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from .._ranges import parameter
-from .._tracing import float_array, is_concrete
+from .._tracing import float_array, is_concrete, map_instances
 from .law import Scalar, ViscosityLaw, checked_law
 
 _GAS_CONSTANT = 8.31446261815324  # J/(mol K)
@@ -167,7 +167,7 @@ def at_state(law: ViscosityLaw, **state: ArrayLike | None) -> Any:
             return eqx.tree_at(lambda each: each.law, shift, inner)
         return shift._shifted(inner, value)
 
-    return jax.tree.map(lambda x: fixed(x) if _is_local(x) else x, law, is_leaf=_is_local)
+    return map_instances(law, LocalShift, fixed)
 
 
 def _positive(value: ArrayLike, name: str) -> Array:

@@ -13,7 +13,6 @@ from .failure import Status as Status
 from .implicit import find_root as find_root
 from .inertia import Accumulation as Accumulation
 from .inertia import Inertia as Inertia
-from .null_space import oblique_faces as oblique_faces
 from .problem import Problem as Problem
 from .problem import Regularisation as Regularisation
 from .problem import Regularisations as Regularisations

@@ -3,10 +3,10 @@
 from typing import Any
 
 import equinox as eqx
-import jax
 from jaxtyping import Array
 
 from .._operators import Field, FieldValue, Integrand, Values, WeakForm, scalar_at
+from .._tracing import map_instances
 
 
 class Accumulation(eqx.Module):
@@ -29,9 +29,8 @@ class _WithInertia(eqx.Module):
             if mass is not None:
                 mass, change = scalar_at(mass, x, "mass"), self.rate * fields[i].value - past.value
                 terms[i] = Accumulation(i, mass * change, mass * self.rate)
-        is_term = lambda node: isinstance(node, Accumulation)
-        known = lambda node: terms[node.field] if is_term(node) else node
-        results = list(jax.tree.map(known, self.integrand, is_leaf=is_term)(fields, x, normal))
+        integrand = map_instances(self.integrand, Accumulation, lambda node: terms[node.field])
+        results = list(integrand(fields, x, normal))
         for i, term in terms.items():
             results[i] = FieldValue(results[i].value + term.value, results[i].grad)
         return tuple(results)

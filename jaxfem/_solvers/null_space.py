@@ -22,10 +22,10 @@ from .constants import constant_modes, undetermined
 from .rigid import feels_only_strain, rigid_modes
 
 
-def oblique_faces(space: Space, conditions: Sequence[Dirichlet]) -> np.ndarray:
+def _oblique_faces(space: Space, conditions: Sequence[Dirichlet]) -> np.ndarray:
     """Return the faces whose conditions follow their normals."""
     names = [each.name for each in conditions if each.part in ("normal", "tangential")]
-    return np.unique(np.concatenate([np.zeros(0, int), *map(space.mesh._topology.faces, names)]))
+    return space.mesh._topology.faces_of(names)
 
 
 def _may_turn(space: Space, conditions: Sequence[Dirichlet]) -> bool:
@@ -42,7 +42,7 @@ def find_null_space(
 ) -> NullSpace | None:
     """Test each constant and rigid motion that no condition or mass fixes, around flat fields."""
     pairs = list(enumerate(zip(form.spaces, conditions, strict=True)))
-    walls = [oblique_faces(space, own) for _, (space, own) in pairs]
+    walls = [_oblique_faces(space, own) for _, (space, own) in pairs]
     pairs = [pair for pair, mass in zip(pairs, masses, strict=True) if mass is None]
     parts, owners = [], []
     for i, (space, own) in pairs:

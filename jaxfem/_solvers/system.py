@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from .._multigrid import Preconditioner
 from .._operators import Constraints, Fields, Nonlinearity, WeakForm, damped, flatten, unflatten
+from .._tracing import map_instances
 
 
 class Cutoff(eqx.Module):
@@ -24,10 +24,8 @@ def with_cutoff(tree: PyTree, value: Array | None) -> Any:
     """Give each `Cutoff` in `tree` this value, or its own among these, unless it is None."""
     if value is None:
         return tree
-    is_cutoff = lambda node: isinstance(node, Cutoff)
     own = lambda cutoff: Cutoff(value[cutoff.index] if value.ndim else value, cutoff.index)
-    replace = lambda node: own(node) if is_cutoff(node) else node
-    return jax.tree.map(replace, tree, is_leaf=is_cutoff)
+    return map_instances(tree, Cutoff, own)
 
 
 class Homotopy(NamedTuple):

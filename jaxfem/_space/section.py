@@ -73,9 +73,7 @@ class Section(NamedTuple):
 
 def _rims(by_face: Any, dim: int, degree: int) -> Any:
     """Return the nodes of each face's edges, or in 2D of its ends: (edges, nodes, ...)."""
-    grid = lattice(*[degree + 1] * (dim - 1))
-    sides = [np.flatnonzero(axis == end) for axis in grid.T for end in (0, degree)]
-    return by_face[:, np.stack(sides)].reshape(-1, len(sides[0]), *by_face.shape[2:])
+    return on_faces(by_face, np.arange(len(by_face) * 2 * (dim - 1)), dim - 1, degree)
 
 
 def rim_weights(space: Space, name: str, wall: str) -> Float[Array, " nodes"]:

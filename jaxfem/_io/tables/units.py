@@ -69,9 +69,8 @@ def _spelling(unit: str) -> str:
 
 def _abbreviated(unit: str) -> str:
     text = unit.lower().replace("μ", "u").replace("per", "")
-    text = re.sub(
-        r"(?:(?<=pa)|(?<=n))[^\x00-\x7f]+", "", text
-    )  # a dot of any kind, in any code page
+    # After Pa or N, this is a dot of any kind, in any code page.
+    text = re.sub(r"(?:(?<=pa)|(?<=n))[^\x00-\x7f]+", "", text)
     text = re.sub(r"[][(){}\s._*^/·⋅]", "", text)
     for word, short in _WORDS.items():
         text = re.sub(word, short, text)
