@@ -46,9 +46,10 @@ def from_vertices(space: Space) -> SparseMap:
         line = lagrange(nodes(1), nodes(space.degree))
     table = scipy.sparse.csr_array(line[index[:, None], lattice(*[2] * dim)].prod(2))
     cells, within = np.divmod(owners, len(index))
-    entries = scipy.sparse.coo_array(table[within])
-    places = entries.row, coarse.cell_nodes[cells[entries.row], entries.col]
-    matrix = scipy.sparse.csr_array((entries.data, places), (len(owners), len(coarse.owners)))
+    rows = table[within]
+    columns = coarse.cell_nodes[cells.repeat(np.diff(rows.indptr)), rows.indices]
+    shape = len(owners), len(coarse.owners)
+    matrix = scipy.sparse.csr_array((rows.data, columns, rows.indptr), shape)
     return SparseMap.of(matrix @ coarse.extension, space._devices)
 
 

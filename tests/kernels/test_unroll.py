@@ -11,6 +11,7 @@ from support import assert_close
 from jaxfem._kernels import machine
 from jaxfem._kernels.dispatch import Unsupported
 from jaxfem._kernels.program import COMPARISONS, OPERATIONS, calculate
+from jaxfem._kernels.thread_block import LANES, Output
 from jaxfem._kernels.unroll.jaxpr import unroll
 
 
@@ -85,12 +86,10 @@ def test_what_cannot_be_unrolled_gives_its_reason(function, reason):
 def every_operation(x):
     def body(block, inputs, outputs):
         for row, name in enumerate(OPERATIONS):
-            values = [inputs[0].load(block.lane, i * machine.LANES) for i in range(3)]
-            outputs[0].store(
-                block.lane, row * machine.LANES, block.apply(name, *used(name, values))
-            )
+            values = [inputs[0].load(block.lane, i * LANES) for i in range(3)]
+            outputs[0].store(block.lane, row * LANES, block.apply(name, *used(name, values)))
 
-    output = machine.Output(len(OPERATIONS) * machine.LANES, x.dtype)
+    output = Output(len(OPERATIONS) * LANES, x.dtype)
     return machine.launch(body, [x], [output], 1, 0)[0]
 
 
@@ -103,7 +102,7 @@ def used(name, values):
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_gpu_has_every_operation(dtype):
-    x = np.random.default_rng(0).uniform(0.1, 0.9, (3, machine.LANES)).astype(dtype)
+    x = np.random.default_rng(0).uniform(0.1, 0.9, (3, LANES)).astype(dtype)
     expected = [calculate(np, dtype, name, *used(name, x)) for name in OPERATIONS]
     with pallas_anywhere():
         assert_close(jax.jit(every_operation)(x), expected, 4 * np.finfo(dtype).eps)
@@ -111,13 +110,13 @@ def test_the_gpu_has_every_operation(dtype):
 
 @pytest.mark.gpu
 def test_the_gpus_reciprocal_is_right_to_an_ulp_and_at_the_ends():
-    x = np.random.default_rng(0).normal(size=machine.LANES) * np.geomspace(1e-300, 1e300, 128)
+    x = np.random.default_rng(0).normal(size=LANES) * np.geomspace(1e-300, 1e300, 128)
     x[:5] = 0.0, -0.0, np.inf, -np.inf, np.nan
 
     def body(block, inputs, outputs):
         outputs[0].store(block.lane, 0, block.apply("div", 1.0, inputs[0].load(block.lane)))
 
-    output = machine.Output(x.size, x.dtype)
+    output = Output(x.size, x.dtype)
     found = jax.jit(lambda x: machine.launch(body, [x], [output], 1, 0, 96)[0])(x)
     with np.errstate(divide="ignore"):
         np.testing.assert_allclose(found, 1 / x, rtol=np.finfo(float).eps)
