@@ -54,7 +54,7 @@ def build_flow(options):
     return jf.Flow(mesh, conditions, options.density, options.degree, backend=options.backend)
 
 
-def draw(solution, data, result, predict, start):
+def draw(solution, data, result, start):
     layout = [["flow", "flow"], ["match", "law"]]
     figure, axes = plt.subplot_mosaic(
         layout, figsize=(10, 7), height_ratios=(1, 2), layout="constrained"
@@ -63,7 +63,7 @@ def draw(solution, data, result, predict, start):
     jf.plot.streamlines(solution, ax=axes["flow"])
     axes["flow"].plot(*data.points.T, ".", color="tab:red", markersize=4)
     axes["flow"].set_title("The fitted flow, and the probes")
-    jf.plot.fit(result, data, predict=predict, level=None, ax=axes["match"])
+    jf.plot.fit(result, data, ax=axes["match"])
 
     rates = np.logspace(-2, 3) / float(result.params.relaxation_time)
     logarithm, error = result.propagate(lambda law: jnp.log(law(rates)))
@@ -109,7 +109,7 @@ def main(arguments=None):
     result = jf.fit(predict, start, data.value, data.sigma, options.fixed, progress=True)
     print(result)
 
-    figure = draw(flow.solve(result.params), data, result, predict, start)
+    figure = draw(flow.solve(result.params), data, result, start)
     figure.savefig(options.figure, dpi=150)
     plt.close(figure)
     print(f"Saved {options.figure}")

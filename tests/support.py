@@ -154,3 +154,20 @@ def compilations():
         yield names
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
+
+
+def counted(predict):
+    """`predict`, and a list that gains the parameters of each evaluation."""
+    calls = []
+
+    def noting(params):
+        jax.debug.callback(calls.append, params)
+        return predict(params)
+
+    return noting, calls
+
+
+def printed_intervals(result):
+    """The intervals in a fit's summary, by name."""
+    rows = re.findall(r"^(\S+) +\S+ +\S+ +(\S+) to (\S+)(?:  .*)?$", str(result), re.MULTILINE)
+    return {name: (float(low), float(high)) for name, low, high in rows}

@@ -27,6 +27,10 @@ class Coordinates(NamedTuple):
         """Return the derivative of each value by its coordinate."""
         return np.where(self.logarithmic, values - self.origin, self.scale)
 
+    def jacobian(self, point: Point) -> np.ndarray:
+        """Return the residuals' derivatives by the coordinates."""
+        return point.jacobian * self.slopes(point.values)
+
     def of(self, values: np.ndarray) -> np.ndarray:
         """Return the coordinates of `values`."""
         ratio = (values - self.origin) / self.scale
@@ -36,18 +40,33 @@ class Coordinates(NamedTuple):
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         return self.of(self.lower), self.of(self.upper)
 
-    def inside(self, values: np.ndarray) -> np.ndarray:
+    def moved(self, values: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """Return the values after a step in the coordinates. One that meets a bound is on it."""
+        stretched = np.where(self.logarithmic, np.expm1(np.where(self.logarithmic, step, 0)), step)
+        moved, x = values + self.slopes(values) * stretched, self.of(values)
+        lower, upper = ((bound - x) * (1 - 1e-12) for bound in self.bounds())
+        moved = np.select([step <= lower, step >= upper], [self.lower, self.upper], moved)
+        return np.clip(moved, self.lower, self.upper)
+
+    def inside(self, values: np.ndarray, share: float = 0.01) -> np.ndarray:
         """Return the coordinates of `values`, moved off the bounds, where slopes often vanish."""
         lower, upper = self.bounds()
-        margin = 0.01 * np.minimum(upper - lower, 1)
+        margin = share * np.minimum(upper - lower, 1)
         return np.clip(self.of(values), lower + margin, upper - margin)
 
+    def holding(self, index: int, value: float) -> "Coordinates":
+        """Return the coordinates with the bounds of one unknown closed around a value."""
+        is_held = np.arange(len(self.lower)) == index
+        lower, upper = (np.where(is_held, value, each) for each in (self.lower, self.upper))
+        return self._replace(lower=lower, upper=upper)
 
-def choose_coordinates(unknowns: Unknowns, start: Point, sizes: np.ndarray) -> Coordinates:
-    """Scale each unknown by its size, or where that is as good as 0, by its effect on the data."""
+
+def choose_coordinates(
+    unknowns: Unknowns, sizes: np.ndarray, cost: float, sensitivities: np.ndarray
+) -> Coordinates:
+    """Scale each unknown by its size, or where that is as good as 0, by its effect on the cost."""
     lower, upper = unknowns.lower, unknowns.upper
-    sensitivities = np.where(start.sensitivities, start.sensitivities, np.inf)
-    effective = np.sqrt(start.chi_squared) / sensitivities
+    effective = np.sqrt(cost) / np.where(sensitivities, sensitivities, np.inf)
     scale = np.where(sizes < 1e-6 * effective, np.clip(effective, sizes, np.fmax(sizes, 1)), sizes)
     scale = np.where(sizes > 0, scale, np.where(effective > 0, effective, 1))
     scale = np.minimum(scale, upper - lower)
@@ -55,3 +74,8 @@ def choose_coordinates(unknowns: Unknowns, start: Point, sizes: np.ndarray) -> C
     origin = np.where(logarithmic, unknowns.origin, 0)
     scale = np.where(logarithmic, unknowns.start - origin, scale)
     return Coordinates(origin, scale, logarithmic, lower, upper)
+
+
+def coordinates_at(unknowns: Unknowns, start: Point) -> Coordinates:
+    """Return the coordinates for a search from `start`."""
+    return choose_coordinates(unknowns, abs(start.values), start.cost, start.sensitivities)

@@ -10,11 +10,16 @@ import numpy as np
 import optax
 from jaxtyping import Array, PyTree
 
+from .._tracing import Snapshot
+from . import matrix_free
 from .convergence import acceptable_decrement, decrement, negligible_decrement
+from .coordinates import Coordinates, choose_coordinates
 from .failures import unless_failed
 from .history import History
-from .loss import Loss, build_loss
+from .model import Model
 from .problem import LeastSquares, Point
+from .search import further_starts
+from .unbounded import UnboundedCost
 
 _TOLERANCE = 1e-3  # standard errors
 _MIN_STEP_SCALE = 1e-6
@@ -35,15 +40,19 @@ def _strongly_typed(tree: PyTree) -> PyTree:
 
 
 @eqx.filter_jit
-def _value_and_grad(loss: Loss, z: Array) -> tuple[Array, Array]:
+def _value_and_grad(loss: UnboundedCost, z: Array) -> tuple[Array, Array]:
     return jax.value_and_grad(loss)(z)
 
 
-@eqx.filter_jit
-def _update(loss: Loss, optimizer: Any, at: _Iterate) -> tuple[Array, PyTree]:
+def _update(optimizer: Any, loss: UnboundedCost, at: _Iterate) -> tuple[Array, PyTree]:
     extras = {"value": at.value, "grad": at.grad, "value_fn": lambda z: loss(z)}
     updates, state = optimizer.update(at.grad, at.state, at.z, **extras)
     return (at.z + updates).astype(at.z.dtype), _strongly_typed(state)
+
+
+@eqx.filter_jit
+def _step(update: Snapshot, loss: UnboundedCost, at: _Iterate) -> tuple[Array, PyTree]:
+    return update(loss, at)
 
 
 def _is_line_search(state: PyTree) -> bool:
@@ -61,28 +70,35 @@ def _kept_by_line_search(state: Any) -> tuple[Array, Array] | None:
 class _OptaxDescent:
     """An Optax run that restarts from its best point, with shorter steps, after a failed step."""
 
-    def __init__(
-        self, problem: LeastSquares, start: Point, optimizer: optax.GradientTransformation
-    ):
-        self._loss, z = build_loss(problem, start)
-        self._unit = float(self._loss.unit)
+    def __init__(self, loss: UnboundedCost, z: Array, optimizer: optax.GradientTransformation):
+        self._loss, self._unit = loss, float(loss.unit)
         self._optimizer = optax.with_extra_args_support(optimizer)
         self._restart(_Iterate(z, *_value_and_grad(self._loss, z), None))
+        # Each call of `optax.adam` makes new functions, but their traces are equal.
+        update = lambda loss, at: _update(self._optimizer, loss, at)
+        self._update = Snapshot(update, loss, self._current)
 
     @property
     def is_stuck(self) -> bool:
         return float(self._loss.step_scale) < _MIN_STEP_SCALE
 
     @property
-    def chi_squared(self) -> float:
+    def cost(self) -> float:
         return float(self._current.value) * self._unit**2
 
     @property
-    def best_chi_squared(self) -> float:
+    def best_cost(self) -> float:
         return float(self._best.value) * self._unit**2
 
     def best_values(self) -> np.ndarray:
         return np.asarray(self._loss.values(self._best.z), float)
+
+    def decrement(self, problem: LeastSquares) -> float:
+        """Return how far a Gauss–Newton step from the best point would lower the cost."""
+        if not problem.has_jacobian:
+            return matrix_free.decrement(self._loss, self._best.z, problem.accuracy)
+        point = problem.attempt(self.best_values())
+        return np.inf if point is None else decrement(problem, point)
 
     def step(self) -> bool:
         """Take one step, and return whether the prediction succeeded."""
@@ -102,7 +118,7 @@ class _OptaxDescent:
         return float(trial.value) < float(self._best.value)
 
     def _optimizer_step(self) -> _Iterate:
-        z, state = _update(self._loss, self._optimizer, self._current)
+        z, state = _step(self._update, self._loss, self._current)
         return _Iterate(z, *(_kept_by_line_search(state) or _value_and_grad(self._loss, z)), state)
 
     def _steepest_step(self) -> _Iterate:
@@ -135,23 +151,52 @@ def _attempt(step: Callable[[], _Iterate]) -> _Iterate | None:
     return trial if all(np.isfinite(np.asarray(array)).all() for array in trial[:3]) else None
 
 
-def minimise(
-    problem: LeastSquares, start: Point, history: History, optimizer: optax.GradientTransformation
-) -> Point:
-    """Return the best point that `optimizer` finds from `start`."""
-    descent, next_test = _OptaxDescent(problem, start, optimizer), 0
+def _run(descent: _OptaxDescent, problem: LeastSquares, history: History) -> None:
+    next_test, first = 0, history.steps
     while not (history.exhausted or descent.is_stuck):
-        before = descent.chi_squared
+        before = descent.cost
         succeeded = descent.step()
-        history.record(descent.best_chi_squared, failed=not succeeded)
-        enough = negligible_decrement(problem, descent.best_chi_squared, _TOLERANCE)
-        stalled = descent.idle_steps > 20 + history.steps // 4
-        # The test needs a Jacobian, so it waits until χ² has settled, and longer each time.
-        if history.steps >= next_test and (stalled or abs(before - descent.chi_squared) <= enough):
-            point = problem.attempt(descent.best_values())
-            allowed = acceptable_decrement(problem, descent.best_chi_squared) if stalled else enough
-            if point is not None and decrement(problem, point) <= allowed:
-                return point
-            wait = np.clip(len(start.values), history.steps // 8, history.steps)
-            next_test = history.steps + wait
-    return problem.attempt(descent.best_values()) or start
+        history.record(descent.best_values(), descent.best_cost, failed=not succeeded)
+        enough = negligible_decrement(problem, descent.best_cost, _TOLERANCE)
+        stalled = descent.idle_steps > 20 + (steps := history.steps - first) // 4
+        # The test is costly, so it waits until the cost has settled, and longer each time.
+        if steps >= next_test and (stalled or abs(before - descent.cost) <= enough):
+            allowed = acceptable_decrement(problem, descent.best_cost) if stalled else enough
+            if descent.decrement(problem) <= allowed:
+                return
+            work = len(problem.unknowns.start) if problem.has_jacobian else matrix_free.PRODUCTS
+            next_test = steps + np.clip(work, steps // 8, steps)
+
+
+class OptaxSearch:
+    """The searches of one fit by an Optax optimiser."""
+
+    def __init__(self, problem: LeastSquares, model: Model, start: Point, optimizer: Any):
+        self._problem, self._model, self._start, self._optimizer = problem, model, start, optimizer
+        unknowns, has_jacobian = problem.unknowns, problem.has_jacobian
+        effects = start.sensitivities if has_jacobian else matrix_free.sensitivities(problem, model)
+        self._coordinates: Coordinates = choose_coordinates(
+            unknowns, unknowns.typical, start.cost, effects
+        )
+
+    def from_all(self, count: int, history: History) -> list[tuple[LeastSquares, Point]]:
+        """Return where each search ends. Their steps are cheap, so they run one after another."""
+        others = further_starts(self._coordinates, self._start.values, count - 1)
+        starts = [self._start, *filter(None, map(self._problem.attempt, others))]
+        return [self._from(start, history) for start in starts]
+
+    def _from(self, point: Point, history: History) -> tuple[LeastSquares, Point]:
+        problem = self._problem.scaled_for(point)
+        while True:
+            point = problem.reweighted(point)
+            loss, z = UnboundedCost.of(problem, self._model, point, self._coordinates)
+            _run(descent := _OptaxDescent(loss, z, self._optimizer), problem, history)
+            point = problem.attempt(descent.best_values()) or point
+            if history.exhausted or (rescaled := problem.rescaled(point, True)) is None:
+                return problem, point
+            problem = rescaled
+
+    def decrement(self, problem: LeastSquares, point: Point) -> float:
+        """Return the Newton decrement of a problem without a Jacobian."""
+        loss, z = UnboundedCost.of(problem, self._model, point, self._coordinates, margin=0)
+        return matrix_free.decrement(loss, z, problem.accuracy)

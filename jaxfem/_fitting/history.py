@@ -1,27 +1,29 @@
-"""Count a fit's steps, and show its progress."""
+"""Count a fit's steps, keep its best point, and show its progress."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from tqdm import tqdm
+import numpy as np
 
 
 class History:
-    """The count of a fit's steps and failures, which drives its progress bar."""
+    """The count of a fit's steps and failures, which drives its progress bar if it has one."""
 
-    def __init__(self, max_steps: int, bar: "tqdm"):
+    def __init__(self, max_steps: int, bar: Any = None):
         self.steps = self.failures = 0
+        self.best: tuple[np.ndarray, float] | None = None  # the unknowns' values, and their cost
         self._max_steps, self._bar = max_steps, bar
 
     @property
     def exhausted(self) -> bool:
         return self.steps >= self._max_steps
 
-    def record(self, best_chi_squared: float, failed: bool) -> None:
+    def record(self, best_values: np.ndarray, best_cost: float, failed: bool) -> None:
+        self.best = best_values, best_cost
         self.steps += 1
         self.failures += failed
-        self._bar.set_postfix_str(f"chi2={best_chi_squared:.6g}", refresh=False)
-        self._bar.update()
+        if self._bar is not None:
+            self._bar.set_postfix_str(f"chi2={best_cost:.6g}", refresh=False)
+            self._bar.update()
 
     def advice(self) -> str:
         """Return what the user can try after the fit did not converge."""

@@ -1,84 +1,143 @@
-"""Minimise with SciPy's trust region reflective method, which keeps to bounds."""
+"""Levenberg and Marquardt's method, as a trust region within bounds.
 
-import contextlib
+It proposes points and is told their results, so several searches can share one batch of solves.
+"""
 
 import numpy as np
-from scipy.optimize import least_squares
 
-from .convergence import chi_squared_error, decrement, negligible_decrement
-from .coordinates import choose_coordinates
-from .history import History
-from .problem import LeastSquares, Point
+from .coordinates import Coordinates
+from .problem import Point
 
-_TOLERANCE = 1e-4  # standard errors
-
-
-class _Finished(Exception):
-    """The signal to leave SciPy's loop, whose own tests depend on units and stop later."""
+_SMALLEST_RADIUS = 1e-14
+_NEAR_BOUND = 0.11  # from further off, a step goes nine tenths of the way: slopes may vanish there
+_LONGEST_LOG_STEP = 4
 
 
-class _ScipyCallbacks:
-    """The residual and Jacobian functions that SciPy calls, which share one evaluation."""
+def _damped_step(jacobian: np.ndarray, residuals: np.ndarray, radius: float) -> np.ndarray:
+    """Minimise the linearised residuals over the steps that are no longer than `radius`."""
+    basis, singular, directions = np.linalg.svd(jacobian, full_matrices=False)
+    seen = singular > 1e-15 * len(residuals) * singular[0]
+    if not seen.any() or not radius > 0:
+        return np.zeros(jacobian.shape[1])
+    relative, damping = singular[seen] / singular[0], 0.0
+    pull = -(residuals @ basis[:, seen]) * relative / singular[0]
+    for _ in range(30):  # Newton's method on the reciprocal length, which is nearly linear
+        step = pull / (relative**2 + damping)
+        if (length := np.linalg.norm(step)) <= 1.01 * radius:
+            break
+        damping += (length / radius - 1) / ((step / length) ** 2 / (relative**2 + damping)).sum()
+    return (pull / (relative**2 + damping)) @ directions[seen]
 
-    def __init__(self, problem: LeastSquares, start: Point, history: History):
-        self.problem, self.history = problem, history
-        self.coordinates = choose_coordinates(problem.unknowns, start, abs(start.values))
-        # SciPy's first radius is the norm of its start, which must therefore not be tiny.
-        first = self.coordinates.inside(start.values)
-        self.shift = np.where(abs(first) < 0.5, 1 - first, 0)
-        self.first = first + self.shift
-        self.unit = np.sqrt(start.chi_squared) or 1.0
-        self.last, self.best = start, None
 
-    def residuals(self, x: np.ndarray) -> np.ndarray:
-        values = self.coordinates.values(x - self.shift)
-        is_known = np.allclose(values, self.last.values, 4 * self.problem.eps, 0)
-        point = self.last if is_known and self.best is None else self._step(values)
-        improved = point is not None and (
-            self.best is None or point.chi_squared < self.best.chi_squared
+def bounded_step(
+    jacobian: np.ndarray, residuals: np.ndarray, lower: np.ndarray, upper: np.ndarray, radius: float
+) -> np.ndarray:
+    """Return a damped step between `lower` and `upper`. An unknown that meets one stays there."""
+    gradient, step = residuals @ jacobian, np.zeros(len(lower))
+    free = np.where(gradient > 0, lower < 0, upper > 0)
+    candidates = [step]
+    while free.any():
+        step, held = step.copy(), step * ~free
+        room = np.sqrt(max(radius**2 - held @ held, 0))
+        step[free] = _damped_step(jacobian[:, free], residuals + jacobian @ held, room)
+        inside = (lower <= step) & (step <= upper)
+        candidates.append(step := np.clip(step, lower, upper))
+        free &= inside & ~inside.all()
+    return min(candidates, key=lambda step: np.linalg.norm(residuals + jacobian @ step))
+
+
+class _Curvature:
+    """A secant estimate of Σ rᵢ ∇²rᵢ, which Gauss and Newton leave out of the Hessian.
+
+    Without it, a fit with large residuals converges slowly. The update is that of Dennis, Gay and
+    Welsch (1981).
+    """
+
+    def __init__(self, count: int):
+        self.matrix, self.is_trusted = np.zeros((count, count)), False
+
+    def judge(self, step: np.ndarray, plain_gain: float, gain: float) -> None:
+        """Trust the estimate only while it foretells the gain better than none."""
+        surprise = plain_gain - gain
+        self.is_trusted = abs(surprise - step @ self.matrix @ step) < 0.5 * abs(surprise)
+
+    def update(self, step: np.ndarray, own: np.ndarray, whole: np.ndarray) -> None:
+        """Take the change of the gradient over a step: this term's `own`, and the `whole`."""
+        if (along := whole @ step) > 0:
+            self.matrix *= min(abs(step @ own) / (abs(step @ self.matrix @ step) + 1e-300), 1)
+            error, way = own - self.matrix @ step, whole / along
+            error -= (error @ step) / 2 * way
+            self.matrix += np.outer(error, way) + np.outer(way, error)
+
+    def added_to(self, jacobian: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return a Jacobian and residuals with the same gradient, and the corrected Hessian."""
+        basis, singular, directions = np.linalg.svd(jacobian, full_matrices=False)
+        inverse = directions / np.maximum(singular, 1e-7 * singular[0] + 1e-150)[:, None]
+        relative, axes = np.linalg.eigh(inverse @ self.matrix @ inverse.T)
+        roots = np.sqrt(np.maximum(1 + relative, 0.1))
+        return (roots * axes).T * singular @ directions, residuals @ basis @ axes / roots
+
+
+class TrustRegion:
+    """A search for the minimum, which always holds its best `point`."""
+
+    def __init__(self, point: Point, coordinates: Coordinates):
+        self.point, self.coordinates, self._radius = point, coordinates, 2.0
+        self._curvature = _Curvature(len(point.values))
+        self._step, self._length, self._expected = np.zeros(len(point.values)), 0.0, 0.0
+
+    def _limits(self) -> list[np.ndarray]:
+        most = np.where(self.coordinates.logarithmic, _LONGEST_LOG_STEP, np.inf)
+        rooms = (
+            each - self.coordinates.of(self.point.values) for each in self.coordinates.bounds()
         )
-        self.best = point if improved else self.best
-        if self.best is None or self.history.exhausted or self._has_converged(self.best, improved):
-            raise _Finished
-        if point is None:
-            return np.full(self.problem.num_data + len(x), np.nan)  # SciPy then shortens its step
-        self.last = point
-        return np.r_[point.residuals / self.unit, np.zeros(len(x))]
+        return [np.clip(np.where(abs(r) > _NEAR_BOUND, 0.9 * r, r), -most, most) for r in rooms]
 
-    def jacobian(self, _: np.ndarray) -> np.ndarray:
-        """Return the Jacobian, padded to full rank, or SciPy would stretch steps to the radius."""
-        jacobian = self.last.jacobian * self.coordinates.slopes(self.last.values) / self.unit
-        norms = np.linalg.norm(jacobian, axis=0)
-        norms = np.where(norms, norms, norms.max() or 1)
-        is_deficient = np.linalg.matrix_rank(jacobian / norms) < len(norms)
-        return np.vstack([jacobian, np.diag(1e-6 * norms * is_deficient)])
+    def propose(self) -> np.ndarray | None:
+        """Return the values to try next, or None if no step can lower the cost."""
+        point, coordinates = self.point, self.coordinates
+        jacobian, residuals = coordinates.jacobian(point), point.residuals
+        if self._curvature.is_trusted:
+            jacobian, residuals = self._curvature.added_to(jacobian, residuals)
+        # A magnitude that has outgrown its scale takes steps relative to its size.
+        is_magnitude = ~coordinates.logarithmic & (coordinates.lower >= 0)
+        sizes = np.where(is_magnitude, np.fmax(coordinates.of(point.values), 1), 1)
+        limits = [each / sizes for each in self._limits()]
+        while self._radius > _SMALLEST_RADIUS:
+            step = bounded_step(jacobian * sizes, residuals, *limits, self._radius)
+            self._step, self._length = step * sizes, float(np.linalg.norm(step))
+            self._expected = _gain(jacobian, residuals, self._step)
+            if self._expected > 0:
+                values = coordinates.moved(point.values, self._step)
+                return None if (values == point.values).all() else values
+            self._radius /= 4
+        return None
 
-    def _step(self, values: np.ndarray) -> Point | None:
-        point = self.problem.attempt(values)
-        lowest = min(p.chi_squared for p in (point, self.best or self.last) if p is not None)
-        self.history.record(lowest, failed=point is None)
-        return point
+    def tell(self, trial: Point | None) -> bool:
+        """Take the result at the proposed values, or None for a failure. Return if it is better."""
+        gain = -np.inf if trial is None else self.point.cost - trial.cost
+        agreement = gain / self._expected
+        if agreement < 0.25:
+            self._radius = self._length / (4 if gain <= 0 else 2)
+        elif agreement > 0.75:
+            self._radius = max(
+                self._radius, self._length * (2 if abs(agreement - 1) > 1e-3 else 16)
+            )
+        if trial is not None and abs(gain) < 0.2 * self.point.cost:
+            self._learn(trial, gain)
+        if trial is None or gain <= 0:
+            return False
+        self.point = trial
+        return True
 
-    def _has_converged(self, best: Point, improved: bool) -> bool:
-        enough = negligible_decrement(self.problem, best.chi_squared, _TOLERANCE)
-        if not improved:
-            enough += chi_squared_error(self.problem, best.chi_squared)
-        return decrement(self.problem, best) <= enough
+    def _learn(self, trial: Point, gain: float) -> None:
+        before, after = map(self.coordinates.jacobian, (self.point, trial))
+        self._curvature.judge(self._step, _gain(before, self.point.residuals, self._step), gain)
+        whole = trial.residuals @ after - self.point.residuals @ before
+        self._curvature.update(self._step, trial.residuals @ (after - before), whole)
 
 
-def minimise(problem: LeastSquares, start: Point, history: History) -> Point:
-    """Return the best point that the trust region method finds from `start`."""
-    search = _ScipyCallbacks(problem, start, history)
-    lower, upper = search.coordinates.bounds()
-    with contextlib.suppress(_Finished), np.errstate(all="ignore"):
-        least_squares(
-            search.residuals,
-            search.first,
-            search.jacobian,  # pyright: ignore[reportArgumentType]
-            (lower + search.shift, upper + search.shift),
-            ftol=None,  # pyright: ignore[reportArgumentType]
-            xtol=2 * problem.eps,
-            gtol=None,  # pyright: ignore[reportArgumentType]
-            max_nfev=np.iinfo(int).max,
-        )
-    return search.best or start
+def _gain(jacobian: np.ndarray, residuals: np.ndarray, step: np.ndarray) -> float:
+    """Return how far a step lowers the cost of the linearised problem."""
+    change = jacobian @ step
+    return float(-change @ (2 * residuals + change))

@@ -9,8 +9,8 @@ from .problem import LeastSquares, Point
 _NO_EFFECT = 1e-100  # stands for a sensitivity of 0, so that it can divide
 
 
-class Uncertainty(NamedTuple):
-    """The covariance noise² (JᵀJ)⁻¹, held as the SVD of J with its columns scaled to length 1.
+class Covariance(NamedTuple):
+    """The matrix (JᵀJ)⁻¹, held as the SVD of J with its columns scaled to length 1.
 
     Kept in factors, it stays small for many unknowns and exact where some nearly cancel.
     """
@@ -18,9 +18,14 @@ class Uncertainty(NamedTuple):
     directions: np.ndarray  # rows; 0 where the data do not see them
     singular: np.ndarray
     sensitivities: np.ndarray
-    noise: float
-    freedom: int  # degrees of freedom
     accuracy: float
+
+    @classmethod
+    def of(cls, jacobian: np.ndarray, accuracy: float) -> "Covariance":
+        sensitivities = np.maximum(np.linalg.norm(jacobian, axis=0), _NO_EFFECT)
+        _, singular, directions = np.linalg.svd(jacobian / sensitivities, full_matrices=False)
+        seen = singular > accuracy * singular[0]
+        return cls(directions * seen[:, None], np.where(seen, singular, 1), sensitivities, accuracy)
 
     def standard_errors(self) -> np.ndarray:
         return self._errors(self.directions, np.ones(len(self.sensitivities))) / self.sensitivities
@@ -38,25 +43,59 @@ class Uncertainty(NamedTuple):
         np.fill_diagonal(correlation, 1)
         return correlation
 
+    def _errors(self, seen: np.ndarray, squared_lengths: np.ndarray) -> np.ndarray:
+        """Return errors from gradients' projections, infinite where the data miss part of one."""
+        unseen = (seen**2).sum(0) < (1 - self.accuracy) * squared_lengths
+        return np.where(unseen, np.inf, np.linalg.norm(seen / self.singular[:, None], axis=0))
+
+
+class Uncertainty(NamedTuple):
+    """The linearised errors. An unknown on its bound has its own, but adds to no other's."""
+
+    free: Covariance
+    held: Covariance  # with the unknowns `on_bound` held there
+    on_bound: np.ndarray
+    noise: float  # the root of the rise in cost at one standard error
+    freedom: int  # degrees of freedom
+
+    @classmethod
+    def at(cls, problem: LeastSquares, point: Point) -> "Uncertainty":
+        """Factorise the Jacobian at the minimum, and estimate the noise unless it is known."""
+        objective, unknowns, jacobian = problem.objective, problem.unknowns, point.jacobian
+        freedom, variance = round(problem.freedom(point)), 1.0
+        if objective.is_robust:
+            factor, variance = objective.robust_corrections(point.predicted, freedom)
+            is_data = np.arange(len(jacobian)) < problem.num_data
+            jacobian = jacobian * np.where(is_data, np.sqrt(factor), 1)[:, None]
+        elif not objective.is_noise_known:
+            variance = (objective.misfit(point.predicted) ** 2).sum() / max(freedom, 1)
+        noise = float(np.sqrt(variance)) if freedom or objective.is_noise_known else np.inf
+        held = free = Covariance.of(jacobian, problem.accuracy)
+        on_bound = (point.values <= unknowns.lower) | (point.values >= unknowns.upper)
+        on_bound &= _times(noise, free.standard_errors()) < unknowns.upper - unknowns.lower
+        if on_bound.any():
+            held = Covariance.of(jacobian * ~on_bound, problem.accuracy)
+        return cls(free, held, on_bound, noise, freedom)
+
+    def standard_errors(self) -> np.ndarray:
+        errors = np.where(self.on_bound, self.free.standard_errors(), self.held.standard_errors())
+        return _times(self.noise, errors)
+
+    def propagate(self, gradients: np.ndarray) -> np.ndarray:
+        """Return the standard errors of derived quantities, from a row of derivatives for each."""
+        free, held = self.free.propagate(gradients), self.held.propagate(gradients)
+        return _times(self.noise, np.where(gradients[:, self.on_bound].any(1), free, held))
+
+    def correlation(self) -> np.ndarray:
+        is_finite = np.isfinite(self.standard_errors())
+        is_apart = (self.on_bound | self.on_bound[:, None]) & is_finite & is_finite[:, None]
+        return np.where(is_apart, np.eye(len(is_finite)), self.held.correlation())
+
     def covariance(self) -> np.ndarray:
         errors = self.standard_errors()
         return self.correlation() * errors * errors[:, None]
 
-    def _errors(self, seen: np.ndarray, squared_lengths: np.ndarray) -> np.ndarray:
-        """Return errors from gradients' projections, infinite where the data miss part of one."""
-        errors = np.linalg.norm(seen / self.singular[:, None], axis=0)
-        errors *= np.where(errors, self.noise, 0)
-        unseen = (seen**2).sum(0) < (1 - self.accuracy) * squared_lengths
-        return np.where(unseen, np.inf, errors)
 
-
-def estimate_uncertainty(problem: LeastSquares, point: Point, estimate_noise: bool) -> Uncertainty:
-    """Factorise the Jacobian at `point`. The noise is 1 unless estimated from the residuals."""
-    sensitivities = np.maximum(point.sensitivities, _NO_EFFECT)
-    _, singular, directions = np.linalg.svd(point.jacobian / sensitivities, full_matrices=False)
-    seen = singular > problem.accuracy * singular[0]
-    freedom, noise = problem.num_data - int(seen.sum()), 1.0
-    if estimate_noise:
-        noise = float(np.sqrt(point.chi_squared / freedom)) if freedom else np.inf
-    factors = directions * seen[:, None], np.where(seen, singular, 1), sensitivities
-    return Uncertainty(*factors, noise, freedom, problem.accuracy)
+def _times(noise: float, errors: np.ndarray) -> np.ndarray:
+    """Scale errors by the noise. Those of 0 and ∞ stay, whatever it is."""
+    return errors * np.where((errors > 0) & (errors < np.inf), noise, 1)

@@ -19,16 +19,16 @@ class ParameterVerdict(enum.IntEnum):
     ON_UPPER_BOUND = 3
 
 
-def judge(unknowns: Unknowns, values: np.ndarray, uncertainty: Uncertainty) -> np.ndarray:
-    """Return a `ParameterVerdict` for each unknown.
+def judge(unknowns: Unknowns, uncertainty: Uncertainty) -> np.ndarray:
+    """Return a `ParameterVerdict` for each unknown, where `unknowns` start at the minimum.
 
     An error larger than the value leaves a magnitude unknown. It does not condemn a signed
     number, which may be known well to be near 0, unless other parameters can stand in for it.
     """
-    errors = uncertainty.standard_errors()
+    values, errors = unknowns.start, uncertainty.standard_errors()
     size = abs(values - np.where(unknowns.logarithmic, unknowns.origin, 0))
     is_magnitude = unknowns.logarithmic | (unknowns.lower >= 0)
-    is_entangled = errors * uncertainty.sensitivities > _ENTANGLED * uncertainty.noise
+    is_entangled = errors * uncertainty.free.sensitivities > _ENTANGLED * uncertainty.noise
     cases = [
         (errors >= unknowns.upper - unknowns.lower, ParameterVerdict.NOT_DETERMINED),
         (values <= unknowns.lower, ParameterVerdict.ON_LOWER_BOUND),

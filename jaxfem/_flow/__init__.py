@@ -17,5 +17,7 @@ from .heat import Heat as Heat
 from .heat import HeatFlux as HeatFlux
 from .heat import Temperature as Temperature
 from .solution import FlowSolution as FlowSolution
+from .stored import solution_from as solution_from
+from .stored import solution_parts as solution_parts
 from .walls import Rotating as Rotating
 from .walls import WallSlip as WallSlip

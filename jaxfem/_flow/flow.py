@@ -6,7 +6,6 @@ from typing import Any, Literal, get_args
 
 import equinox as eqx
 import jax
-from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, PyTree
 
 from .._basis import checked_degree
@@ -23,7 +22,6 @@ from .._space import Space
 from .._summary import Facts, Summarised
 from .._tracing import (
     Coefficient,
-    Function,
     HashedByIdentity,
     is_known_zero,
     position_snapshots,
@@ -39,15 +37,13 @@ from .checks import (
     check_values,
     replacements,
 )
-from .conditions import Condition, Open, of_kind
-from .equations import BoundaryTerm, navier_stokes
-from .heat import Exchange, Heat, ThermalCondition
-from .setup import Setup, Unsteady, sampled_force, solve_steady
+from .conditions import Condition
+from .heat import Heat, ThermalCondition
+from .setup import Setup, Unsteady, flow_operator, masses, sampled_force, solve_steady
 from .solution import FlowSolution
 from .start import Start
 from .temperatures import Levels
 from .traced_law import TracedLaw
-from .walls import WallSlip
 
 Boundaries = Mapping[str, Condition]
 Replacements = Mapping[str, Condition | ThermalCondition | tuple[Condition, ThermalCondition]]
@@ -114,7 +110,7 @@ class Flow(HashedByIdentity, Summarised):
             not mesh.is_revolved,
             mesh.revolved() if axisymmetric else mesh,
         )
-        velocity = Space(mesh, checked_degree(degree, least=2), mesh.dim, devices=devices)
+        degree, split = checked_degree(degree, least=2), mesh
         self.axisymmetric, mesh = mesh.is_revolved, mesh.whole()
         if swirl and not mesh.is_revolved:
             raise ValueError("swirl=True is for a flow around an axis. Add axisymmetric=True.")
@@ -125,18 +121,11 @@ class Flow(HashedByIdentity, Summarised):
         check_places(mesh, boundaries)
         check_turning(mesh, boundaries, swirl)
         check_values(mesh, boundaries, mesh.dim + swirl)
-        spaces = {"v": velocity, "p": Space(velocity.mesh, degree - 1, discontinuous=True)}
-        terms = list(of_kind(boundaries, Open | WallSlip))
-        if swirl:
-            spaces["omega"] = Space(velocity.mesh, degree)
         if heat is not None:
             check_apart(mesh, list(heat.boundaries))
             check_values(mesh, heat.boundaries, mesh.dim + swirl)
             heat._check_buoyancy(mesh.dim + swirl, mesh.nodes.dtype)
-            spaces["T"] = Space(velocity.mesh, degree)
-            terms += of_kind(heat.boundaries, Exchange)
-        boundary = {name: BoundaryTerm(name) for name in terms}
-        self._operator = Operator(spaces, navier_stokes, boundary=boundary, backend=backend)
+        self._operator = flow_operator(split, degree, boundaries, swirl, heat, devices, backend)
         self.boundaries, self.density = dict(boundaries), checked_number("density", density)
         if streamline_diffusion is not None:
             streamline_diffusion = checked_number(
@@ -254,7 +243,8 @@ class Flow(HashedByIdentity, Summarised):
         body_force = checked_function(body_force, "body_force", "time")
         fixed = self, traced, levels
         data = clock.data(posed, fixed, boundaries=boundaries, body_force=body_force)
-        equations = Unsteady(data, self._masses(), operator, self._given_unrevolved)
+        inertias = masses(operator, self.density, self.heat)
+        equations = Unsteady(data, inertias, operator, self._given_unrevolved)
         settings = Settings.of(self._preconditioner, rtol, max_steps, throw)
         fields, last = start.unknowns(levels), start.last_step
         return take_steps(equations, fields, last, clock, settings, observe, progress)
@@ -267,11 +257,6 @@ class Flow(HashedByIdentity, Summarised):
                 "heat=Heat(…), or for one temperature throughout pass law.at(temperature)."
             )
         return traced
-
-    def _masses(self) -> tuple[Any, ...]:
-        masses = {"v": self.density, "omega": Function(Partial(_moment_of_inertia, self.density))}
-        masses["T"] = None if self.heat is None else self.heat._capacity
-        return tuple(map(masses.get, self._operator._keys.keys or ()))
 
     def _levels_in_time(
         self, clock: Clock, boundaries: Any, initial: Array | None
@@ -308,7 +293,3 @@ class Flow(HashedByIdentity, Summarised):
         )
         heat = self.heat and self.heat._snapshot(thermal, mesh)
         return Setup(law, self.density, self.streamline_diffusion, conditions, force, heat, levels)
-
-
-def _moment_of_inertia(density: Array, x: Array) -> Array:
-    return density * x[1] ** 2

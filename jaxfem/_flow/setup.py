@@ -1,20 +1,25 @@
 """From what a user gives a flow to its solution, steady or in time."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+from jax.tree_util import Partial
 from jaxtyping import Array
 
+from .._kernels import Backend
+from .._mesh import Mesh
 from .._operators import Fields, Lagging, Operator, PerPoint, PerRow
 from .._solvers import Cutoff, Inertia, LastStep, Problem, Root, Settings, Transient, find_root
+from .._space import Space
 from .._tracing import Coefficient, Function, Snapshot, values_at
 from .conditions import Condition, Open, Slip, of_kind
 from .coordinates import Coordinates
 from .coupling import full_coupling
 from .datum import Datum
-from .equations import Fluid, Friction, StreamlineDiffusion
-from .heat import Heat
+from .equations import BoundaryTerm, Fluid, Friction, StreamlineDiffusion, navier_stokes
+from .heat import Exchange, Heat
 from .problem import pose
 from .solution import FlowSolution
 from .temperatures import Levels, energy_of
@@ -22,6 +27,39 @@ from .traced_law import TracedLaw
 from .walls import WallSlip
 
 Data = tuple[Fluid, dict[str, Condition]]
+
+
+def flow_operator(
+    mesh: Mesh,
+    degree: int,
+    conditions: Mapping[str, Condition],
+    swirl: bool,
+    heat: Heat | None,
+    devices: Sequence[Any] | None = None,
+    backend: Backend = "auto",
+) -> Operator:
+    """Return the equations on their spaces, with a term for each boundary that adds one."""
+    velocity = Space(mesh, degree, mesh.dim, devices=devices)
+    spaces = {"v": velocity, "p": Space(velocity.mesh, degree - 1, discontinuous=True)}
+    terms = list(of_kind(conditions, Open | WallSlip))
+    if swirl:
+        spaces["omega"] = Space(velocity.mesh, degree)
+    if heat is not None:
+        spaces["T"] = Space(velocity.mesh, degree)
+        terms += of_kind(heat.boundaries, Exchange)
+    boundary = {name: BoundaryTerm(name) for name in terms}
+    return Operator(spaces, navier_stokes, boundary=boundary, backend=backend)
+
+
+def masses(operator: Operator, density: Array, heat: Heat | None) -> tuple[Any, ...]:
+    """Return the coefficient of each field's derivative by time, or None."""
+    known = {"v": density, "omega": Function(Partial(_moment_of_inertia, density))}
+    known["T"] = None if heat is None else heat._capacity
+    return tuple(map(known.get, operator._keys.keys or ()))
+
+
+def _moment_of_inertia(density: Array, x: Array) -> Array:
+    return density * x[1] ** 2
 
 
 def _has_swirl(operator: Operator) -> bool:

@@ -1,8 +1,11 @@
 """Read meshes and measurements from files, and write results to them."""
 
+from .archive import load as load
+from .archive import save as save
 from .arrays import mesh_from_arrays as mesh_from_arrays
 from .flow_curves import FlowCurve as FlowCurve
 from .flow_curves import read_flow_curve as read_flow_curve
+from .flow_curves import read_flow_curves as read_flow_curves
 from .measurements import Measurements as Measurements
 from .measurements import read_probes as read_probes
 from .meshes import read_mesh as read_mesh

@@ -15,16 +15,12 @@ from .errors import FilePath, naming
 from .tables import units
 from .tables.finder import find_tables
 from .tables.headers import ColumnKind, TableSchema
-from .tables.settings import Setting, in_si, stated_settings
+from .tables.settings import TEMPERATURE, Setting, in_si, stated_settings
 from .tables.table import Choice, choose
 
 ByRow = Float[np.ndarray, " count"]
 Columns = dict[str, np.ndarray]
 
-_TEMPERATURE = ColumnKind(
-    "((test|melt|barrel|sample|set) )?temp(eratur(e)?)?|t(?=[\\s_/([=:,.\\d-]*(°|deg|c\\b|k\\b))",
-    units.TEMPERATURE,
-)
 _TOOL, _DIE = "((tool|geometry|plate|cone|bob|rotor) )?", "((die|capillary) )?"
 _DIAMETER = "(diameter|dia|diam|ø)"
 
@@ -37,7 +33,7 @@ def _sizes(owner: str, prefix: str = "") -> dict[str, ColumnKind]:
 
 
 _TOOL_SETTINGS = {
-    "temperature": _TEMPERATURE,
+    "temperature": TEMPERATURE,
     **_sizes(_TOOL),
     **_sizes("(cup|stator) ", "cup "),
     "gap": ColumnKind("(measuring |plate )?gap( width| size| height)?|spalt", units.LENGTH),
@@ -54,7 +50,7 @@ _TORQUES = {
     **_TOOL_SETTINGS,
 }
 _DIE_SETTINGS = {
-    "temperature": _TEMPERATURE,
+    "temperature": TEMPERATURE,
     **_sizes("(barrel|piston|bore) ", "barrel "),
     "radius": ColumnKind(f"{_DIE}(radius|r)", units.LENGTH),
     "diameter": ColumnKind(f"{_DIE}({_DIAMETER}|d)", units.LENGTH),

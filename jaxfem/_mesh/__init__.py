@@ -50,6 +50,8 @@ from .rheometers import couette_cell as couette_cell
 from .rheometers import parallel_plates as parallel_plates
 from .splitting import piece_nodes as piece_nodes
 from .splitting import piece_vertices as piece_vertices
+from .stored import mesh_from as mesh_from
+from .stored import mesh_parts as mesh_parts
 from .stretching import CellShapes as CellShapes
 from .stretching import Stretching as Stretching
 from .stretching import face_graph as face_graph

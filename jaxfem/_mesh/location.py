@@ -104,14 +104,10 @@ def _walk(
                 break
 
 
-def locate(
-    forest: Forest,
-    cell_nodes: np.ndarray,
-    degree: int,
-    x: np.ndarray,
-    outside: Literal["raise", "nan"],
-) -> Probes:
-    """Return probes at the points `x`, each with all the cells that hold it."""
+def find_hits(
+    forest: Forest, cell_nodes: np.ndarray, degree: int, x: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each pair of a point and a cell that holds it, with the reference coordinates."""
     dtype, cell_nodes = cell_nodes.dtype, cell_nodes.astype(float)
     low, high = cell_nodes.min(1), cell_nodes.max(1)
     sizes = np.linalg.norm(high - low, axis=1)
@@ -141,15 +137,26 @@ def locate(
     least = np.full(len(x), np.inf)
     np.minimum.at(least, points, miss)
     hit = miss <= least[points] + noise[cells]
+    return points[hit], cells[hit], xi[hit].astype(dtype)
 
-    hits = np.bincount(points[hit], minlength=len(x))
+
+def locate(
+    forest: Forest,
+    cell_nodes: np.ndarray,
+    degree: int,
+    x: np.ndarray,
+    outside: Literal["raise", "nan"],
+) -> Probes:
+    """Return probes at the points `x`, each with all the cells that hold it."""
+    points, cells, xi = find_hits(forest, cell_nodes, degree, x)
+    hits = np.bincount(points, minlength=len(x))
     if outside == "raise" and not hits.all():
-        first = hits.argmin()
+        first, low, high = hits.argmin(), cell_nodes.min((0, 1)), cell_nodes.max((0, 1))
         raise ValueError(
             f"Point {first}, at {x[first].tolist()}, is outside the mesh ({(hits == 0).sum()} of "
-            f"{len(x)} points are). The mesh spans {low.min(0).tolist()} to {high.max(0).tolist()}."
+            f"{len(x)} points are). The mesh spans {low.tolist()} to {high.tolist()}."
             " Check the units, or pass outside='nan'."
         )
     shares = 1 / np.where(hits > 0, hits, np.nan)
-    arrays = points[hit], cells[hit], xi[hit].astype(dtype), shares.astype(dtype)
+    arrays = points, cells, xi, shares.astype(xi.dtype)
     return Probes(*map(on_device, arrays), forest)  # pyright: ignore[reportCallIssue]

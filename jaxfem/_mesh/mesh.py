@@ -14,10 +14,11 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from .._basis import Rule, checked_degree, gauss, nodes
 from .._devices import Devices
 from .._summary import Facts, Summarised
-from .._tracing import checked_indices, is_concrete, on_device
+from .._tracing import checked_indices, float_array, is_concrete, on_device
 from .forest import Descent, Forest
 from .geometry import Faces, Geometry, interpolate, tabulate
 from .location import locate
+from .moving_probes import locate_traced
 from .multilinear import multilinear, worth_computing
 from .numbering import child_tables, number_nodes
 from .probes import Probes
@@ -245,13 +246,18 @@ class Mesh(Summarised):
         return self._geometry(gauss(1), faces).x[..., 0]
 
     def locate(self, points: ArrayLike, outside: Literal["raise", "nan"] = "raise") -> Probes:
-        """Probes at `points` (count, dim). They stay fixed in their cells under `transform`."""
+        """Probes at `points` (count, dim). They stay fixed in their cells under `transform`.
+
+        The points and the mesh may be traced, so a probe's position can be fitted or planned.
+        """
         if outside not in ("raise", "nan"):
             raise ValueError(f"outside must be 'raise' or 'nan', not {outside!r}.")
-        _need_concrete((self, points), "locate")
-        x = np.asarray(points, float)
+        x = np.asarray(points, float) if is_concrete(points) else float_array(points)
         if x.ndim != 2 or x.shape[1] != self.dim:
             raise ValueError(f"points must have shape (count, {self.dim}), not {x.shape}.")
+        if not (isinstance(x, np.ndarray) and is_concrete(self)):
+            arguments = self.whole().nodes, self.degree, jnp.asarray(x), outside
+            return locate_traced(self._topology.forest, *arguments)
         if not np.isfinite(x).all():
             raise ValueError(
                 f"Point {np.isfinite(x).all(1).argmin()} has a NaN or infinite coordinate."

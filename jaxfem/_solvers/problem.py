@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike
 from .._checks import check_choice, is_count
 from .._multigrid import Preconditioner
 from .._operators import Fields
+from .._quiet import throws
 from .._tracing import float_array, is_concrete
 from .accuracy import Tolerance
 from .failure import Advice
@@ -112,7 +113,7 @@ class Settings(eqx.Module):
         if rtol is not None and is_concrete(rtol) and not 0 < float(rtol) < 1:  # pyright: ignore
             raise ValueError(f"rtol must be between 0 and 1, or None, not {rtol}.")
         rtol = None if rtol is None else float_array(rtol)
-        return cls(preconditioner, rtol, method, max_steps, throw)
+        return cls(preconditioner, rtol, method, max_steps, throws(throw))
 
     def replace(self, **changes: Any) -> "Settings":
         return dataclasses.replace(self, **changes)

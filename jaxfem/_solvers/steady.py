@@ -45,6 +45,11 @@ class Solution(Summarised):
         It is shaped like one node's value, for each field, and is zero for what is free there. On
         a revolved mesh a radial component is summed around the ring, though its net force is zero.
         """
+        if not self._form.terms:
+            raise ValueError(
+                "A reaction needs the equations, and a file holds no code. Solve again, with the "
+                "loaded solution as `initial`."
+            )
         topology = self._form.spaces[0].mesh._topology
         held = topology.ordered({each.name for own in self._conditions for each in own})
         if name not in held:
@@ -86,6 +91,7 @@ def solve(
     """
     op = checked_operator(op)
     rhs = None if rhs is None else op._pack(rhs, "rhs")
+    initial = initial.value if isinstance(initial, Solution) else initial
     initial = None if initial is None else initial_fields(op, initial)
     statement = Statement.of(op, params, dirichlet, rhs, precision(op, initial or rhs))
     chosen = statement.preconditioner(preconditioner, op)

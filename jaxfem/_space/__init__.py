@@ -14,6 +14,10 @@ from .section import rim_weights as rim_weights
 from .space import Space as Space
 from .space import multipliers as multipliers
 from .sparse import SparseMap as SparseMap
+from .stored import by_cell as by_cell
+from .stored import from_cells as from_cells
+from .stored import space_from as space_from
+from .stored import space_parts as space_parts
 from .surface import CORNER as CORNER
 from .surface import NormalMoments as NormalMoments
 from .surface import face_geometry as face_geometry

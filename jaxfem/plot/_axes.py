@@ -14,12 +14,15 @@ else:
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def new_axes(size: tuple[float, float], **options: Any) -> Axes:
+def new_axes(size: tuple[float, float], name: str | None = None, **options: Any) -> Axes:
+    """Return the axes of a new figure, which replaces an earlier one of the same `name`."""
     try:
         import matplotlib.pyplot as plt
     except ImportError as error:
         raise ImportError("Figures need Matplotlib: pip install 'jaxfem[plot]'.") from error
-    return plt.figure(figsize=size, layout="compressed").add_subplot(**options)
+    if name is not None:
+        plt.close(name)
+    return plt.figure(name, size, layout="compressed").add_subplot(**options)
 
 
 def plane_axes(ax: Axes | None, x: np.ndarray, labels: Sequence[str] = "xy") -> Axes:

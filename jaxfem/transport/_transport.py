@@ -17,6 +17,7 @@ from .._checks import checked_number
 from .._devices import Devices
 from .._kernels import Backend, Slabs, checked_backend
 from .._loops import checkpointed_scan
+from .._quiet import throws
 from .._summary import Facts, Summarised
 from .._tracing import Coefficient, Snapshot, as_coefficient, position_snapshots
 from ._grid import Grid, scalar_on, vector_on
@@ -117,6 +118,7 @@ class Transport(Summarised):
     ) -> tuple[PyTree, PyTree]:
         """Return what `advance` does, and `observe(density)` after each `every` steps, stacked."""
         records, densities = _count_records(steps, every), self._densities(density)
+        throw = throws(throw)
         dt = checked_number("dt", dt, "non-negative" if throw else None).astype(densities[0].dtype)
         problem = self._snapshot()
         guard, rates = _start(problem, densities, dt, throw)

@@ -89,7 +89,7 @@ def test_the_summary(line):
     assert str(line) == repr(line)
     assert str(line).isascii()
     assert "18 degrees of freedom" in str(line)
-    value, error = re.search(r"^a +(\S+) +(\S+)$", str(line), re.MULTILINE).groups()
+    value, error = re.search(r"^a +(\S+) +(\S+) +\S+ to \S+$", str(line), re.MULTILINE).groups()
     assert_allclose([float(value), float(error)], [BEST[0], COVARIANCE[0, 0] ** 0.5], 5e-3)
     assert re.search(r"^held +0 +fixed$", str(line), re.MULTILINE)
     assert "a with b (-0.980)" in str(line)

@@ -5,6 +5,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from scipy import stats
+from support import compilations, counted
 
 import jaxfem as jf
 from jaxfem import plot
@@ -116,3 +117,71 @@ def test_a_curve_over_decades_is_smooth_on_a_logarithmic_axis():
     assert np.diff(np.log(curve.get_xdata())).max() < 0.05
     with pytest.raises(TypeError, match=r"Pass predict\(params, x\)"):
         jf.plot.fit(result, 2 * x, predict=lambda slope: model(slope, x), x=x)
+
+
+def test_a_fit_draws_its_own_data_without_evaluating_anything():
+    predict, calls = counted(lambda params: line(params, X))
+    result = jf.fit(predict, (1.0, 1.0), np.where(X == X[3], np.nan, Y), 0.1)
+    before = len(calls)
+    x, y = band(ax := plot.fit(result, x=X))
+    (value, error), kept = result.propagate(lambda params: line(params, x)), X != X[3]
+    np.testing.assert_allclose(abs(y - value), 1.959964 * error, rtol=1e-5)
+    np.testing.assert_allclose(residuals(ax), -result.residuals[kept] / 0.1)
+    assert names(plot.fit(result)) == ["data", "95% confidence"]
+    assert len(calls) == before
+
+
+def test_a_costly_curve_takes_few_points_and_a_wavy_one_enough():
+    def points(model, x):
+        sizes, result = [], jf.fit(lambda a: model(a, x), 1.0, model(2.0, x), 0.1)
+        ax = plot.fit(
+            result, model(2.0, x), x=x, predict=lambda a, x: sizes.append(len(x)) or model(a, x)
+        )
+        fine, y = next(line for line in ax.lines if line.get_gid()).get_data()
+        np.testing.assert_allclose(y, model(2.0, fine), 2e-3, 2e-3)
+        return sum(sizes), ax.get_xscale(), ax.get_yscale()
+
+    thinning = lambda a, x: a * x * (1 + x**2) ** -0.3
+    assert points(thinning, np.geomspace(0.1, 1e3, 8)) == (16, "log", "log")
+    assert points(lambda a, x: a * jnp.sin(9 * x), X)[1:] == ("linear", "linear")
+
+
+def test_laws_share_axes_and_their_data_and_long_names_fit():
+    rates = np.logspace(-1, 3, 12)
+    name = "A sample of 0.5% xanthan in brine, second flow sweep after a rest of ten minutes, 25 °C"
+    curve = jf.FlowCurve(rates, np.asarray(jf.Cross(2, 0.01, 1, 0.7)(rates)), name)
+    _, ax = plt.subplots(figsize=(5, 4))
+    for law in jf.Carreau, jf.PowerLaw:
+        jf.fit_flow_curve(curve, law, ax=ax, label=f"_${law.__name__}$")
+    assert [" ".join(each.split()) for each in names(ax)] == [
+        name,
+        "_$Carreau$",
+        "_$PowerLaw$",
+        "95% confidence",
+    ]
+    assert (len(ax.containers), len(ax.figure.axes[-1].containers)) == (1, 2)
+    assert len({each.get_color() for each in ax.lines if each.get_gid()}) == 2
+    ax.figure.canvas.draw()
+    legend = ax.get_legend().get_window_extent()
+    assert ax.bbox.x0 < legend.x0 and legend.x1 < ax.bbox.x1
+
+
+def test_one_call_fits_and_draws_and_a_second_curve_compiles_nothing():
+    def curve(count):
+        rates = np.logspace(-2, 3, count)
+        noise = np.random.default_rng(0).lognormal(0, 0.03, count)
+        return jf.FlowCurve(rates, noise * (0.1 + 2 * (1 + rates**2) ** -0.3))
+
+    first = curve(20)
+    result = jf.fit_flow_curve(first, sigma=0.03)
+    predict = lambda law: jnp.log(law(first.shear_rate))
+    expected = jf.fit(predict, jf.Carreau(1, 0, 1, 0.5), np.log(first.viscosity), 0.03)
+    np.testing.assert_allclose(result.residuals, expected.residuals, atol=1e-4)
+    np.testing.assert_allclose(result.covariance, expected.covariance, 1e-2)
+    with compilations() as lowered:
+        str(jf.fit_flow_curve(curve(33)))
+    assert not lowered
+    assert plt.get_figlabels() == ["Carreau fit of a flow curve"]
+    assert len(plt.gcf().axes[0].containers[0][0].get_xdata()) == 33
+    with pytest.raises(TypeError, match="must be a FlowCurve"):
+        jf.fit_flow_curve("export.csv")

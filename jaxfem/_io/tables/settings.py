@@ -11,7 +11,12 @@ from .cells import NUMBER, to_float
 from .headers import ColumnKind, spaced
 from .stated_units import units_of
 from .table import Table
+from .units import TEMPERATURE as TEMPERATURE_UNITS
 
+TEMPERATURE = ColumnKind(
+    "((test|melt|barrel|sample|set) )?temp(eratur(e)?)?|t(?=[\\s_/([=:,.\\d-]*(°|deg|c\\b|k\\b))",
+    TEMPERATURE_UNITS,
+)
 _START = r"(?:^\W*|(?<=[,;:(|–-])\s*|(?<=\bat )|(?<=\bwith )|(?<=\band ))"
 _BRACKETED = r"\s*(?:[(\[](?P<before>[^])]*)[])]|(?:/|in )\s*(?P<after>[^\s\d:=,]+))?"
 _AMOUNT = rf"[\s:=,]*(?P<number>{NUMBER.pattern})(?![\d/:]|[.,]\d)(?P<rest>[^;]{{0,30}})"

@@ -1,4 +1,4 @@
-"""χ² as a function of unbounded, dimensionless variables, as Optax needs it."""
+"""The cost as a function of unbounded, dimensionless variables, as Optax needs it."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .coordinates import Coordinates, choose_coordinates
-from .problem import LeastSquares, Point, Residuals
+from .coordinates import Coordinates
+from .model import FlatPrediction, Model
+from .objective import Objective
+from .problem import LeastSquares, Point
 
 
 class _BoundsTransform(NamedTuple):
@@ -41,29 +43,39 @@ class _BoundsTransform(NamedTuple):
         return np.where(self.inwards, bounded, x)
 
 
-class Loss(eqx.Module):
-    """The ratio of χ² to its starting value. A smaller `step_scale` shortens the steps."""
+class UnboundedCost(eqx.Module):
+    """The ratio of the cost to its starting value. A smaller `step_scale` shortens the steps."""
 
-    residuals: Residuals
+    predict: FlatPrediction
+    objective: Objective
     coordinates: Coordinates
     transform: _BoundsTransform
     unit: Array
     step_scale: Array
 
+    @classmethod
+    def of(
+        cls,
+        problem: LeastSquares,
+        model: Model,
+        start: Point,
+        coordinates: Coordinates,
+        margin: float = 0.01,
+    ) -> tuple["UnboundedCost", Array]:
+        """Return the cost, and the variables to start from, a `margin` inside the bounds."""
+        transform = _BoundsTransform.between(*coordinates.bounds())
+        z = transform.to_unbounded(coordinates.inside(start.values, margin))
+        parts = coordinates, transform, np.sqrt(start.cost) or 1.0, 1.0, z
+        *fields, z = jax.tree.map(lambda array: jnp.asarray(array, problem.unknowns.dtype), parts)
+        return cls(model.function, problem.objective.on_device(model.dtype), *fields), z
+
     @eqx.filter_jit
     def values(self, z: Array) -> Array:
         return self.coordinates.values(self.transform.to_bounded(self.step_scale * z), jnp)
 
+    def residuals(self, z: Array) -> Array:
+        predicted = self.predict(values := self.values(z))[self.objective.rows]
+        return self.objective.residuals(values, predicted, jnp)
+
     def __call__(self, z: Array) -> Array:
-        return jnp.sum((self.residuals(self.values(z)) / self.unit) ** 2).astype(z.dtype)
-
-
-def build_loss(problem: LeastSquares, start: Point) -> tuple[Loss, Array]:
-    """Return the loss, and the variables to start from."""
-    unknowns = problem.unknowns
-    coordinates = choose_coordinates(unknowns, start, unknowns.typical)
-    transform = _BoundsTransform.between(*coordinates.bounds())
-    z = transform.to_unbounded(coordinates.inside(start.values))
-    parts = coordinates, transform, np.sqrt(start.chi_squared) or 1.0, 1.0, z
-    *fields, z = jax.tree.map(lambda array: jnp.asarray(array, unknowns.dtype), parts)
-    return Loss(problem.residuals, *fields), z
+        return jnp.sum((self.residuals(z) / self.unit) ** 2).astype(z.dtype)
