@@ -22,12 +22,16 @@ nav:
       - heat.md
       - large_flows.md
       - laws.md
-      - fitting.md
       - transport.md
+  - Fits:
+      - fitting.md
+      - uncertainty.md
+      - piv.md
   - Files:
       - files.md
       - tables.md
       - output.md
+      - saving.md
   - Hardware:
       - performance.md
       - devices.md

@@ -146,3 +146,27 @@ def test_fit_carreau_on_the_gpu_kernel(tmp_path):
     result = example("fit_carreau")["main"](["--backend", "pallas"])
     expected = parameters_on_a_cpu(tmp_path / "cpu.png")
     np.testing.assert_allclose(jax.tree.leaves(result.params), expected, rtol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.unoptimised
+def test_place_probes():
+    script = example("place_probes")
+    first, best = script["main"](steps=25)
+    criterion = lambda places: script["criterion"](places, script["flow"])
+    assert np.exp(criterion(best)[0] - criterion(first)[0]) < 0.3
+    way = 1e-6 * np.random.default_rng(0).normal(size=best.shape)
+    difference = (criterion(best + way)[0] - criterion(best - way)[0]) / 2
+    np.testing.assert_allclose((criterion(best)[1] * way).sum(), difference, 1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.unoptimised
+def test_sample_posterior():
+    """The posterior is nearly normal in ln λ and n, with the fit's errors."""
+    pytest.importorskip("numpyro")
+    result, laws = example("sample_posterior")["main"](draws=20)
+    law, std = result.params, result.std
+    draws = np.log(laws.relaxation_time / law.relaxation_time) * law.relaxation_time
+    draws = np.array([draws / std.relaxation_time, (laws.n - law.n) / std.n])
+    np.testing.assert_allclose([draws.mean(1), draws.std(1)], [[0, 0], [1, 1]], atol=0.35)

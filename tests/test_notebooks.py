@@ -79,11 +79,12 @@ def test_first_pde(run):
 def test_fit_carreau(run):
     fits = "first.params", "first.std", "second.params", "second.std"
     expressions = [f"jax.tree.leaves({each})" for each in fits]
-    by_curve, curve_errors, by_flow, flow_errors, excess = run(
-        "fit_carreau", *expressions, "held.chi_squared - first.chi_squared"
+    by_curve, curve_errors, by_flow, flow_errors, (low, high), shifts = run(
+        "fit_carreau", *expressions, "first.interval('eta_0')", "jax.tree.leaves(shift)"
     )
     assert abs(by_curve[1] - 0.001) < curve_errors[1] < 5e-5
-    assert 0 < excess < 1
+    assert low < 0.02 < high == np.inf
+    assert 0 < abs(shifts).max() < 0.1
     # η₀, λ and n from the same measurements, fitted with NGSolve at high order
     np.testing.assert_allclose(by_flow[[0, 2, 3]], [0.0195271, 0.908986, 0.492056], rtol=0.02)
     np.testing.assert_allclose(flow_errors[[0, 2, 3]], [0.00063, 0.095, 0.0144], rtol=0.02)

@@ -6,6 +6,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 import scipy
@@ -205,7 +206,7 @@ class Analysis:
     @functools.cached_property
     def log_likelihood(self) -> Callable[[PyTree], Array]:
         model, unknowns = self._model("log_likelihood"), self.problem.unknowns
-        with jax.ensure_compile_time_eval():
+        with jax.core.eval_context():  # what is cached must not belong to a caller's trace
             vectors = (unknowns.start, unknowns.lower, unknowns.upper)
             vectors = (jnp.asarray(each.astype(unknowns.dtype)) for each in vectors)
             objective = self.problem.objective.on_device(model.dtype)

@@ -1,7 +1,8 @@
 """Rank several models of the same measurements."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from .result import FitResult
 from .summary import listed
 
 
-class ModelRank(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class ModelRank:
     """One row of a `Comparison`.
 
     Attributes:
@@ -33,11 +35,11 @@ class ModelRank(NamedTuple):
     systematic: bool
 
 
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Comparison(Mapping[Any, ModelRank]):
     """A comparison maps names to ranks, the best first, and prints as a table."""
 
-    def __init__(self, ranks: Mapping[Any, ModelRank]):
-        self._ranks = dict(sorted(ranks.items(), key=lambda item: item[1].aic))
+    _ranks: dict[Any, ModelRank]
 
     @property
     def best(self) -> Any:
@@ -96,9 +98,8 @@ def compare(results: Mapping[Any, FitResult]) -> Comparison:
     excess = np.subtract(aics, aics.min(), where=aics > aics.min(), out=np.zeros_like(aics))
     weights = np.exp(-excess / 2) / np.exp(-excess / 2).sum()
     rows = zip(results.items(), excess.tolist(), weights.tolist(), strict=True)
-    return Comparison(
-        {
-            name: ModelRank(len(r.names), r.chi_squared, r.aic, r.bic, delta, weight, r.systematic)
-            for (name, r), delta, weight in rows
-        }
-    )
+    ranks = {
+        name: ModelRank(len(r.names), r.chi_squared, r.aic, r.bic, delta, weight, r.systematic)
+        for (name, r), delta, weight in rows
+    }
+    return Comparison(dict(sorted(ranks.items(), key=lambda item: item[1].aic)))

@@ -90,13 +90,12 @@ class Model:
     @functools.cached_property
     def quiet_function(self) -> FlatPrediction:
         """Like `function`, but a solve that fails gives NaN, unless `predict` has changed since."""
-        with jax.core.eval_context():
-            now, then = self._trace().predict, self.function.predict
-            is_same = lambda a, b: a is b or np.array_equal(a, b, equal_nan=True)
-            if now.program is not then.program or not all(map(is_same, now.arrays, then.arrays)):
-                return self.function
-            with failing_quietly():
-                return self._trace()
+        now, then = self._trace().predict, self.function.predict
+        is_same = lambda a, b: a is b or np.array_equal(a, b, equal_nan=True)
+        if now.program is not then.program or not all(map(is_same, now.arrays, then.arrays)):
+            return self.function
+        with failing_quietly():
+            return self._trace()
 
     def _run(self, program: Callable, function: FlatPrediction, values: np.ndarray) -> Any:
         with jax.enable_x64(self._x64):

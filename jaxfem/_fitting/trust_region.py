@@ -82,7 +82,7 @@ class TrustRegion:
     """A search for the minimum, which always holds its best `point`."""
 
     def __init__(self, point: Point, coordinates: Coordinates):
-        self.point, self.coordinates, self._radius = point, coordinates, 2.0
+        self.point, self.coordinates, self._radius = point, coordinates, 1.0
         self._curvature = _Curvature(len(point.values))
         self._step, self._length, self._expected = np.zeros(len(point.values)), 0.0, 0.0
 

@@ -74,7 +74,9 @@ def test_the_likelihood_is_zero_where_a_solve_fails_and_starts_there_are_dropped
     predict = jax.jit(lambda p: jf.solve(op, p).value[0] * X)
     result = jf.fit(predict, 1.0, 1.4 * X, 0.1, bounds={"params": (0, 3)}, starts=5)
     assert "Of 3 starts, 3 reached" in str(result)
-    values, slopes = jax.vmap(jax.value_and_grad(result.log_likelihood))(np.array([1.3, 1.6]))
+    values, slopes = jax.vmap(jax.value_and_grad(lambda p: result.log_likelihood(p)))(
+        np.array([1.3, 1.6])
+    )
     assert_allclose(values, [stats.norm.logpdf(1.3 * X, 1.4 * X, 0.1).sum(), -np.inf])
     assert_allclose(slopes[0], 10 * X @ X)
     with pytest.raises(RuntimeError, match="The solve failed"):
