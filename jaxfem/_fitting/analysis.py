@@ -77,7 +77,8 @@ class Analysis:
     def __init__(self, record: Record, params: PyTree, fixed: tuple[str, ...], converged: bool):
         self._arguments, unknowns = (record, params, fixed, converged), Unknowns(params, fixed)
         self.record: Record = jax.tree.map(np.asarray, record)
-        self.converged, self.model = converged, None
+        self.converged = converged
+        self.model: Model | None = None
         unknowns.lower, unknowns.upper = self.record.lower, self.record.upper
         objective, eps, slopes = self.record.objective, float(record.eps), self.record.slopes
         self.problem = LeastSquares(self._linearise, objective, unknowns, eps, slopes is not None)
@@ -141,7 +142,7 @@ class Analysis:
         reach = self.coverage_factor(level)
         is_inside = self.record.rises < (reach * self.uncertainty.noise) ** 2
         minima = self.record.minima[self.are_other_minima() & is_inside]
-        return IntervalSearch(self.problem, self.point, self.uncertainty, reach, minima)
+        return IntervalSearch(self.problem, self.point, self.uncertainty, reach, list(minima))
 
     def are_other_minima(self) -> np.ndarray:
         """Return for each start whether it ended apart from the best."""

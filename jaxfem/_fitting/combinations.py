@@ -25,7 +25,10 @@ class _Combination(NamedTuple):
             return (np.log(own) if self.is_product else own) @ self.weights
 
     def text(self, names: Sequence[str], values: np.ndarray, error: float) -> str:
-        pairs = [(names[i], weight) for i, weight in zip(self.members, self.weights, strict=True)]
+        pairs = [
+            (str(names[i]), weight)
+            for i, weight in zip(self.members.tolist(), self.weights, strict=True)
+        ]
         if self.is_product:
             power = lambda weight: "" if f"{weight:.3g}" == "1" else f"^{weight:.3g}"
             formula = " * ".join(name + power(weight) for name, weight in pairs)

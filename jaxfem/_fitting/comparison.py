@@ -56,7 +56,8 @@ class Comparison(Mapping[Any, ModelRank]):
         return len(self._ranks)
 
     def _summary(self) -> list[tables.TextOrTable]:
-        table = [("model", "parameters", "chi-squared", "AIC", "delta AIC", "weight", "BIC", "")]
+        heading = "model", "parameters", "chi-squared", "AIC", "delta AIC", "weight", "BIC", ""
+        table: tables.Table = [heading]
         for name, rank in self.items():
             numbers = f"{rank.parameters} {rank.chi_squared:.4g} {rank.aic:.1f} "
             numbers += f"{rank.delta_aic:.1f} {rank.weight:.3f} {rank.bic:.1f}"

@@ -20,10 +20,10 @@ _DIRECTIONS_AT_ONCE = 32
 
 
 class Padded(NamedTuple):
-    """A prediction of which only the first `count` entries matter, so that lengths share code."""
+    """A prediction of which only the first `length` entries matter, so that all share code."""
 
     predict: Callable[[Any], Array]
-    count: int
+    length: int
 
 
 class FlatPrediction(eqx.Module):
@@ -76,7 +76,7 @@ class Model:
         self.function = self._trace()
         self.shapes = jax.eval_shape(self.function.predict.__call__, self._example)
         if isinstance(predict, Padded):
-            self.shapes = jax.ShapeDtypeStruct((predict.count,), self.shapes.dtype)
+            self.shapes = jax.ShapeDtypeStruct((predict.length,), self.shapes.dtype)
         self.dtype = jnp.result_type(
             *[leaf.dtype for leaf in jax.tree.leaves(self.shapes)] or [0.0]
         )

@@ -102,9 +102,9 @@ class TrustRegion:
         # A magnitude that has outgrown its scale takes steps relative to its size.
         is_magnitude = ~coordinates.logarithmic & (coordinates.lower >= 0)
         sizes = np.where(is_magnitude, np.fmax(coordinates.of(point.values), 1), 1)
-        limits = [each / sizes for each in self._limits()]
+        lower, upper = (each / sizes for each in self._limits())
         while self._radius > _SMALLEST_RADIUS:
-            step = bounded_step(jacobian * sizes, residuals, *limits, self._radius)
+            step = bounded_step(jacobian * sizes, residuals, lower, upper, self._radius)
             self._step, self._length = step * sizes, float(np.linalg.norm(step))
             self._expected = _gain(jacobian, residuals, self._step)
             if self._expected > 0:

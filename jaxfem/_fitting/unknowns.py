@@ -83,7 +83,7 @@ def _checked_prior(name: str, pair: Any, shape: tuple[int, ...]) -> np.ndarray:
         mean, std = (np.broadcast_to(np.asarray(each, float), shape).ravel() for each in pair)
     except (TypeError, ValueError):
         mean = std = np.full(1, np.nan)
-    if not (np.isfinite([mean, std]).all() and (std > 0).all()):
+    if not (np.isfinite(mean + std).all() and (std > 0).all()):
         raise ValueError(
             f"priors[{name!r}] must be a pair (mean, std) of finite numbers, or of arrays of shape "
             f"{shape}, with std above 0, not {pair!r}."

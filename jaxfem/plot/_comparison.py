@@ -137,8 +137,8 @@ class _Curve:
         self.is_smooth |= before == self._known.shape[1] or miss <= _SMOOTH * np.ptp(self._known[1])
 
     def drawn(self) -> tuple[np.ndarray, np.ndarray]:
-        ends = self._known[0, [0, -1]] if self._known.size else (np.nan, np.nan)
-        places = np.union1d(np.linspace(*ends, _CURVE_POINTS), self._known[0])
+        first, last = self._known[0, [0, -1]] if self._known.size else (np.nan, np.nan)
+        places = np.union1d(np.linspace(first, last, _CURVE_POINTS), self._known[0])
         value, square = self._at(places)
         limits = value + np.sqrt(np.maximum(square, 0)) * np.array([[0], [-1], [1]])
         pairs = zip(self._is_log, (places, limits), strict=True)
@@ -166,7 +166,7 @@ def along_curves(
     if [each.shape for each in places] != [each.observed.shape for each in sets]:
         raise ValueError("x must have one number for each observed value, in 1D arrays.")
     by_set = lambda places, found: zip(places, *map(jax.tree.leaves, found), strict=True)
-    curves = [_Curve(*each, logarithmic) for each in by_set(places, known)]
+    curves = [_Curve(x, value, reach, logarithmic) for x, value, reach in by_set(places, known)]
     while predict is not None and not all(curve.is_smooth for curve in curves):
         more = [curve.in_gaps(len(own)) for curve, own in zip(curves, places, strict=True)]
         for curve, found in zip(

@@ -83,9 +83,9 @@ def _own_data(result: FitResult, sigma: PyTree | None) -> tuple[PyTree, PyTree |
     """Return what was fitted, with the fit's `sigma` unless another is given."""
     observed, objective = result._analysis.record.observed, result._analysis.problem.objective
     if sigma is None and objective.is_noise_known and objective.weights.ndim == 1:
-        sigma = np.ones(flat(observed).size)
-        sigma[objective.rows] = 1 / objective.weights
-        sigma = shaped_like(observed, sigma)
+        own = np.ones(flat(observed).size)
+        own[objective.rows] = 1 / objective.weights
+        return observed, shaped_like(observed, own)
     return observed, sigma
 
 
@@ -169,10 +169,11 @@ def _draw(
     from matplotlib.collections import LineCollection, PolyCollection
 
     colour, (fitted, low, high) = f"C{len(below.containers)}", data.predicted
-    dots = {**_DOTS, "color": colour, "label": data.name or "data"}
+    dots: dict[str, Any] = {**_DOTS, "color": colour, "label": data.name or "data"}
     # Intervals set no limits, since they may be vast.
     if data.curve is None:
-        ax.errorbar(data.x, fitted, **dots | {"label": label or dots["label"]})
+        dots["label"] = label or dots["label"]
+        ax.errorbar(data.x, fitted, **dots)
         bars = np.stack([np.c_[data.x, low], np.c_[data.x, high]], 1)
         ax.add_collection(LineCollection(list(bars), color=colour, alpha=0.5), autolim=False)
         ax.plot(*[[data.x.min(), data.x.max()]] * 2, **_GUIDE)
@@ -180,7 +181,7 @@ def _draw(
         line, (curve, low, high) = data.curve
         if not _is_drawn(ax, data):
             # Data that several laws may share take none's colour.
-            shared = dots | {"color": "0.2"} if label and not ax.containers else dots
+            shared: Any = dots | {"color": "0.2"} if label and not ax.containers else dots
             ax.errorbar(data.x, data.observed, data.sigma if with_sigma else None, **shared)
         ax.plot(line, curve, color=colour, linewidth=1.2, label=label or "fit", gid="fit")
         band = np.r_[np.c_[line, low], np.c_[line, high][::-1]]

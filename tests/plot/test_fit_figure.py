@@ -121,10 +121,10 @@ def test_a_curve_over_decades_is_smooth_on_a_logarithmic_axis():
 
 def test_a_fit_draws_its_own_data_without_evaluating_anything():
     predict, calls = counted(lambda params: line(params, X))
-    result = jf.fit(predict, (1.0, 1.0), np.where(X == X[3], np.nan, Y), 0.1)
+    result = jf.fit(predict, (1.0, 1.0), np.where(X[3] == X, np.nan, Y), 0.1)
     before = len(calls)
     x, y = band(ax := plot.fit(result, x=X))
-    (value, error), kept = result.propagate(lambda params: line(params, x)), X != X[3]
+    (value, error), kept = result.propagate(lambda params: line(params, x)), X[3] != X
     np.testing.assert_allclose(abs(y - value), 1.959964 * error, rtol=1e-5)
     np.testing.assert_allclose(residuals(ax), -result.residuals[kept] / 0.1)
     assert names(plot.fit(result)) == ["data", "95% confidence"]
