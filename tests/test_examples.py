@@ -165,7 +165,7 @@ def test_place_probes():
 def test_sample_posterior():
     """The posterior is nearly normal in ln λ and n, with the fit's errors."""
     pytest.importorskip("numpyro")
-    result, laws = example("sample_posterior")["main"](draws=20)
+    result, laws = example("sample_posterior")["main"](draws=50)
     law, std = result.params, result.std
     draws = np.log(laws.relaxation_time / law.relaxation_time) * law.relaxation_time
     draws = np.array([draws / std.relaxation_time, (laws.n - law.n) / std.n])
