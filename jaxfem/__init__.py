@@ -73,7 +73,11 @@ from ._rheology import Newtonian as Newtonian
 from ._rheology import PowerLaw as PowerLaw
 from ._rheology import TemperatureShift as TemperatureShift
 from ._rheology import ViscosityLaw as ViscosityLaw
+from ._solvers import Eigenpairs as Eigenpairs
+from ._solvers import ErrorEstimate as ErrorEstimate
 from ._solvers import Solution as Solution
+from ._solvers import eigenpairs as eigenpairs
+from ._solvers import estimate_error as estimate_error
 from ._solvers import evolve as evolve
 from ._solvers import solve as solve
 from ._space import Space as Space

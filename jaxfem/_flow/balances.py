@@ -32,19 +32,31 @@ from .equations import Fluid
 from .heat import Exchange, Temperature
 
 
-def _held(form: WeakForm, fields: Fields, name: str, field: int, neighbours: np.ndarray) -> Array:
+def _held(
+    form: WeakForm,
+    fields: Fields,
+    name: str,
+    field: int,
+    neighbours: np.ndarray,
+    load: Fields | None,
+) -> Array:
     """Return the residual at a boundary's nodes, less the shares of these faces along its rim."""
     space = form.spaces[0]
-    residual = form.with_terms(form.terms[:1])(fields)[field]
+    residual = form.with_terms(form.terms[:1])(fields)[field] - (0 if load is None else load[field])
     if len(rim := faces_touching(space, space.mesh._topology.faces(name), neighbours)):
         residual -= flux_through(form, fields, rim)[field]
     return space._devices.pick(residual, space.boundary_nodes(name))
 
 
-def nodal_forces(form: WeakForm, fluid: Fluid, fields: Fields, name: str) -> Array:
+def nodal_forces(
+    form: WeakForm, fluid: Fluid, fields: Fields, name: str, load: Fields | None
+) -> Array:
     """Return the force on each node of a boundary, in the mesh's plane."""
     space, topology = form.spaces[0], form.spaces[0].mesh._topology
-    forces, nodes = -_held(form, fields, name, 0, topology.outer_faces), space.boundary_nodes(name)
+    forces, nodes = (
+        -_held(form, fields, name, 0, topology.outer_faces, load),
+        space.boundary_nodes(name),
+    )
     if fluid.datum.level is None:
         return forces
     areas = normal_weights(space, face_geometry(space, topology.faces(name)))[0]
@@ -52,11 +64,13 @@ def nodal_forces(form: WeakForm, fluid: Fluid, fields: Fields, name: str) -> Arr
     return forces + (at_rest * space._devices.pick(areas, nodes)).astype(forces.dtype)
 
 
-def axial_torque(form: WeakForm, fluid: Fluid, fields: Fields, name: str) -> Array:
+def axial_torque(
+    form: WeakForm, fluid: Fluid, fields: Fields, name: str, load: Fields | None
+) -> Array:
     """Return the torque of a swirling flow. A `Slip` beside the boundary has no share in it."""
     topology = form.spaces[0].mesh._topology
     smooth = topology.faces_of(fluid.frictionless)
-    return -_held(form, fields, name, 2, np.setdiff1d(topology.outer_faces, smooth)).sum()
+    return -_held(form, fields, name, 2, np.setdiff1d(topology.outer_faces, smooth), load).sum()
 
 
 class _Density(eqx.Module):
@@ -113,7 +127,9 @@ def dissipation(operator: Operator, fluid: Fluid, fields: Fields) -> Array:
     return total
 
 
-def heat_flow(operator: Operator, form: WeakForm, fluid: Fluid, fields: Fields, name: str) -> Array:
+def heat_flow(
+    operator: Operator, form: WeakForm, fluid: Fluid, fields: Fields, name: str, load: Fields | None
+) -> Array:
     """Return the heat that is conducted out through a boundary, whose faces may differ in kind."""
     assert fluid.energy is not None
     mesh, conditions = form.spaces[0].mesh, fluid.energy.heat.boundaries
@@ -130,4 +146,4 @@ def heat_flow(operator: Operator, form: WeakForm, fluid: Fluid, fields: Fields, 
         return total
     renamed = eqx.tree_at(lambda f: f.spaces[0].mesh, form, mesh._with_topology(boundaries=parts))
     dirichlet = [[] for _ in fields[1:]] + [[Dirichlet(key, 0) for key in parts]]
-    return total - reaction(renamed, fields, None, dirichlet, "own")[-1]
+    return total - reaction(renamed, fields, load, dirichlet, "own")[-1]

@@ -6,18 +6,30 @@ from typing import Any, Literal, get_args
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PyTree
 
 from .._basis import checked_degree
 from .._checks import check_choice, checked_number
 from .._kernels import Backend
 from .._mesh import Mesh
-from .._multigrid import Direct, Preconditioner, choose_preconditioner
+from .._multigrid import Direct, Preconditioner, choose_preconditioner, choose_shifted_inverse
 from .._notices import announced
 from .._operators import Operator
+from .._quiet import throws
 from .._ranges import check_ranges, parameter
 from .._rheology import ViscosityLaw
-from .._solvers import Clock, Settings, checked_function, take_steps
+from .._solvers import (
+    Clock,
+    Eigenpairs,
+    ErrorEstimate,
+    Settings,
+    added_degrees,
+    checked_function,
+    checked_target,
+    find_eigenpairs,
+    take_steps,
+)
 from .._space import Space
 from .._summary import Facts, Summarised
 from .._tracing import (
@@ -27,6 +39,7 @@ from .._tracing import (
     position_snapshots,
     vector_coefficient,
 )
+from .adaptivity import refine_until
 from .checks import (
     check_apart,
     check_cover,
@@ -39,7 +52,16 @@ from .checks import (
 )
 from .conditions import Condition
 from .heat import Heat, ThermalCondition
-from .setup import Setup, Unsteady, flow_operator, masses, sampled_force, solve_steady
+from .setup import (
+    Setup,
+    Unsteady,
+    error_of,
+    flow_operator,
+    masses,
+    pencil_at,
+    sampled_force,
+    solve_steady,
+)
 from .solution import FlowSolution
 from .start import Start
 from .temperatures import Levels
@@ -74,6 +96,7 @@ class Flow(HashedByIdentity, Summarised):
     boundaries: dict[str, Condition]
     body_force: Coefficient | None
     _preconditioner: Preconditioner
+    _choice: PreconditionerName = eqx.field(static=True)
     _given_unrevolved: bool = eqx.field(static=True)  # results are on the mesh as it was given
     streamline_diffusion: Array | None
     density: Array = parameter(lower=0)
@@ -135,6 +158,7 @@ class Flow(HashedByIdentity, Summarised):
             body_force = vector_coefficient(body_force, "body_force")
         self.streamline_diffusion, self.body_force = streamline_diffusion, body_force
         check_choice("preconditioner", preconditioner, get_args(PreconditionerName))
+        self._choice = preconditioner
         convects = heat is not None or not is_known_zero(self.density)
         self._preconditioner = choose_preconditioner(preconditioner, self._operator, convects)
         check_ranges(self, "Flow")
@@ -185,6 +209,14 @@ class Flow(HashedByIdentity, Summarised):
         `rtol` bounds the true residual, relative to that of fluid at rest. A solve that fails
         raises, or with `throw=False` gives NaN and `converged=False`.
         """
+        setup, start = self._steady(law, boundaries, initial)
+        settings = Settings.of(self._preconditioner, rtol, max_steps, throw)
+        return solve_steady(self._operator, setup, start, settings, self._given_unrevolved)
+
+    def _steady(
+        self, law: ViscosityLaw, boundaries: Replacements | None, initial: FlowSolution | None
+    ) -> tuple[Setup, Any]:
+        """Return the data of a steady solve, and its start or None."""
         setup = self._setup(self._traced(law), self._checked(boundaries), None, None)
         if initial is not None and not isinstance(initial, FlowSolution):
             raise TypeError(
@@ -197,9 +229,86 @@ class Flow(HashedByIdentity, Summarised):
                     "Temperature or a Cooling, or use evolve."
                 )
             setup = setup._replace(levels=Levels.of(self._operator._spaces[-1], setup.heat))
-        start = initial and Start.of(self._operator, initial).unknowns(setup.levels)
-        settings = Settings.of(self._preconditioner, rtol, max_steps, throw)
-        return solve_steady(self._operator, setup, start, settings, self._given_unrevolved)
+        return setup, initial and Start.of(self._operator, initial).unknowns(setup.levels)
+
+    def _on(self, mesh: Mesh, degree: int) -> "Flow":
+        """Return the same flow on another mesh, or of another degree."""
+        kept = "body_force", "axisymmetric", "streamline_diffusion", "swirl", "heat"
+        options = {name: getattr(self, name) for name in kept} | {"backend": self._operator.backend}
+        mesh = mesh._on(self.mesh._devices)
+        return Flow(
+            mesh, self.boundaries, self.density, degree, preconditioner=self._choice, **options
+        )
+
+    def estimate_error(
+        self,
+        law: ViscosityLaw,
+        goal: Callable[[FlowSolution], ArrayLike],
+        boundaries: Replacements | None = None,
+        initial: FlowSolution | None = None,
+        *,
+        degree: int | None = None,
+        throw: bool = True,
+        max_steps: int = 100,
+    ) -> ErrorEstimate:
+        """Solve, and estimate the error that the mesh leaves in the number `goal(solution)`.
+
+        The flow is solved again at a higher `degree`, by default 1.6 times its own.
+        """
+        checked_function(goal, "goal", "a solution")
+        own = self._operator._spaces[0].degree
+        richer = self._on(self.mesh, own + added_degrees(own, degree))
+        solution = self.solve(law, boundaries, initial, None, throw, max_steps=max_steps)
+        setup, start = richer._steady(law, boundaries, solution)
+        settings = Settings.of(richer._preconditioner, None, max_steps, throw)
+        return error_of(solution, goal, richer._operator, setup, start, settings)
+
+    def adapt(
+        self,
+        law: ViscosityLaw,
+        goal: Callable[[FlowSolution], ArrayLike],
+        rtol: float = 1e-3,
+        boundaries: Replacements | None = None,
+        *,
+        atol: float = 0,
+        max_cells: int = 50_000,
+        progress: bool = True,
+    ) -> ErrorEstimate:
+        """Refine the mesh until the error of `goal(solution)` is within `atol` + `rtol` of it.
+
+        It returns the last estimate, whose `.solution.mesh` serves for further flows. `goal` must
+        locate its probes in `solution.mesh`. This runs from Python, and compiles for each mesh.
+        """
+
+        def estimate_on(mesh: Mesh | None, initial: FlowSolution | None) -> ErrorEstimate:
+            flow = self if mesh is None else self._on(mesh, self._operator._spaces[0].degree)
+            return flow.estimate_error(law, goal, boundaries, initial)
+
+        return refine_until(estimate_on, rtol, atol, max_cells, progress)
+
+    def eigenpairs(
+        self, solution: FlowSolution, count: int, near: ArrayLike = 0, *, throw: bool = True
+    ) -> Eigenpairs:
+        """The `count` disturbances of a steady solution whose rates λ are nearest to `near`.
+
+        Each goes as exp(−λt), so the flow is unstable if a real part is negative. Values and
+        vectors are complex. The vectors are named "v" and "p", with swirl "omega" for the angular
+        velocity, and with heat "T".
+        """
+        operator, dtype = self._operator, self.mesh.nodes.dtype
+        is_own = isinstance(solution, FlowSolution) and solution._operator._keys == operator._keys
+        if not is_own or solution._fields[0].shape != operator._spaces[0].shape:
+            raise ValueError("The first argument must be a solution of this flow.")
+        if is_known_zero(self.density) and self.heat is None:
+            raise ValueError("A creeping flow has no eigenvalues. Give the Flow a density.")
+        near, _ = checked_target(near, count, self.num_unknowns, dtype)
+        chosen = choose_shifted_inverse(self._choice, operator, True, jnp.iscomplexobj(near))
+        conditions = position_snapshots(self.boundaries, self.mesh.dim, dtype)
+        pencil = pencil_at(solution, conditions, abs(near))
+        values, vectors, converged = find_eigenpairs(
+            pencil, chosen, count, near, True, throws(throw)
+        )
+        return Eigenpairs(values, operator._unpack(vectors), converged)
 
     def evolve(
         self,

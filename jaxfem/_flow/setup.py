@@ -1,6 +1,6 @@
 """From what a user gives a flow to its solution, steady or in time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,8 +10,21 @@ from jaxtyping import Array
 
 from .._kernels import Backend
 from .._mesh import Mesh
-from .._operators import Fields, Lagging, Operator, PerPoint, PerRow
-from .._solvers import Cutoff, Inertia, LastStep, Problem, Root, Settings, Transient, find_root
+from .._operators import Field, Fields, Lagging, Operator, PerPoint, PerRow, moved
+from .._solvers import (
+    Cutoff,
+    ErrorEstimate,
+    Inertia,
+    LastStep,
+    Pencil,
+    Problem,
+    Root,
+    Settings,
+    Transient,
+    checked_goal,
+    find_root,
+    weigh_residual,
+)
 from .._space import Space
 from .._tracing import Coefficient, Function, Snapshot, values_at
 from .conditions import Condition, Open, Slip, of_kind
@@ -128,8 +141,10 @@ def _posed(operator: Operator, setup: Setup, initial: Fields | None) -> tuple[Pr
 
 
 @eqx.filter_jit
-def _solution(root: Root, operator: Operator, fluid: Fluid, given_unrevolved: bool) -> FlowSolution:
-    return FlowSolution(root, operator, fluid, given_unrevolved)
+def _solution(
+    root: Root, operator: Operator, fluid: Fluid, given_unrevolved: bool, load: Fields | None = None
+) -> FlowSolution:
+    return FlowSolution(root, operator, fluid, given_unrevolved, load=load)
 
 
 def solve_steady(
@@ -141,6 +156,37 @@ def solve_steady(
 ) -> FlowSolution:
     problem, fluid = _posed(operator, setup, initial)
     return _solution(find_root(problem, initial, settings)[0], operator, fluid, given_unrevolved)
+
+
+def error_of(
+    solution: FlowSolution,
+    goal: Callable[[FlowSolution], Any],
+    operator: Operator,
+    setup: Setup,
+    start: Fields,
+    settings: Settings,
+) -> ErrorEstimate:
+    """Estimate the error of a goal by an operator of higher degree, to which `start` was moved."""
+    problem, fluid = _posed(operator, setup, start)
+    whole, space = solution._operator._spaces[1], operator._spaces[1]
+    pressure = moved(Field(whole, solution._pressure), space, "p") - fluid.datum.added_to(
+        space, 0 * start[1]
+    )
+    start, value = (start[0], pressure, *start[2:]), checked_goal(goal(solution))
+    at_root = lambda root, load: goal(
+        _solution(root, operator, fluid, solution._given_unrevolved, load)
+    )
+    found = weigh_residual(problem, settings, start, solution._operator._spaces, at_root, value)
+    return ErrorEstimate(value, *found, solution)
+
+
+@eqx.filter_jit
+def pencil_at(solution: FlowSolution, conditions: dict[str, Condition], rate: Array) -> Pencil:
+    """Linearise a flow about a solution. `rate` is that of the disturbances, for the scales."""
+    operator, fluid, fields = solution._operator, solution._fluid, solution._fields
+    inertias = masses(operator, fluid.density, fluid.energy and fluid.energy.heat)
+    system = pose(operator, fluid, conditions, fields, Inertia(inertias, rate, fields)).system
+    return Pencil(system.replace(form=operator._bind(fluid)), inertias, fields)
 
 
 class Unsteady(Transient):

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._mesh import Probes
-from .._operators import Field, Operator, WeakForm
+from .._mesh import Mesh, Probes
+from .._operators import Field, Fields, Operator, WeakForm
 from .._solvers import Inertia, LastStep, Root, with_cutoff
 from .._space import Space, face_geometry, mean_normals, normal_weights
 from .._summary import Facts, Summarised
@@ -42,6 +42,7 @@ class FlowSolution(Summarised):
     _inertia: Inertia | None = eqx.field(repr=False)
     _last_step: LastStep | None = eqx.field(repr=False)
     _given_unrevolved: bool = eqx.field(static=True)  # results are on the mesh as it was given
+    _load: Fields | None = eqx.field(repr=False)  # a right-hand side, by which to find an adjoint
 
     def __init__(
         self,
@@ -51,12 +52,18 @@ class FlowSolution(Summarised):
         given_unrevolved: bool,
         inertia: Inertia | None = None,
         last: LastStep | None = None,
+        load: Fields | None = None,
     ):
         self._fields, self.converged, self.steps, self.iterations, min_rate = root
         self._fluid = with_cutoff(dataclasses.replace(fluid, openings={}), min_rate)
         self._operator, self._inertia, self._last_step = operator, inertia, last
         self._pressure = fluid.datum.added_to(operator._spaces[1], root.fields[1])
-        self._given_unrevolved = given_unrevolved
+        self._given_unrevolved, self._load = given_unrevolved, load
+
+    @property
+    def mesh(self) -> Mesh:
+        """The mesh that the flow was solved on, as it was given."""
+        return self._space(0).mesh
 
     @property
     def time(self) -> Array | None:
@@ -195,7 +202,9 @@ class FlowSolution(Summarised):
     def heat_flow(self, name: str) -> Float[Array, ""]:
         """The heat that is conducted out through a boundary in unit time, as `flow_rate` counts."""
         self._energy("heat flow")
-        return balances.heat_flow(self._operator, self._form(), self._fluid, self._fields, name)
+        return balances.heat_flow(
+            self._operator, self._form(), self._fluid, self._fields, name, self._load
+        )
 
     @eqx.filter_jit
     def dissipation(self) -> Float[Array, ""]:
@@ -213,11 +222,11 @@ class FlowSolution(Summarised):
 
     @eqx.filter_jit
     def _axial_torque(self, name: str) -> Float[Array, ""]:
-        return balances.axial_torque(self._form(), self._fluid, self._fields, name)
+        return balances.axial_torque(self._form(), self._fluid, self._fields, name, self._load)
 
     @eqx.filter_jit
     def _nodal_forces(self, name: str) -> Float[Array, "nodes dim"]:
-        return balances.nodal_forces(self._form(), self._fluid, self._fields, name)
+        return balances.nodal_forces(self._form(), self._fluid, self._fields, name, self._load)
 
     @eqx.filter_jit
     def _derived(self, quantity: Callable, probes: Probes | None = None) -> Array:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Array
 
-from .._operators import Fields, Operator
+from .._operators import Fields, Operator, moved
 from .._solvers import LastStep
 from .._tracing import vector_coefficient
 from .dirichlet import motion_of
@@ -25,9 +25,13 @@ class Start(NamedTuple):
         """Take a solution, a velocity or None, and a `temperature` in place of a solution's."""
         spaces = operator._unpack(operator._spaces)
         if isinstance(initial, FlowSolution):
-            given, energy = initial._operator._unpack(initial._fields), initial._fluid.energy
-            fields = {n: spaces[n]._checked(given[n], "initial") for n in spaces if n in given}
-            last = initial._last_step if list(given) == list(spaces) else None
+            given, energy = (
+                initial._operator.fields(initial._operator._unpack(initial._fields)),
+                initial._fluid.energy,
+            )
+            fields = {n: moved(given[n], spaces[n], "initial") for n in spaces if n in given}
+            is_same = list(given) == list(spaces) and fields["v"] is given["v"].array
+            last = initial._last_step if is_same else None
             start = cls(operator, fields, 0 if energy is None else energy.datum, last)
         else:
             velocity = vector_coefficient(0 if initial is None else initial, "initial")

@@ -2,7 +2,8 @@
 
 `mesh.py` has the public class. Its `topology.py` holds the refinement tree of `forest.py`, on which
 `numbering.py` numbers nodes, and which `partition.py` and `layout.py` split between devices.
-`geometry.py` and `multilinear.py` give Jacobians at quadrature points.
+`geometry.py` and `multilinear.py` give Jacobians at quadrature points, and `interior.py` pairs
+those of the cells beside a face.
 
 `boxes.py`, `pipes.py` and `cylinder.py` make meshes. Those from files pass through `elements.py`,
 `splitting.py`, `connectivity.py` and `joining.py`. `location.py` finds points in cells.
@@ -29,6 +30,8 @@ from .geometry import Geometry as Geometry
 from .geometry import adjugate as adjugate
 from .geometry import interpolate as interpolate
 from .geometry import outward_normal as outward_normal
+from .interior import Interior as Interior
+from .interior import face_pairs as face_pairs
 from .joining import Periodic as Periodic
 from .joining import join as join
 from .layout import Layout as Layout

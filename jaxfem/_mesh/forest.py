@@ -224,14 +224,14 @@ class Forest:
         masks = [~(level.linked_sides(level.links) | level.hanging) for level in self.levels]
         return np.concatenate([m[~split] for m, split in zip(masks, self.split, strict=True)])
 
-    def _cell_numbers(self) -> list[np.ndarray]:
+    def cell_numbers(self) -> list[np.ndarray]:
         """Return, for each level, the mesh's number of each active cell."""
         numbers = np.cumsum(~np.concatenate(self.split)) - 1
         return np.split(numbers, np.cumsum([level.size for level in self.levels])[:-1])
 
     def _balanced(self, marked: np.ndarray) -> list[np.ndarray]:
         """Return each level's split mask, extended to keep the 2:1 balance across vertices."""
-        num_children, numbers = 2**self.dim, self._cell_numbers()
+        num_children, numbers = 2**self.dim, self.cell_numbers()
         split = [old | marked[number] for old, number in zip(self.split, numbers, strict=True)]
         for depth in range(len(split) - 1, 0, -1):
             if not split[depth - 1].all():
@@ -243,7 +243,7 @@ class Forest:
 
     def refine(self, marked: np.ndarray) -> tuple["Forest", Descent]:
         """Split the marked cells, and any more that the 2:1 balance needs."""
-        num_children, wanted, numbers = 2**self.dim, self._balanced(marked), self._cell_numbers()
+        num_children, wanted, numbers = 2**self.dim, self._balanced(marked), self.cell_numbers()
         level, levels, splits, sources, children = self.levels[0], [], [], [], []
         old = np.arange(level.size)  # each cell's index in the old level, or -1 if it is new
         parent = old
@@ -270,7 +270,7 @@ class Forest:
         num_children, parents = 2**self.dim, self.split[-2]
         split = *self.split[:-2], np.zeros_like(parents)
         coarse = self._with(self.levels[:-1], split)
-        numbers = coarse._cell_numbers()
+        numbers = coarse.cell_numbers()
         kept = np.concatenate([n[~s] for n, s in zip(numbers, self.split, strict=False)])
         merged = np.repeat(numbers[-1][parents], num_children)
         child = np.r_[np.full(len(kept), -1), np.arange(len(merged)) % num_children]

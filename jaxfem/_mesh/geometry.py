@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,23 +21,44 @@ Points = tuple[tuple[float, ...], ...]  # a tensor grid: the reference points of
 
 
 @functools.cache
+def _axis_orders(dim: int) -> np.ndarray:
+    return np.array(list(itertools.permutations(range(dim))))
+
+
+@functools.cache
 def _turns(dim: int, degree: int) -> np.ndarray:
-    """For each side, the order of a cell's nodes that puts that side at x = -1."""
+    """Return a cell's nodes under each of its symmetries: an order of axes, and a first corner."""
     index, strides = lattice(*[degree + 1] * dim), (degree + 1) ** np.arange(dim)
-    mirrored = np.c_[degree - index[:, 0], index[:, 1:]]
     return np.array(
-        [np.roll(i, axis, 1) @ strides for axis in range(dim) for i in (index, mirrored)]
+        [
+            np.where(corner >> axes & 1, degree - index, index) @ strides[axes]
+            for axes in _axis_orders(dim)
+            for corner in range(2**dim)
+        ]
     )
 
 
+def _turn(axes: np.ndarray, corner: np.ndarray) -> np.ndarray:
+    dim = axes.shape[-1]
+    return (axes[..., None, :] == _axis_orders(dim)).all(-1).argmax(-1) * 2**dim + corner
+
+
+def turn_onto(corners: np.ndarray, dim: int) -> np.ndarray:
+    """Return the symmetry that puts a face at x = −1, with its `corners` in their usual order."""
+    first = corners[..., :1].astype(int)
+    along = (corners[..., 2 ** np.arange(dim - 1)] ^ first) // 2  # from a bit to its axis
+    across = dim * (dim - 1) // 2 - along.sum(-1, keepdims=True)
+    return _turn(np.concatenate([across, along], -1), first[..., 0])
+
+
 class Faces(eqx.Module):
-    """Boundary faces, each seen as side 0 of its own cell, suitably turned.
+    """Faces, each seen as side 0 of its own cell, suitably turned.
 
     A face integral is then a cell integral with a single point in the first direction.
     """
 
     cells: Int[Array, " faces"]  # counted within the part
-    sides: Int[Array, " faces"]
+    turns: Int[Array, " faces"]  # the symmetry of each cell that does so
     real: Bool[Array, " faces"] | None  # false for padding
     first: Int[Array, " 1"] | None  # the cell of the face whose shape padding has
     dim: int = eqx.field(static=True)
@@ -49,8 +71,10 @@ class Faces(eqx.Module):
         rows, sides = layout.arranged(rows), layout.arranged(sides)
         if layout.is_padded:
             first, sides[layout.padding] = on_device(rows[:1]), sides[0]
-        rows, sides = devices.split((rows % cells.width, sides))
-        return cls(rows, sides, layout.real(), first, dim, devices)
+        axes, is_upper = np.divmod(sides, 2)
+        turns = _turn((axes[:, None] + np.arange(dim)) % dim, is_upper << axes)
+        rows, turns = devices.split((rows % cells.width, turns))
+        return cls(rows, turns, layout.real(), first, dim, devices)
 
     def behind(self, by_cell: Array) -> Array:
         cells = unfolded(self.cells, by_cell)
@@ -67,8 +91,8 @@ class Faces(eqx.Module):
     def turned(self, by_node: Array, degree: int) -> Array:
         """For an array (faces, nodes of a cell, ...)."""
         turns = on_device(_turns(self.dim, degree))
-        turn = lambda by_node, sides: by_node[jnp.arange(len(sides))[:, None], turns[sides]]
-        return self.devices.map(turn, by_node, self.sides)
+        turn = lambda by_node, own: by_node[jnp.arange(len(own))[:, None], turns[own]]
+        return self.devices.map(turn, by_node, self.turns)
 
     def select(self, by_node: Array, degree: int) -> Array:
         """From an array (cells, nodes, ...), the turned cells behind the faces."""
@@ -122,6 +146,11 @@ class Geometry(eqx.Module):
 
     @abc.abstractmethod
     def tabulated(self) -> "Tabulated": ...
+
+    @property
+    def sides(self) -> tuple["Geometry", ...]:
+        """The geometry as each cell at these points has it: two for faces between cells."""
+        return (self,)
 
     def _cells_first(self, which: int) -> Array:
         table = self.tabulated()

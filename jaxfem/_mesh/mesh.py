@@ -17,6 +17,7 @@ from .._summary import Facts, Summarised
 from .._tracing import checked_indices, float_array, is_concrete, on_device
 from .forest import Descent, Forest
 from .geometry import Faces, Geometry, interpolate, tabulate
+from .interior import Interior, face_pairs
 from .location import locate
 from .moving_probes import locate_traced
 from .multilinear import multilinear, worth_computing
@@ -164,6 +165,11 @@ class Mesh(Summarised):
         real = self._topology.cells.real() if faces is None else faces.real
         return tabulate(self.nodes, self.degree, rule, faces, real, self._devices, self.is_revolved)
 
+    def _interior(self, rule: Rule) -> list[Interior]:
+        """Tabulate both sides of the faces between cells, for each group of them."""
+        forest, shape = self._topology.forest, (self.nodes, self.degree, rule, self.is_revolved)
+        return [Interior.of(forest, group, *shape) for group in range(len(face_pairs(forest)))]
+
     def _kernel_geometry(self, rule: Rule) -> Geometry:
         """Return the geometry of all cells, in the form that the cell kernel runs fastest on."""
         points = self.num_cells * len(rule.points) ** self.dim
@@ -190,17 +196,25 @@ class Mesh(Summarised):
     def _nodes_of_degree(self, degree: int) -> Float[Array, "cells nodes dim"]:
         return self.nodes if degree == self.degree else _resample(self.nodes, self.degree, degree)
 
-    def refine(self, where: Predicate | None = None) -> "Mesh":
+    def refine(self, where: Predicate | ArrayLike | None = None) -> "Mesh":
         """Split all cells, or those whose centre satisfies `where(x)`, leaving hanging nodes.
 
-        More cells are split where needed, so that cells which touch differ by one level at most.
+        `where` may also be a mask, in the order of `centres`. More cells are split where needed,
+        so that cells which touch differ by one level at most.
         """
         if self._devices:
             return self.whole().refine(where)._on(self._devices)
         if where is None:
             marked = np.ones(self.num_cells, bool)
-        else:
+        elif callable(where):
             marked = self._select(where, self.centres, "refine(where)")
+        else:
+            _need_concrete(where, "refine(where)")
+            if (marked := np.asarray(where)).shape != (self.num_cells,) or marked.dtype != bool:
+                raise ValueError(
+                    f"`where` must be a function, or one boolean for each of the {self.num_cells} "
+                    f"cells, not {marked.dtype} of shape {marked.shape}."
+                )
         cells = self.num_cells + (2**self.dim - 1) * int(marked.sum())
         check_size(cells, self.dim, self.degree, "Refine less often, or fewer cells with `where`.")
         topology, descent = self._topology.refine(marked)

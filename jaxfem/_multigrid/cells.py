@@ -45,12 +45,20 @@ def element_fields(spaces: Sequence[Space]) -> np.ndarray:
 
 
 def dissect_cells(
-    spaces: Sequence[Space], unknowns: np.ndarray, size: int, leaf: np.ndarray
+    spaces: Sequence[Space],
+    unknowns: np.ndarray,
+    size: int,
+    leaf: np.ndarray,
+    cells: int | None = None,
 ) -> Dissection:
-    """Build the elimination tree, with the constant modes of discontinuous spaces delayed."""
+    """Build the elimination tree, with the constant modes of discontinuous spaces delayed.
+
+    The elements after the first so many `cells` are faces.
+    """
     pairs = zip(element_ranges(spaces), spaces, strict=True)
     constants = [row for rows, s in pairs if s.discontinuous for row in rows[: components(s)]]
-    return Dissection.of(unknowns, size, leaf, constants)
+    by_cell = unknowns[:cells, : element_ranges(spaces)[-1].stop]
+    return Dissection.of(unknowns, size, leaf, by_cell, constants)
 
 
 def constrain(

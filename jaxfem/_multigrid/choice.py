@@ -14,13 +14,21 @@ from .preconditioner import Preconditioner
 _PREPARATIONS, _DIRECT_SOLVES = (6, 1), (20, 4)
 _CYCLES, _SADDLE_CYCLES = (40, 25), (110, 50)
 _ROUGH_CYCLES = 120  # where a coefficient may jump from cell to cell; a high contrast takes more
+_OR_MULTIGRID = "Use preconditioner='multigrid' or 'auto', or a coarser mesh."
 _FALLBACK_SHARE = 0.25  # of its time, which a batch of fronts must save; a fallback seldom runs
 
 
-def _direct(spaces: tuple[Space, ...]) -> Direct:
-    if schedule := direct_schedule(spaces, Budget.of(spaces)):
+def _direct(spaces: tuple[Space, ...], paired: bool, advice: str = _OR_MULTIGRID) -> Direct:
+    if schedule := direct_schedule(spaces, Budget.of(spaces), paired):
         return Direct(spaces, schedule)
-    raise too_large(spaces)
+    raise too_large(spaces, paired, advice)
+
+
+def _has_smooth_part(op: AbstractOperator) -> bool:
+    """Return whether continuous functions of degree 1 make a coarse level for an operator."""
+    if any(not space.discontinuous for space in op._spaces):
+        return True
+    return op._has_interior_terms and any(space.degree for space in op._spaces)
 
 
 def _are_comparable(spaces: tuple[Space, ...]) -> bool:
@@ -46,15 +54,17 @@ def choose_preconditioner(
     Without convection multigrid stores no velocities, and takes a faster smoother. A problem
     `is_rough` if its coefficients are given cell by cell.
     """
-    spaces = op._spaces
-    continuous = not all(space.discontinuous for space in spaces)
-    if name == "direct" or (name == "auto" and (is_small(spaces) or not continuous)):
-        return _direct(spaces)
-    if not continuous:
-        raise ValueError("Multigrid needs a continuous space. Pass preconditioner='direct'.")
+    spaces, paired = op._spaces, op._has_interior_terms
+    if name == "direct" or (name == "auto" and (is_small(spaces) or not _has_smooth_part(op))):
+        return _direct(spaces, paired)
+    if not _has_smooth_part(op):
+        raise ValueError(
+            "Multigrid needs a continuous space, or one of degree 1 or more with terms on interior "
+            "faces. Pass preconditioner='direct'."
+        )
     budget, fallback = Budget.of(spaces), None
-    schedule = direct_schedule(spaces, budget) if name == "auto" else None
-    if schedule and not _are_comparable(spaces):
+    schedule = direct_schedule(spaces, budget, paired) if name == "auto" else None
+    if schedule and (not _are_comparable(spaces) or (paired and has_convection)):
         return Direct(spaces, schedule)
     plan = MultigridPlan.of(name, spaces, not has_convection, op._shapes)
     if schedule:
@@ -71,3 +81,17 @@ def choose_preconditioner(
     return Multigrid(
         spaces, plan.smoother(), plan.allowance, has_convection, fallback, plan.is_costly
     )
+
+
+@announced("setting up a solver")
+def choose_shifted_inverse(
+    name: str, op: AbstractOperator, has_convection: bool, is_complex: bool
+) -> Preconditioner:
+    """Build a preconditioner for the many solves of an eigenproblem, which may be indefinite."""
+    spaces, paired = op._spaces, op._has_interior_terms
+    if not is_complex:
+        is_direct = name == "auto" and direct_schedule(spaces, Budget.of(spaces), paired)
+        return choose_preconditioner("direct" if is_direct else name, op, has_convection, True)
+    if name not in ("auto", "direct"):
+        raise ValueError("Multigrid takes no imaginary part in `near`. Pass preconditioner='auto'.")
+    return _direct(spaces * 2, paired, "A complex `near` needs it. Use a coarser mesh.")

@@ -17,11 +17,22 @@ from jaxtyping import Array
 from .._devices import Devices
 from .._hardware import hardware
 from .._mesh import face_graph
-from .._operators import Constraints, Fields, WeakForm, element_matrices, flat_unknowns, flatten
+from .._operators import (
+    Constraints,
+    Fields,
+    WeakForm,
+    element_matrices,
+    flat_unknowns,
+    flatten,
+    paired_cells,
+    paired_matrices,
+    paired_unknowns,
+    unflatten,
+)
 from .._space import Space
 from .budget import Budget
 from .cells import cached, constrain, dissect_cells, element_fields, projector_rows
-from .dissection import bisect, leaves
+from .dissection import Dissection, bisect, leaves
 from .frontal import Frontal, FrontalFactors
 from .preconditioner import Preconditioner
 from .schedule import MOST_ENTRIES, FrontSchedule
@@ -32,34 +43,55 @@ def _unknowns(spaces: Sequence[Space]) -> np.ndarray:
     return flat_unknowns(tuple(spaces))[spaces[0].mesh._topology.cells.rows]
 
 
-def _separator_size(spaces: Sequence[Space], half: np.ndarray) -> int:
+def _elements(spaces: Sequence[Space], paired: bool, parts: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return the elements' unknowns and parts, from the cells' parts. Elements may be `paired`."""
+    if not paired:
+        return _unknowns(spaces), parts
+    either = np.r_[parts, parts.max()][paired_cells(tuple(spaces))]
+    return paired_unknowns(tuple(spaces)), either.min(1)
+
+
+def _separator_size(spaces: Sequence[Space], paired: bool, half: np.ndarray) -> int:
     """Count the unknowns that the two halves of the cells share."""
-    touched = np.zeros((2, sum(space.size for space in spaces)), bool)
-    touched[half[:, None], _unknowns(spaces)] = True
-    return int(touched.all(0).sum())
+    unknowns, half = _elements(spaces, paired, half)
+    touched = np.zeros((2, sum(space.size for space in spaces) + 1), bool)
+    touched[half[:, None], unknowns] = True
+    return int(touched[:, :-1].all(0).sum())
 
 
-def _try_schedule(spaces: Sequence[Space], budget: Budget) -> FrontSchedule | None:
+def _try_schedule(spaces: Sequence[Space], budget: Budget, paired: bool) -> FrontSchedule | None:
     """Return the cached schedule, even one that the budget does not allow, or None if hopeless."""
     graph, size = face_graph(spaces[0].mesh._topology.forest), sum(s.size for s in spaces)
-    tree = lambda: dissect_cells(spaces, _unknowns(spaces), size, leaves(graph))
-    derive = lambda: budget.try_schedule(graph, lambda half: _separator_size(spaces, half), tree)
-    return cached(spaces, ("schedule", budget), derive)
+
+    def tree() -> Dissection:
+        unknowns, leaf = _elements(spaces, paired, leaves(graph))
+        return dissect_cells(spaces, unknowns, size, leaf, spaces[0].mesh.num_cells)
+
+    separator = lambda half: _separator_size(spaces, paired, half)
+    derive = lambda: budget.try_schedule(graph, separator, tree)
+    return cached(spaces, ("schedule", budget, paired), derive)
 
 
-def direct_schedule(spaces: Sequence[Space], budget: Budget) -> FrontSchedule | None:
-    """Return the schedule of a factorisation on these spaces, or None if it exceeds the budget."""
-    schedule = _try_schedule(spaces, budget)
+def direct_schedule(
+    spaces: Sequence[Space], budget: Budget, paired: bool = False
+) -> FrontSchedule | None:
+    """Return the schedule of a factorisation on these spaces, or None if it exceeds the budget.
+
+    It is `paired` for a form with terms between cells.
+    """
+    schedule = _try_schedule(spaces, budget, paired)
     return schedule if schedule and budget.allows(schedule) else None
 
 
-def too_large(spaces: Sequence[Space]) -> ValueError:
+def too_large(spaces: Sequence[Space], paired: bool, advice: str) -> ValueError:
     """Return the error to raise for spaces whose factorisation does not fit on the device."""
     graph, budget = face_graph(spaces[0].mesh._topology.forest), Budget.of(spaces)
-    if schedule := _try_schedule(spaces, budget):
+    if schedule := _try_schedule(spaces, budget, paired):
         least = budget.itemsize * schedule.peak_entries
     else:
-        least = budget.itemsize * Budget.least_entries(_separator_size(spaces, bisect(graph, 1)))
+        least = budget.itemsize * Budget.least_entries(
+            _separator_size(spaces, paired, bisect(graph, 1))
+        )
     need = (
         f"at least {least / 1e9:.3g} GB, and may take {budget.memory / 1e9:.3g} GB on this device"
     )
@@ -67,7 +99,7 @@ def too_large(spaces: Sequence[Space]) -> ValueError:
         need = f"more than its limit of {MOST_ENTRIES:,} entries in the fronts of one level"
     return ValueError(
         f"For these {sum(space.size for space in spaces):,} unknowns the direct solver would need "
-        f"{need}. Use preconditioner='multigrid' or 'auto', or a coarser mesh."
+        f"{need}. {advice}"
     )
 
 
@@ -118,8 +150,10 @@ class Direct(Preconditioner):
     ) -> FrontalFactors:
         """Factorise element matrices, where `free` has each space's projectors at its nodes."""
         rows = self.devices.split(projector_rows(spaces, free), None)[self.frontal.unknowns]
-        elements = constrain(spaces, spaces[0].mesh._topology.cells.collect(elements), rows)
-        factors = self.frontal.factorise(elements, element_fields(spaces), shifts)
+        fields, cells = element_fields(spaces), spaces[0].mesh._topology.cells
+        sides = elements.shape[1] // len(fields)
+        elements = constrain([*spaces] * sides, cells.collect(elements), rows)
+        factors = self.frontal.factorise(elements, np.tile(fields, sides), shifts)
         return self.devices.split(factors, None)
 
     def solve(self, factors: FrontalFactors, b: Array) -> Array:
@@ -127,9 +161,16 @@ class Direct(Preconditioner):
         whole = lambda x: self.devices.split(x, None)
         return self.devices.split(whole(self.frontal.solve(factors, whole(b))))
 
-    def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> FrontalFactors:
-        free, elements = constraints.free_directions(form.spaces), element_matrices(form, fields)
-        shifts = _pins(constraints) + _penalties(form.spaces, elements.dtype)
+    def prepare(
+        self, form: WeakForm, fields: Fields, constraints: Constraints, copies: int = 1
+    ) -> FrontalFactors:
+        """The form may have several `copies` of the spaces that the constraints are on."""
+        spaces, paired = form.spaces[: len(form.spaces) // copies], form.has_interior_terms
+        free = constraints.free_directions(spaces) * copies
+        elements = (paired_matrices if paired else element_matrices)(form, fields)
+        shifts = _pins(constraints) + _penalties(spaces, elements.dtype)
+        if copies > 1 and jnp.ndim(shifts):
+            shifts = flatten(spaces, unflatten(spaces, jnp.asarray(shifts)) * copies)
         shifts = self.devices.split(jnp.asarray(shifts, elements.dtype), None)
         return self.factorise(form.spaces, elements, free, shifts)
 

@@ -61,14 +61,14 @@ def _lowest_levels(unknowns: np.ndarray, size: int, leaf: np.ndarray) -> np.ndar
     return np.frexp(first ^ last)[1][:-1]
 
 
-def _constant_delays(unknowns: np.ndarray, leaf: np.ndarray, lowest: np.ndarray) -> np.ndarray:
+def _constant_delays(unknowns: np.ndarray, depth: int, lowest: np.ndarray) -> np.ndarray:
     """Return, for each cell, the first level at which its constant modes may be eliminated.
 
     These are delayed pivots, chosen in advance. Eliminated unknowns join cells into connected
     pieces. With the unknowns around it fixed, a piece may determine a discontinuous pressure only
     up to a constant. So its first cell keeps that mode until the piece joins another.
     """
-    count, depth = len(leaf), int(leaf.max()).bit_length()
+    count = len(unknowns)
     cells, owners = np.arange(count), np.zeros(len(lowest), int)
     owners[unknowns] = cells[:, None]
     pairs = cells[:, None] * count + owners[unknowns]
@@ -100,15 +100,21 @@ class Dissection(NamedTuple):
 
     @classmethod
     def of(
-        cls, unknowns: np.ndarray, size: int, leaf: np.ndarray, constants: Sequence[int] = ()
+        cls,
+        unknowns: np.ndarray,
+        size: int,
+        leaf: np.ndarray,
+        by_cell: np.ndarray | None = None,
+        constants: Sequence[int] = (),
     ) -> "Dissection":
-        """Build the tree. The columns `constants` of `unknowns` hold modes that must be delayed."""
+        """Build the tree. The columns `constants` of `by_cell` hold modes that must be delayed."""
         depth = int(leaf.max()).bit_length()
         keys = _sorted_unique((leaf[:, None] * size + unknowns)[unknowns < size])
         subtree, unknown = np.divmod(keys, size)
         level = _lowest_levels(unknowns, size, leaf)
-        if constants:  # each lies in one cell, so its lowest level is 0
-            level[unknowns[:, constants]] = _constant_delays(unknowns, leaf, level)[:, None]
+        if constants and by_cell is not None:
+            modes, delays = by_cell[:, constants], _constant_delays(by_cell, depth, level)
+            level[modes] = np.maximum(level[modes], delays[:, None])
         eliminated, shared, total = [], [], np.zeros(2 << depth, int)
         for at in range(depth + 1):
             now, count = level[unknown] <= at, 1 << depth - at

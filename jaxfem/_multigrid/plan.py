@@ -69,6 +69,8 @@ class MultigridPlan(NamedTuple):
                 shapes.is_stretched,
             )
         wanted = name == "vanka" or (stretched and name != "jacobi")
+        if all(space.discontinuous for space in spaces):  # only a cell's block sees its jumps
+            wanted, stretching = True, None
         patches = _affordable_patches(spaces, stretching) if wanted else None
         return cls(spaces, Jacobi(spaces, symmetric, distorted), patches, distorted, stretched)
 

@@ -1,12 +1,13 @@
 """These prolongations change the polynomial degree on one mesh, as in p-multigrid."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from .._basis import contract_all, lagrange, lattice, nodes, tables
+from .._basis import contract_all, gauss, lagrange, lattice, nodes, tables, tensor_values
 from .._mesh import corner_nodes, place_nodes
 from .._space import Lookup, Space, SparseMap, mode_orders
 
@@ -32,6 +33,27 @@ class DegreeTransfer(eqx.Module):
         fine = space._devices.map(in_part, space.gather(u), self.owners)
         _, layout = place_nodes(space.mesh._topology.forest, self.degree, space._devices)
         return layout.masked(fine)
+
+
+class Projection(eqx.Module):
+    """This prolongation from the vertices fits a discontinuous space's modes, cell by cell."""
+
+    vertices: Space
+    matrices: Float[Array, "cells modes corners"]
+
+    def __init__(self, space: Space):
+        mesh, rule = space.mesh, gauss(space.degree + space.mesh.degree + 1)
+        xi = np.array(rule.points)[lattice(*[len(rule.points)] * mesh.dim)]
+        corners = jnp.asarray(tensor_values(1, xi), mesh.nodes.dtype)
+        at_points = lambda x: jnp.broadcast_to(corners, (len(x), *corners.shape))
+        self.vertices = Space(mesh, 1)
+        modes = space._basis.interpolate(mesh, at_points)
+        self.matrices = jax.lax.stop_gradient(modes.reshape(mesh._num_rows, -1, 2**mesh.dim))
+
+    def __matmul__(self, u: Array) -> Array:
+        by_cell = self.vertices._basis.gather(self.vertices.mesh, u)
+        modes = (self.matrices.astype(u.dtype)[..., None] * by_cell[:, None]).sum(2)
+        return modes.reshape(-1, u.shape[1])
 
 
 def from_vertices(space: Space) -> SparseMap:

@@ -30,7 +30,7 @@ from .direct import Direct, direct_schedule
 from .preconditioner import zeros
 from .saddle import stabilised
 from .smoother import Smoothing
-from .transfer import at_vertices, from_vertices
+from .transfer import Projection, at_vertices, from_vertices
 
 
 class _StackedIntegrand(eqx.Module):
@@ -53,7 +53,7 @@ class VertexLevel(eqx.Module):
 
     space: Space
     solver: Direct | HierarchyPatterns
-    prolongations: tuple[SparseMap, ...]
+    prolongations: tuple[SparseMap | Projection, ...]
     vertices: tuple[Lookup | None, ...]
     slices: FieldSlices = eqx.field(static=True)
 
@@ -68,7 +68,10 @@ class VertexLevel(eqx.Module):
             derive = lambda: coarsen_patterns(space, allowance)
             self.solver = cached([space], ("patterns", allowance), derive).on(space._devices)
         split = space._devices.split
-        self.prolongations = split(tuple(each._cached(from_vertices) for each in above))
+        self.prolongations = tuple(
+            Projection(s) if s.discontinuous and not is_dual else split(s._cached(from_vertices))
+            for s, is_dual in zip(above, multipliers(spaces), strict=True)
+        )
         self.vertices = split(
             tuple(None if s.discontinuous else s._cached(at_vertices) for s in spaces)
         )
@@ -91,7 +94,12 @@ class VertexLevel(eqx.Module):
     def prepare(self, operator: WeakForm, constraints: Constraints) -> Any:
         """Compute the stabilised element matrices, and factorise or coarsen them."""
         shapes = tuple(space._value_shape for space in operator.spaces)
-        terms = stabilised(operator).with_integrands(lambda f: _StackedIntegrand(f, shapes)).terms
+        # Continuous functions have no jumps.
+        terms = (
+            stabilised(operator.without_interior())
+            .with_integrands(lambda f: _StackedIntegrand(f, shapes))
+            .terms
+        )
         form = WeakForm((self.space,), terms, operator.backend)
         elements = element_matrices(form, zeros(form, constraints.lift.dtype))
         free = self._projectors(constraints.free_directions(operator.spaces))

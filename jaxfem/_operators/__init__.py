@@ -31,6 +31,9 @@ from .elements import cell_support as cell_support
 from .elements import element_matrices as element_matrices
 from .elements import flat_unknowns as flat_unknowns
 from .elements import numbering_support as numbering_support
+from .elements import paired_cells as paired_cells
+from .elements import paired_matrices as paired_matrices
+from .elements import paired_unknowns as paired_unknowns
 from .field_keys import FieldKeys as FieldKeys
 from .helmholtz import Helmholtz as Helmholtz
 from .helmholtz import StressHelmholtz as StressHelmholtz
@@ -52,6 +55,7 @@ from .reactions import reaction as reaction
 from .regions import PerRegion as PerRegion
 from .regions import on_cells as on_cells
 from .regions import scalar_coefficient as scalar_coefficient
+from .transfer import moved as moved
 from .weak_form import Fields as Fields
 from .weak_form import Integrand as Integrand
 from .weak_form import Term as Term

@@ -14,10 +14,10 @@ import scipy
 from jaxtyping import Array, Float
 
 from .._loops import in_pieces
-from .._mesh import Numbering
+from .._mesh import Interior, Numbering, face_pairs
 from .._space import Lookup, Space, SparseMap
 from .coefficients import Field, FieldValue
-from .weak_form import Fields, Integrand, Values, WeakForm, unflatten
+from .weak_form import Fields, Integrand, Term, Values, WeakForm, unflatten
 
 _TEMPORARY_BYTES = 1 << 30  # on each device, for the columns that are computed at once
 _COPIES = 6  # of a column, as it is spread, applied to cells and faces, and joined
@@ -85,29 +85,49 @@ def _spread(space: Space) -> SparseMap | None:
     return None if matrix is None else space._devices.split(SparseMap.of(matrix, space._devices))
 
 
+def _spread_of(space: Space, cells: np.ndarray) -> SparseMap | None:
+    """Return `_spread` for some cells, each as often as it is listed."""
+    (nodes, matrix), own = cell_support(space), space._nodes_per_cell
+    if matrix is None:
+        return None
+    entries = scipy.sparse.coo_array(matrix[(cells[:, None] * own + np.arange(own)).ravel()])
+    columns = entries.row // own * nodes.shape[1] + entries.col % nodes.shape[1]
+    shape, devices = (len(cells) * own, len(cells) * nodes.shape[1]), space._devices
+    return devices.split(SparseMap.of_entries(entries.row, columns, entries.data, shape, devices))
+
+
 def _through(matrix: Any, space: Space, u: Array) -> Array:
-    u = u if matrix is None else matrix @ u.reshape(-1, *space._value_shape)
-    return u.reshape(space.mesh._num_rows, -1, *space._value_shape)
+    spread = u if matrix is None else matrix @ u.reshape(-1, *space._value_shape)
+    return spread.reshape(len(u), -1, *space._value_shape)
 
 
-def _columns(form: WeakForm, fields: Fields, keep: Callable[[Array, Array], Array]) -> Array:
-    """Stack `keep(column j of every element matrix, j)`."""
-    jacobian, cells = form.linearized(fields), form.spaces[0].mesh._num_rows
-    spreads = list(map(_spread, form.spaces))
-    widths = [cell_support(s).nodes.shape[1] * math.prod(s._value_shape) for s in form.spaces]
+def _columns(
+    linear: WeakForm,
+    dtype: Any,
+    keep: Callable[[Array, Array], Array],
+    pairs: np.ndarray | None = None,
+) -> Array:
+    """Stack `keep(column j of every element matrix, j)`. Elements are cells, or `pairs` of them."""
+    spaces, (sides, count) = linear.spaces, (1, linear.spaces[0].mesh._num_rows)
+    spreads, local = list(map(_spread, spaces)), True
+    if pairs is not None:
+        (sides, count), local = pairs.shape, "by face"
+        spreads = [_spread_of(space, pairs.ravel()) for space in spaces]
+    widths = [cell_support(s).nodes.shape[1] * math.prod(s._value_shape) for s in spaces]
+    width = sides * sum(widths)
 
     def column(j: Array) -> Array:
-        unit = jnp.tile(jax.nn.one_hot(j, sum(widths), dtype=fields[0].dtype), (cells, 1))
+        unit = jax.nn.one_hot(j, width, dtype=dtype).reshape(sides, -1).repeat(count, 0)
         parts = jnp.split(unit, np.cumsum(widths)[:-1], 1)
-        results = jacobian(tuple(map(_through, spreads, form.spaces, parts)), local=True)
-        results = map(_through, [s and s.T for s in spreads], form.spaces, results)
-        return keep(jnp.concatenate([result.reshape(cells, -1) for result in results], 1), j)
+        results = linear(tuple(map(_through, spreads, spaces, parts)), local=local)
+        results = map(_through, [s and s.T for s in spreads], spaces, results)
+        joined = jnp.concatenate([result.reshape(sides * count, -1) for result in results], 1)
+        return keep(jnp.concatenate(jnp.split(joined, sides), 1), j)
 
-    rows = cells // form.spaces[0]._devices.count * sum(widths)
-    at_once = _columns_at_once(rows * fields[0].dtype.itemsize)
+    at_once = _columns_at_once(count // spaces[0]._devices.count * width * np.dtype(dtype).itemsize)
     if at_once <= 1:
-        return jax.lax.map(column, jnp.arange(sum(widths)))
-    return in_pieces(jax.vmap(column), sum(widths), at_once)
+        return jax.lax.map(column, jnp.arange(width))
+    return in_pieces(jax.vmap(column), width, at_once)
 
 
 def _columns_at_once(column_bytes: int) -> int:
@@ -145,17 +165,70 @@ def block_rows(form: WeakForm, u: Array, node: Array) -> Float[Array, "cells nod
     return _through(spread and spread.T, blocks, rows).reshape(cells, width, count, count)
 
 
+class _OwnSides(eqx.Module):
+    """A linear integrand between cells, without what either side does to the other."""
+
+    integrand: Integrand
+
+    def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
+        def alone(side: int) -> Values:
+            own = jax.tree.map(lambda both: jnp.zeros_like(both).at[side].set(both[side]), fields)
+            return jax.tree.map(lambda both: both[side], self.integrand(own, x, normal))
+
+        return jax.tree.map(lambda *sides: jnp.stack(sides), alone(0), alone(1))
+
+
 @jax.jit
 def element_matrices(form: WeakForm, fields: Fields) -> Float[Array, "cells rows columns"]:
-    """Return the Jacobian's share from each cell and its boundary faces; see `element_unknowns`."""
-    return jnp.moveaxis(_columns(form, fields, lambda column, _: column), 0, 2)
+    """Return the Jacobian's share from each cell and its own faces; see `element_unknowns`."""
+    own = lambda t: Term(t.geometry, _OwnSides(t.integrand.unwrap())) if t.is_interior else t
+    linear = form.with_terms(list(map(own, form.linearized(fields).terms)))
+    return jnp.moveaxis(_columns(linear, fields[0].dtype, lambda column, _: column), 0, 2)
+
+
+def paired_cells(spaces: tuple[Space, ...]) -> np.ndarray:
+    """Return both cells of each of the `paired_matrices`. A cell alone has −1 for the second."""
+    count, forest = spaces[0].mesh.num_cells, spaces[0].mesh._topology.forest
+    alone = np.stack([np.arange(count), np.full(count, -1)])
+    return np.concatenate([alone, *(each.cells for each in face_pairs(forest))], 1).T
+
+
+def paired_unknowns(spaces: tuple[Space, ...]) -> np.ndarray:
+    """Return the unknowns of the `paired_matrices`, with the total size for a row that is empty."""
+    size, cells = sum(space.size for space in spaces), paired_cells(spaces)
+    table = np.pad(flat_unknowns(spaces), ((0, 1), (0, 0)), constant_values=size)
+    return table[cells].reshape(len(cells), -1)
+
+
+@jax.jit
+def paired_matrices(form: WeakForm, fields: Fields) -> Float[Array, "elements rows columns"]:
+    """Return the whole Jacobian of a form with interior terms: by cell, and then by face."""
+    cells, linear = element_matrices(form.without_interior(), fields), form.linearized(fields)
+    parts = [jnp.pad(cells, ((0, 0), *[(0, cells.shape[1])] * 2))]
+    for group, pairs in enumerate(face_pairs(form.spaces[0].mesh._topology.forest)):
+        terms = [
+            t
+            for t in linear.terms
+            if isinstance(t.geometry, Interior) and t.geometry.group == group
+        ]
+        columns = _columns(
+            linear.with_terms(terms), cells.dtype, lambda column, _: column, pairs.cells
+        )
+        parts.append(jnp.moveaxis(columns, 0, 2))
+    return jnp.concatenate(parts)
 
 
 @jax.jit
 def diagonal(form: WeakForm, fields: Fields) -> Fields:
+    if form.has_interior_terms:
+        unknowns, size = jnp.asarray(paired_unknowns(form.spaces)), sum(s.size for s in form.spaces)
+        entries = (paired_matrices(form, fields) * (unknowns[:, :, None] == unknowns[:, None])).sum(
+            2
+        )
+        return unflatten(form.spaces, jax.ops.segment_sum(entries.ravel(), unknowns.ravel(), size))
     if all(cell_support(space).spread is None for space in form.spaces):
         return form.lumped_diagonal(fields)
-    entries = _columns(form, fields, lambda column, j: column[:, j]).T
+    entries = _columns(form.linearized(fields), fields[0].dtype, lambda column, j: column[:, j]).T
     return unflatten(form.spaces, unknowns_lookup(form.spaces).add(entries))
 
 

@@ -1,7 +1,7 @@
 """Operators: weak forms as users write and call them."""
 
 import abc
-import inspect
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,14 +16,15 @@ from .._mesh import CellShapes, Geometry
 from .._rheology import min_rate_share
 from .._space import Space, multipliers
 from .._summary import Facts, Summarised
-from .._tracing import Function, HashedByIdentity, checked_indices, is_concrete, real
+from .._tracing import Function, HashedByIdentity
 from . import elements
 from .block_csr import BlockCSR, assemble
-from .coefficients import Field, FieldValue
+from .coefficients import Field
 from .field_keys import FieldKeys
 from .regions import on_cells
 from .sampling import check_alike
-from .weak_form import Fields, Term, Values, WeakForm
+from .user_terms import INTERIOR, FaceTerms, UserIntegrand, checked_callable
+from .weak_form import Fields, Term, WeakForm
 
 _ALWAYS_DIRECT = 2000  # unknowns
 
@@ -43,6 +44,31 @@ class AbstractOperator(HashedByIdentity, Summarised):
     @property
     def _spaces(self) -> tuple[Space, ...]:
         return self._keys.split(self.space, "space")
+
+    @property
+    def _has_interior_terms(self) -> bool:
+        return False
+
+    def _raised(self, by: int) -> "AbstractOperator":
+        """Return the same equations with higher degrees, and as many more Gauss points."""
+        raised = lambda s: Space(s.mesh, s.degree + by, s.components, s.discontinuous)
+        spaces, other = tuple(map(raised, self._spaces)), copy.copy(self)
+        geometry = cell_geometry(spaces, len(self._geometry.rule.points) + by)
+        vars(other).update(space=self._keys.join(spaces), _geometry=geometry)
+        vars(other).update(_shapes=cell_shapes(spaces), **other._on_faces())
+        return other
+
+    def _on_faces(self) -> dict[str, Any]:
+        """Return the fields that hold terms on faces, for the present spaces and rule."""
+        return {}
+
+    def _within_cells(self, u: Any, params: PyTree) -> tuple[WeakForm, Fields]:
+        if self._has_interior_terms:
+            raise ValueError(
+                "Terms on interior faces join the unknowns of two cells, so they fit in no cell's "
+                "matrix. `solve` needs none; for a small dense one, use jax.jacfwd(op)."
+            )
+        return self._at(u, params)
 
     @property
     def points(self) -> Float[Array, "cells points dim"]:
@@ -65,7 +91,7 @@ class AbstractOperator(HashedByIdentity, Summarised):
 
     def element_matrices(self, u: Any = None, params: PyTree = None) -> Float[Array, "cells n n"]:
         """Each cell's share of the Jacobian at `u`. Rows are test functions."""
-        return elements.element_matrices(*self._at(u, params))
+        return elements.element_matrices(*self._within_cells(u, params))
 
     def matrix(
         self,
@@ -76,7 +102,7 @@ class AbstractOperator(HashedByIdentity, Summarised):
         into: BlockCSR | None = None,
     ) -> BlockCSR:
         """`alpha` times the Jacobian at `u`, assembled, plus the matrix `into` if one is given."""
-        return assemble(*self._at(u, params), alpha, into)
+        return assemble(*self._within_cells(u, params), alpha, into)
 
     def element_unknowns(self) -> np.ndarray:
         """(cells, n): where the rows and columns of element matrices lie in `u.ravel()`.
@@ -116,60 +142,6 @@ def likely_fault(form: WeakForm) -> str:
     )
 
 
-def _is_zero(value: Any) -> bool:
-    return value is None or bool(np.isscalar(value) and is_concrete(value) and value == 0)
-
-
-def _shaped(value: Any, like: Array, name: str) -> Array:
-    """Check one result of a user's function against the value or gradient that it multiplies."""
-    array = jnp.zeros_like(like) if _is_zero(value) else real(jnp.asarray(value)).astype(like.dtype)
-    if array.shape != like.shape:
-        raise ValueError(
-            f"{name} must have shape {like.shape}, or be 0, not {array.shape}. It is that of one "
-            "point: an array in params arrives whole, unless it is wrapped in Field, PerCell or "
-            "PerPoint."
-        )
-    return array
-
-
-class _UserIntegrand(eqx.Module):
-    """A point function, or with `boundary` a boundary function, as a `WeakForm` calls it."""
-
-    function: Callable[..., Any]
-    params: PyTree
-    keys: FieldKeys = eqx.field(static=True)
-    boundary: str | None = eqx.field(static=True)
-
-    def __call__(self, fields: Values, x: Array, normal: Array) -> Values:
-        values, gradients = zip(*fields, strict=True)
-        u, grad_u = self.keys.join(values), self.keys.join(gradients)
-        if self.boundary is None:
-            result, name = self._evaluate(x, u, grad_u, x), "The point function's source"
-            if not isinstance(result, tuple | list) or len(result) != 2:
-                raise ValueError("A point function must return a pair: (source, flux).")
-        else:
-            result, name = (self._evaluate(x, u, x, normal), 0), f"The term on {self.boundary!r}"
-        sources = self._checked(result[0], values, name)
-        fluxes = self._checked(result[1], gradients, "The point function's flux")
-        return tuple(map(FieldValue, sources, fluxes))
-
-    def _evaluate(self, x: Array, *arguments: Any) -> Any:
-        try:
-            with checked_indices(len(x)):
-                return self.function(*arguments, self.params)
-        except KeyError as error:
-            known = [f"The fields are: {self.keys.choices}."] * self.keys.are_names
-            if isinstance(self.params, Mapping):
-                known.append(f"The keys of params are: {', '.join(map(repr, self.params))}.")
-            if not known:
-                raise
-            raise KeyError(f"Unknown key {error} in your function. {' '.join(known)}") from error
-
-    def _checked(self, result: Any, likes: Sequence[Array], name: str) -> list[Array]:
-        parts = [None] * len(likes) if _is_zero(result) else self.keys.split(result, name)
-        return list(map(_shaped, parts, likes, self.keys.labels(name)))
-
-
 def cell_geometry(spaces: tuple[Space, ...], quadrature: Quadrature) -> Geometry:
     """Check the spaces of an operator, and return the geometry at its quadrature points."""
     if not spaces or not all(isinstance(each, Space) for each in spaces):
@@ -199,6 +171,10 @@ class Operator(AbstractOperator):
     a name to `f(u, x, normal, params)`, which adds ∫ f·z over it. `quadrature` is "gauss" for
     degree + 1 points a direction, "lobatto" for the nodes themselves, or a number of Gauss points.
 
+    `faces` maps a boundary's name, or "interior", to `f(u, grad_u, face, params)`, which returns
+    `(source, flux)` on a face. That has `.x`, `.normal` and `.size`. Between cells the other four,
+    and coefficients that vary in space, have a first axis for the two sides.
+
     Attributes:
         space: That of u and z, or a dictionary or tuple of them on one mesh. Then `u`, `grad_u`,
             `source`, `flux` and the result are grouped likewise, and a missing name is zero.
@@ -209,6 +185,7 @@ class Operator(AbstractOperator):
     _point: Function
     _geometry: Geometry
     _boundary: dict[str, tuple[Geometry, Function]]
+    _faces: dict[str, FaceTerms]
     backend: Backend = eqx.field(static=True)
     _keys: FieldKeys = eqx.field(static=True)
     _shapes: CellShapes | None = eqx.field(static=True)
@@ -221,26 +198,44 @@ class Operator(AbstractOperator):
         boundary: Mapping[str, Callable[..., Any]] | None = None,
         *,
         backend: Backend = "auto",
+        faces: Mapping[str, Callable[..., Any]] | None = None,
     ):
         self._keys = FieldKeys.of(space)
         spaces = self._keys.split(space, "space")
         self._geometry, self._shapes = cell_geometry(spaces, quadrature), cell_shapes(spaces)
         self.space = self._keys.join(spaces)
         self.backend = checked_backend(backend)
-        self._point = Function(_callable(point, "point(u, grad_u, x, params)"))
-        mesh = self._spaces[0].mesh
-        self._boundary = {
+        self._point = checked_callable(point, "point(u, grad_u, x, params)")
+        for name, given in ("boundary", boundary), ("faces", faces):
+            if not isinstance(given, Mapping | None):
+                raise TypeError(f"{name} must map names to functions, not be {given!r}.")
+        self._boundary, self._faces = self._terms_of(boundary or {}, faces or {})
+
+    def _terms_of(self, boundary: Mapping[str, Any], faces: Mapping[str, Any]) -> tuple[Any, Any]:
+        mesh, rule = self._spaces[0].mesh, self._geometry.rule
+        on_boundaries = {
             name: (
-                mesh._geometry(self._geometry.rule, mesh._topology.faces(name)),
-                Function(_callable(f, f"boundary[{name!r}](u, x, normal, params)")),
+                mesh._geometry(rule, mesh._topology.faces(name)),
+                checked_callable(f, f"boundary[{name!r}](u, x, normal, params)"),
             )
-            for name, f in (boundary or {}).items()
+            for name, f in boundary.items()
         }
+        return on_boundaries, {name: FaceTerms(mesh, name, f, rule) for name, f in faces.items()}
+
+    def _on_faces(self) -> dict[str, Any]:
+        boundary = {name: function.unwrap() for name, (_, function) in self._boundary.items()}
+        faces = {name: each.function.unwrap() for name, each in self._faces.items()}
+        return dict(zip(("_boundary", "_faces"), self._terms_of(boundary, faces), strict=True))
+
+    @property
+    def _has_interior_terms(self) -> bool:
+        return INTERIOR in self._faces and bool(self._faces[INTERIOR].groups)
 
     def _facts(self) -> Facts:
         return {
             "point": self._point,
             "boundary": {name: f for name, (_, f) in self._boundary.items()} or None,
+            "faces": {name: each.function for name, each in self._faces.items()} or None,
             "space": self.space,
             "quadrature_points": len(self._geometry.rule.points) ** self._spaces[0].mesh.dim,
             "backend": self.backend,
@@ -248,19 +243,11 @@ class Operator(AbstractOperator):
 
     def _bind(self, params: PyTree = None) -> WeakForm:
         params = on_cells(params, self._spaces[0].mesh, self._geometry)
-        terms = [
-            Term(geometry, _UserIntegrand(function.unwrap(), params, self._keys, name))
-            for name, (geometry, function) in [
-                (None, (self._geometry, self._point)),
-                *sorted(self._boundary.items()),
-            ]
-        ]
+        term = lambda geometry, f, *place: Term(
+            geometry, UserIntegrand(f.unwrap(), params, self._keys, *place)
+        )
+        terms = [term(self._geometry, self._point)]
+        terms += [term(*self._boundary[name], name) for name in sorted(self._boundary)]
+        for name, own in sorted(self._faces.items()):
+            terms += [term(geometry, own.function, name, size) for geometry, size in own.groups]
         return WeakForm(self._spaces, tuple(terms), self.backend)
-
-
-def _callable(function: Any, signature: str) -> Callable[..., Any]:
-    try:
-        inspect.signature(function).bind(*range(4))
-    except TypeError as error:
-        raise TypeError(f"Expected a function {signature}: {error}.") from None
-    return function

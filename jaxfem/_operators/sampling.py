@@ -16,7 +16,7 @@ from .._kernels import Along, Nodal, Per, Slot
 from .._mesh import Geometry, Mesh, Multilinear, multilinear_at
 from .._space import Lookup, Space, cell_frames, modal_value
 from .._tracing import on_device
-from .coefficients import Field, FieldValue, PerCell, PerRow, Sampled, Varying
+from .coefficients import Field, FieldValue, PerCell, PerPoint, PerRow, Sampled, Varying
 
 
 def geometry_slots(geometry: Geometry) -> list[Slot]:
@@ -61,19 +61,26 @@ def _of_nodes(
 
 @dataclasses.dataclass(frozen=True)
 class Sampler:
-    """A sampler takes fields, gathered ones if `local`, to some quadrature points and back."""
+    """A sampler takes fields to some quadrature points and back.
+
+    With `rows`, the fields are gathered ones, and the points' cells have those rows in them.
+    """
 
     space: Space
     geometry: Geometry
-    local: bool = False
+    rows: Geometry | None = None
 
     def slot(self, u: Array) -> Slot:
         space = self.space
         if space.discontinuous:
-            return _of_cells(space.gather(u.reshape(space.shape)), self.geometry)
-        if self.local:
-            by_node = u.reshape(-1, *space._value_shape)
-            return _of_nodes(by_node, None, nodes(space.degree), self.geometry)
+            by_cell = space.gather(u) if self.rows is None else u
+            if self.rows is not None and space._devices:  # padding must hold a real cell's values
+                by_cell = space.gather(u.reshape(space.shape))
+            return _of_cells(by_cell, self.rows or self.geometry)
+        if self.rows is not None:
+            return _of_nodes(
+                u.reshape(-1, *space._value_shape), None, nodes(space.degree), self.rows
+            )
         basis = space._nodal
         extended = basis.cell_nodes.halo.extend(basis.with_hanging(u))
         return _of_nodes(extended, basis.cell_nodes.table, nodes(space.degree), self.geometry)
@@ -88,13 +95,14 @@ class Sampler:
         value = lambda x: modal_value(raw, frame, x, self.space.degree)
         return FieldValue(value(x), jax.jacfwd(value)(x))
 
-    def collect(self, result: Array, squared: bool = False) -> Array:
-        """Turn what the kernel wrote into a field, by the transpose of `slot`."""
-        space, faces = self.space, self.geometry.faces
+    def collect(self, result: Array, like: Array, squared: bool = False) -> Array:
+        """Turn what the kernel wrote into a field `like` another, by the transpose of `slot`."""
+        space, faces = self.space, (self.rows or self.geometry).faces
         if space.discontinuous and faces is not None:
-            result = Lookup.within(faces.cells, space.mesh._num_rows, space._devices).add(result)
-        if space.discontinuous or self.local:
-            return result.reshape(space.local_shape if self.local else space.shape)
+            count = space.mesh._num_rows if self.rows is None else len(like)
+            result = Lookup.within(faces.cells, count, space._devices).add(result)
+        if space.discontinuous or self.rows is not None:
+            return result.reshape(like.shape)
         return space._nodal.condense(space._nodal.cell_nodes.halo.condense(result), squared)
 
     def _channel_pairs(self) -> list[tuple[int, int]]:
@@ -133,6 +141,16 @@ def check_alike(first: Mesh, second: Mesh, subject: str) -> None:
 
 def coefficient_example(leaf: Varying, mesh: Mesh, geometry: Geometry, dtype: np.dtype) -> Any:
     """Check a coefficient against the mesh, and return the shape that a point function sees."""
+    return with_sides(_one_sided_example(leaf, mesh, geometry, dtype), geometry)
+
+
+def with_sides(example: Any, geometry: Geometry) -> Any:
+    """Give shapes a first axis for the two sides, if the points lie between cells."""
+    twice = lambda each: jax.ShapeDtypeStruct((2, *each.shape), each.dtype)
+    return jax.tree.map(twice, example) if len(geometry.sides) > 1 else example
+
+
+def _one_sided_example(leaf: Varying, mesh: Mesh, geometry: Geometry, dtype: np.dtype) -> Any:
     if isinstance(leaf, Field):
         check_alike(leaf.space.mesh, mesh, "A Field and its operator")
         return field_example(leaf.space, dtype)
@@ -182,4 +200,4 @@ def coefficient_at(leaf: Varying, read: Any, geometry: Geometry, x: Array, inver
     """Return a coefficient at one point, from what the kernel reads of `coefficient_slots`."""
     if isinstance(leaf, Field):
         return Sampler(leaf.space, geometry).physical(read[0], read[1], x, inverse)
-    return read if isinstance(leaf, PerCell | PerRow) or geometry.faces is None else read[..., 0]
+    return read[..., 0] if isinstance(leaf, PerPoint) and geometry.faces is not None else read

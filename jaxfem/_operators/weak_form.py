@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import equinox as eqx
 import jax
@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from .._basis import working_dtype
-from .._kernels import Backend, Per, Slot, over_cells, without_pallas
+from .._kernels import Backend, Nodal, Per, Slot, over_cells, without_pallas
 from .._mesh import Geometry, outward_normal
 from .._space import Space
 from .._tracing import KERNEL_CONSTANT_SIZE, Function, Snapshot, real
@@ -24,11 +24,14 @@ from .sampling import (
     field_example,
     geometry_at,
     geometry_slots,
+    with_sides,
 )
 
 T = TypeVar("T")
 Fields = tuple[Array, ...]  # one for each space
 Values = tuple[FieldValue, ...]
+# Whether fields are gathered ones: by cell, or with a row for each face's side 0 and then side 1.
+Locality = bool | Literal["by face"]
 
 # From each field's value and gradient, x and the normal, to what multiplies each test function's
 # value and gradient. A pytree, whose varying coefficients are replaced by their values.
@@ -57,6 +60,11 @@ class Term(eqx.Module):
     geometry: Geometry
     integrand: Function = eqx.field(converter=Function)
 
+    @property
+    def is_interior(self) -> bool:
+        """Whether it lies between cells, so that its values have a first axis for the two sides."""
+        return len(self.geometry.sides) > 1
+
 
 class _Linearised(eqx.Module):
     integrand: Integrand
@@ -77,7 +85,7 @@ class WeakForm(eqx.Module):
         self.spaces[0].mesh._check_precision()
 
     @functools.partial(jax.jit, static_argnames="local")
-    def __call__(self, fields: Fields, local: bool = False) -> Fields:
+    def __call__(self, fields: Fields, local: Locality = False) -> Fields:
         """Return the residual. If `local`, fields are gathered ones, and nothing is scattered."""
         return self._sum(fields, local, diagonal=False)
 
@@ -118,6 +126,13 @@ class WeakForm(eqx.Module):
     def with_terms(self, terms: Sequence[Term]) -> "WeakForm":
         return WeakForm(self.spaces, tuple(terms), self.backend)
 
+    @property
+    def has_interior_terms(self) -> bool:
+        return any(term.is_interior for term in self.terms)
+
+    def without_interior(self) -> "WeakForm":
+        return self.with_terms([term for term in self.terms if not term.is_interior])
+
     def with_integrands(self, wrap: Callable[[Any], Integrand]) -> "WeakForm":
         return self.with_terms([Term(t.geometry, wrap(t.integrand.unwrap())) for t in self.terms])
 
@@ -143,69 +158,92 @@ class WeakForm(eqx.Module):
             pairs = zip(data, code, strict=True)
             return structure.unflatten([b if a is None else a for a, b in pairs])
 
-        fields = tuple(field_example(space, dtype) for space in self.spaces)
+        fields = tuple(with_sides(field_example(s, dtype), term.geometry) for s in self.spaces)
         x = jax.ShapeDtypeStruct((mesh.dim,), dtype)
         return data, integrand, (list(map(example, data)), fields, x, x)
 
-    def _sum(self, fields: Fields, local: bool, diagonal: bool) -> Fields:
+    def _sum(self, fields: Fields, local: Locality, diagonal: bool) -> Fields:
         stored = jnp.result_type(*fields)
         wide = tuple(u.astype(working_dtype(stored)) for u in fields)
-        parts = [_Points(self, term, wide, local).integrate(diagonal) for term in self.terms]
+        points = (_Points(self, term, wide, local) for term in self.terms)
+        parts = [side for each in points for side in each.integrate(diagonal)]
         return tuple(
             functools.reduce(jnp.add, part).astype(stored) for part in zip(*parts, strict=True)
         )
 
 
 class _Points:
-    """One term as the cell kernel sees it: its operands, and what happens at each point."""
+    """One term as the cell kernel sees it: its operands, and what happens at each point.
 
-    def __init__(self, form: WeakForm, term: Term, fields: Fields, local: bool):
+    Between cells there is a sampler for each side and space, and values are stacked by side.
+    """
+
+    def __init__(self, form: WeakForm, term: Term, fields: Fields, local: Locality):
         self.form, self.geometry, self.dtype = form, term.geometry, fields[0].dtype
-        self.samplers = [Sampler(space, term.geometry, local) for space in form.spaces]
-        self.slots = list(map(Sampler.slot, self.samplers, fields))
+        self.sides, self.fields = term.geometry.sides, fields * len(term.geometry.sides)
+        self.samplers = [
+            Sampler(space, side, _rows(side, which, local))
+            for which, side in enumerate(self.sides)
+            for space in form.spaces
+        ]
+        self.slots = list(map(Sampler.slot, self.samplers, self.fields))
         leaves, self.structure = jax.tree.flatten(term.integrand.unwrap(), is_leaf=is_varying)
         self.leaves = [x.astype(self.dtype) if eqx.is_inexact_array(x) else x for x in leaves]
 
     def run(self, at_point: Callable[..., Any], results: list[Slot]) -> list[Array]:
         """Call the kernel. `at_point` takes what it reads of fields, frames, data and geometry."""
-        geometry, spaces = self.geometry, self.form.spaces
+        spaces, backend = self.form.spaces, self.form.backend
         varying = {i: leaf for i, leaf in enumerate(self.leaves) if is_varying(leaf)}
+        data = lambda side: {i: coefficient_slots(x, spaces, side) for i, x in varying.items()}
         operands = (
             self.slots,
             [sampler.frame() for sampler in self.samplers],
-            {i: coefficient_slots(leaf, spaces, geometry) for i, leaf in varying.items()},
-            geometry_slots(geometry),
+            list(map(data, self.sides)),
+            list(map(geometry_slots, self.sides)),
         )
+        grid = tuple(map(len, self.geometry.points))
+        if self.geometry.faces is not None:
+            # Without nodes behind it, a face is a cell of one dimension less, as Pallas needs.
+            is_flat = len(grid) > 1 and not any(
+                isinstance(s.kind, Nodal) for s in jax.tree.leaves(operands)
+            )
+            grid, backend = (grid[1:], backend) if is_flat else (grid, without_pallas(backend))
         return over_cells(
             at_point,
             operands,
             results,
-            cells=geometry.count,
-            grid=tuple(map(len, geometry.points)),
+            cells=self.geometry.count,
+            grid=grid,
             dtype=self.dtype,
-            backend=self.form.backend
-            if geometry.faces is None
-            else without_pallas(self.form.backend),
+            backend=backend,
             devices=spaces[0]._devices,
         )
 
-    def evaluate(self, raws: list[Array], frames: Any, reads: Any, place: list[Array]) -> Any:
+    def evaluate(self, raws: list[Array], frames: Any, reads: list[Any], places: list[Any]) -> Any:
         """Return the integrand's results, and the function that weighs and tests them."""
-        geometry, leaves = self.geometry, self.leaves
-        x, inverse, weight = geometry_at(geometry, place)
-        sampled = {i: coefficient_at(leaves[i], reads[i], geometry, x, inverse) for i in reads}
-        integrand = self.structure.unflatten((dict(enumerate(leaves)) | sampled).values())
+        leaves, count = self.leaves, len(self.form.spaces)
+        maps = list(map(geometry_at, self.sides, places))
+        sampled = [
+            {i: coefficient_at(leaves[i], own[i], side, x, inverse) for i in own}
+            for side, own, (x, inverse, _) in zip(self.sides, reads, maps, strict=True)
+        ]
+        integrand = self.structure.unflatten((dict(enumerate(leaves)) | _stacked(sampled)).values())
 
         def physical(raws: list[Array]) -> Values:
-            triples = zip(self.samplers, raws, frames, strict=True)
-            return tuple(each.physical(raw, frame, x, inverse) for each, raw, frame in triples)
+            triples = enumerate(zip(self.samplers, raws, frames, strict=True))
+            values = [
+                s.physical(raw, frame, *maps[i // count][:2]) for i, (s, raw, frame) in triples
+            ]
+            return _stacked([tuple(values[i : i + count]) for i in range(0, len(values), count)])
 
-        values, transposed = jax.vjp(physical, raws)
+        (x, inverse, weight), (values, transposed) = maps[0], jax.vjp(physical, raws)
         weighted = lambda result: weight * result.astype(weight.dtype)
         test = lambda results: transposed(jax.tree.map(weighted, results))[0]
         return integrand(values, x, outward_normal(inverse)), test
 
-    def integrate(self, diagonal: bool) -> Fields:
+    def integrate(self, diagonal: bool) -> list[Fields]:
+        """Return the result of each side."""
+
         def residual(*operands: Any) -> Any:
             results, test = self.evaluate(*operands)
             return test(results)
@@ -219,5 +257,21 @@ class _Points:
             results = self.run(diagonal_entries, slots)
         else:
             results = self.run(residual, self.slots)
-        pairs = zip(self.samplers, results, strict=True)
-        return tuple(sampler.collect(result, squared=diagonal) for sampler, result in pairs)
+        triples, count = (
+            zip(self.samplers, results, self.fields, strict=True),
+            len(self.form.spaces),
+        )
+        fields = [sampler.collect(result, like, diagonal) for sampler, result, like in triples]
+        return [tuple(fields[i : i + count]) for i in range(0, len(fields), count)]
+
+
+def _stacked(by_side: list[Any]) -> Any:
+    return by_side[0] if len(by_side) == 1 else jax.tree.map(lambda *x: jnp.stack(x), *by_side)
+
+
+def _rows(side: Geometry, which: int, local: Locality) -> Geometry | None:
+    """Return a geometry whose cells are a side's rows in the fields, if those are gathered."""
+    if local != "by face":
+        return side if local else None
+    own = which * side.count + jnp.arange(side.count, dtype=jnp.int32)
+    return eqx.tree_at(lambda each: each.faces.cells, side, own)

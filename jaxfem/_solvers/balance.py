@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array
 
 from .._basis import Rule, dot, lobatto
-from .._operators import PerPoint, Term, WeakForm, is_varying
+from .._operators import PerPoint, Sampled, Term, WeakForm, is_varying
 from .._space import faceting
 from .accuracy import Tolerance
 from .system import System
@@ -59,7 +59,14 @@ def explained_share(system: System, has_profiles: bool) -> Array:
         return share
     rule = _interlaced(len(form.terms[0].geometry.rule.points), share.dtype)
     geometries = [mesh._kernel_geometry(rule)]
-    geometries += [mesh._tabulate(rule, term.geometry.faces) for term in form.terms[1:]]
+    # A face function's sizes are given at its own points.
+    is_fixed = lambda term: any(
+        isinstance(x, Sampled) for x in jax.tree.leaves(term.integrand.unwrap(), is_varying)
+    )
+    retabulated = lambda term: (
+        term.geometry if is_fixed(term) else mesh._tabulate(rule, term.geometry.faces)
+    )
+    geometries += map(retabulated, form.terms[1:])
     terms = map(Term, geometries, (term.integrand.unwrap() for term in form.terms))
     other = system.replace(form=WeakForm(form.spaces, tuple(terms), "xla"))
     own, check = (

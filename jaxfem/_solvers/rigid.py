@@ -92,7 +92,7 @@ def _probed(
     integrand: Integrand, weights: Array, which: Any, fields: Values, *place: Array
 ) -> Values:
     u, grad_u = fields[which]
-    part = weights[1] * (grad_u - grad_u.T) + weights[2] * (grad_u + grad_u.T)
+    part = weights[1] * (grad_u - grad_u.mT) + weights[2] * (grad_u + grad_u.mT)
     return integrand(
         (*fields[:which], FieldValue(weights[0] * u, part), *fields[which + 1 :]), *place
     )

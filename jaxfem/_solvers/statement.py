@@ -15,6 +15,7 @@ from .._operators import (
     AbstractOperator,
     Conditions,
     Constraints,
+    Dataflow,
     Field,
     Fields,
     Nonlinearity,
@@ -22,13 +23,16 @@ from .._operators import (
     flatten,
     is_rough,
     likely_fault,
+    moved,
+    on_cells,
     parse_dirichlet,
     prescribe,
+    scalar_coefficient,
     unflatten,
 )
 from .._ranges import Ranged, all_within, ranged_leaves
-from .._space import Space
-from .._tracing import Function
+from .._space import Space, multipliers
+from .._tracing import Function, is_known_zero, position_snapshots
 from .balance import explained_share
 from .failure import with_hint
 from .inertia import Inertia
@@ -95,7 +99,8 @@ class Statement(NamedTuple):
             form, masses = inertia.added_to(form), inertia.masses
         start = constraints.lift if guess is None else flatten(spaces, guess).astype(dtype)
         scales = None if like is None else like.scales
-        if like is None and len(spaces) > 1 and not all(space.discontinuous for space in spaces):
+        is_local = all(space.discontinuous for space in spaces) and not form.has_interior_terms
+        if like is None and len(spaces) > 1 and not is_local:
             # So that norms weigh the fields alike, whatever their units.
             scales = field_scales(*lax.stop_gradient((form, unflatten(spaces, start))))
         if like is None or has_new_params:
@@ -111,10 +116,31 @@ class Statement(NamedTuple):
         return Problem(system, all_within(self.ranged), with_hint(self.hint))
 
 
+posed = eqx.filter_jit(Statement.pose)
+
+
 def checked_operator(op: Any) -> AbstractOperator:
     if not isinstance(op, AbstractOperator):
         raise TypeError(f"op must be an operator, not {type(op).__name__}.")
     return op
+
+
+def checked_masses(op: AbstractOperator, mass: Any, first: Statement) -> tuple[Any, ...]:
+    """Return each field's mass as a coefficient, or None where it is missing or plainly zero."""
+    is_split = isinstance(mass, Mapping | tuple | list) and op._keys.keys is not None
+    if not is_split and any(flags := multipliers(op._spaces)):
+        flow = first.form.inspect(first.form.terms[0], Dataflow, first.dtype)
+        for i, label in enumerate(op._keys.labels("u")):
+            if flags[i] and len(flags) > 1 and flow.is_constraint(i):
+                raise ValueError(
+                    f"The equation of {label} looks like a constraint, which one mass for all "
+                    "fields would give a time derivative. Give `mass` field by field."
+                )
+    parts = op._keys.split(mass, "mass") if is_split else [mass] * len(op._spaces)
+    stored = [None if each is None else scalar_coefficient(each, "mass") for each in parts]
+    mesh = op._spaces[0].mesh
+    masses = on_cells(tuple(None if is_known_zero(m) else m for m in stored), mesh, op._geometry)
+    return position_snapshots(masses, mesh.dim, mesh.nodes.dtype)
 
 
 def initial_fields(op: AbstractOperator, initial: Any) -> Fields:
@@ -122,7 +148,7 @@ def initial_fields(op: AbstractOperator, initial: Any) -> Fields:
 
     def field(space: Space, value: Any, label: str) -> Any:
         if isinstance(value, Field):
-            return value.array
+            return moved(value, space, label)
         is_uniform = isinstance(value, ArrayLike | Sequence) and np.shape(value) != space.shape
         is_uniform = is_uniform and np.shape(value) in ((), space._value_shape)
         return space._interpolated(value, label) if is_uniform or callable(value) else value

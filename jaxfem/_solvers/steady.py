@@ -11,7 +11,14 @@ from .._summary import Summarised
 from .implicit import find_root
 from .krylov import Method
 from .problem import Settings
-from .statement import PreconditionerName, Statement, checked_operator, initial_fields, precision
+from .statement import (
+    PreconditionerName,
+    Statement,
+    checked_operator,
+    initial_fields,
+    posed,
+    precision,
+)
 
 
 class Solution(Summarised):
@@ -38,6 +45,9 @@ class Solution(Summarised):
         """Each field with its space, by name; a single one is called "value"."""
         arrays = self._keys.split(self.value, "value")
         return self._keys.by_name(list(map(Field, self._form.spaces, arrays)))
+
+    def _as_start(self) -> Any:
+        return self._keys.join(list(self.fields.values()))
 
     def reaction(self, name: str) -> Any:
         """What holds the Dirichlet boundary `name`, summed: a force on the body, or an inflow.
@@ -86,20 +96,17 @@ def solve(
     Dirichlet values. A solve that fails raises, or with `throw=False` gives NaN. `method="cg"`
     takes less memory, and needs a symmetric, positive definite Jacobian.
 
-    `initial` is a start in place of zero, `preconditioner` is "auto", "direct" or "multigrid", and
-    `max_steps` limits the nonlinear steps at all loads together.
+    `initial` is a start in place of zero, such as a solution on any mesh. `preconditioner` is
+    "auto", "direct" or "multigrid", and `max_steps` limits the nonlinear steps at all loads together.
     """
     op = checked_operator(op)
     rhs = None if rhs is None else op._pack(rhs, "rhs")
-    initial = initial.value if isinstance(initial, Solution) else initial
+    initial = initial._as_start() if isinstance(initial, Solution) else initial
     initial = None if initial is None else initial_fields(op, initial)
     statement = Statement.of(op, params, dirichlet, rhs, precision(op, initial or rhs))
     chosen = statement.preconditioner(preconditioner, op)
     settings = Settings.of(chosen, rtol, max_steps, throw, method)
-    root, _ = find_root(_posed(statement, initial), initial, settings)
+    root, _ = find_root(posed(statement, initial), initial, settings)
     fields, converged, steps, iterations, _ = root
     known = statement.form, statement.conditions, rhs, op._keys
     return Solution(op._unpack(fields), converged, steps, iterations, *known)
-
-
-_posed = eqx.filter_jit(Statement.pose)

@@ -121,11 +121,13 @@ class System(eqx.Module):
 
     def inverse(self, preconditioner: Preconditioner, prepared: PyTree) -> Callable:
         """Return an approximate inverse of the Jacobian at the state that was `prepared`."""
-        constraints = self.constraints
+        apply = lambda b: preconditioner.apply(prepared, self.form, self.constraints, b)
+        return lambda b: self.change_of(apply(self.load_of(b)))
 
-        def apply(b: Array) -> Array:
-            b = constraints.balance(constraints.release(self.scaled(b, -1)))
-            y = preconditioner.apply(prepared, self.form, constraints, b)
-            return self.scaled(constraints.centre(constraints.release(y)), -1)
+    def load_of(self, residual: Array) -> Array:
+        """Return a residual as a preconditioner takes it: unscaled, and such that it has a root."""
+        return self.constraints.balance(self.constraints.release(self.scaled(residual, -1)))
 
-        return apply
+    def change_of(self, fields: Array) -> Array:
+        """Return what a preconditioner gave as a change of the unknowns."""
+        return self.scaled(self.constraints.centre(self.constraints.release(fields)), -1)

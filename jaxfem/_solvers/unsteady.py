@@ -6,13 +6,19 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import Array, ArrayLike, PyTree
 
-from .._operators import AbstractOperator, Dataflow, FieldKeys, Fields, on_cells, scalar_coefficient
-from .._space import multipliers
-from .._tracing import Snapshot, is_known_zero, position_snapshots
+from .._operators import AbstractOperator, FieldKeys, Fields
+from .._tracing import Snapshot
 from .inertia import Inertia
 from .krylov import Method
 from .problem import Problem, Root, Settings
-from .statement import PreconditionerName, Statement, checked_operator, initial_fields, precision
+from .statement import (
+    PreconditionerName,
+    Statement,
+    checked_masses,
+    checked_operator,
+    initial_fields,
+    precision,
+)
 from .stepping import Clock, LastStep, Transient, checked_function, take_steps
 
 
@@ -29,24 +35,6 @@ class _Equations(Transient):
 
     def result(self, data: Any, root: Root, inertia: Inertia, last: LastStep) -> tuple[Any, Array]:
         return self.keys.join(root.fields), last.end
-
-
-def _masses(op: AbstractOperator, mass: Any, first: Statement) -> tuple[Any, ...]:
-    """Return each field's mass as a coefficient, or None where it is missing or plainly zero."""
-    is_split = isinstance(mass, Mapping | tuple | list) and op._keys.keys is not None
-    if not is_split and any(flags := multipliers(op._spaces)):
-        flow = first.form.inspect(first.form.terms[0], Dataflow, first.dtype)
-        for i, label in enumerate(op._keys.labels("u")):
-            if flags[i] and len(flags) > 1 and flow.is_constraint(i):
-                raise ValueError(
-                    f"The equation of {label} looks like a constraint, which one mass for all "
-                    "fields would give a time derivative. Give `mass` field by field."
-                )
-    parts = op._keys.split(mass, "mass") if is_split else [mass] * len(op._spaces)
-    stored = [None if each is None else scalar_coefficient(each, "mass") for each in parts]
-    mesh = op._spaces[0].mesh
-    masses = on_cells(tuple(None if is_known_zero(m) else m for m in stored), mesh, op._geometry)
-    return position_snapshots(masses, mesh.dim, mesh.nodes.dtype)
 
 
 def evolve(
@@ -96,5 +84,5 @@ def evolve(
     first = data(clock.start) if isinstance(data, Snapshot) else data
     chosen = first.preconditioner(preconditioner, op)
     settings = Settings.of(chosen, rtol, max_steps, throw, method)
-    equations = _Equations(data, _masses(op, mass, first), op._keys, forcing is not None)
+    equations = _Equations(data, checked_masses(op, mass, first), op._keys, forcing is not None)
     return take_steps(equations, fields, None, clock, settings, observe, progress)

@@ -215,8 +215,9 @@ class Space(Summarised):
 
 def multipliers(spaces: Sequence[Space]) -> tuple[bool, ...]:
     """Return for each space whether it may hold Lagrange multipliers, such as a pressure."""
-    highest = max((space.degree for space in spaces if not space.discontinuous), default=0)
-    return tuple(space.discontinuous or space.degree < highest for space in spaces)
+    primal = [space for space in spaces if not space.discontinuous] or spaces
+    highest, is_mixed = max(space.degree for space in primal), not primal[0].discontinuous
+    return tuple((s.discontinuous and is_mixed) or s.degree < highest for s in spaces)
 
 
 @jax.jit
