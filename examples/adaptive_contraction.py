@@ -39,7 +39,7 @@ def pressure_drop(solution):
 def main():
     found = flow_on(contraction()).adapt(LAW, pressure_drop, rtol=1e-3)
     mesh = found.solution.mesh
-    print(f"The pressure drop is {found.value:.0f} Pa, and about {found.error:.0f} Pa too low.")
+    print(f"The pressure drop is {found.value:.0f} Pa, with an error of about {found.error:.0f}.")
     print(f"It took {mesh.num_cells} cells, and {flow_on(mesh).num_unknowns} unknowns.")
     return found
 

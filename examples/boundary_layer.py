@@ -39,10 +39,10 @@ def at_the_ends(u, grad_u, face, eps):
     return flow, -eps * (u - given) * face.normal
 
 
-def main(eps=1e-3):
+def main(eps=2e-3):
     faces = {"interior": between_cells, "xmin": at_the_ends, "xmax": at_the_ends}
     coarse = graded = jf.box((8, 2))
-    for level in range(6):
+    for level in range(5):
         graded = graded.refine(lambda x, level=level: x[0] > 1 - 0.2 / 2**level)
     errors = []
     for mesh in coarse, graded:

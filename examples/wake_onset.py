@@ -16,7 +16,7 @@ SPEED, DIAMETER = 0.2, 0.1  # the mean inflow, and the cylinder's
 inflow = lambda x: jnp.array([6 * SPEED * x[1] * (0.41 - x[1]) / 0.41**2, 0.0])
 walls = {"walls": jf.NoSlip(), "cylinder": jf.NoSlip()}
 ends = {"inlet": jf.Velocity(inflow), "outlet": jf.Pressure(0.0)}
-flow = jf.Flow(jf.cylinder_channel(), ends | walls, degree=4)
+flow = jf.Flow(jf.cylinder_channel(), ends | walls, degree=5)
 
 
 def decay_rate(reynolds):
@@ -26,8 +26,8 @@ def decay_rate(reynolds):
 
 
 def main():
-    reynolds = 45.0
-    for _ in range(3):
+    reynolds = 48.0
+    for _ in range(2):
         rate, slope = jax.jvp(decay_rate, (reynolds,), (1.0,))
         print(f"At Re = {reynolds:.2f}, a disturbance decays at the rate {rate:.4f}")
         reynolds -= float(rate.real / slope.real)

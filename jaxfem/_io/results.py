@@ -154,5 +154,5 @@ def sample(item: Mesh | Quantity, xi: np.ndarray, cells: Any = slice(None)) -> n
 
 @partial(jax.jit, static_argnums=3)
 def _modal_values(modes: Any, frames: Any, x: Any, degree: int) -> jax.Array:
-    at_point = partial(modal_value, degree=degree)
+    at_point = lambda modes, frame, x: modal_value(modes, frame, x, degree)[0]
     return jax.vmap(jax.vmap(at_point, (None, None, 0)))(modes, frames, x)

@@ -23,7 +23,7 @@ from .coefficients import Field
 from .field_keys import FieldKeys
 from .regions import on_cells
 from .sampling import check_alike
-from .user_terms import INTERIOR, FaceTerms, UserIntegrand, checked_callable
+from .user_terms import INTERIOR, FaceTerms, UserIntegrand, checked_callable, face_terms
 from .weak_form import Fields, Term, WeakForm
 
 _ALWAYS_DIRECT = 2000  # unknowns
@@ -185,7 +185,7 @@ class Operator(AbstractOperator):
     _point: Function
     _geometry: Geometry
     _boundary: dict[str, tuple[Geometry, Function]]
-    _faces: dict[str, FaceTerms]
+    _faces: list[FaceTerms]
     backend: Backend = eqx.field(static=True)
     _keys: FieldKeys = eqx.field(static=True)
     _shapes: CellShapes | None = eqx.field(static=True)
@@ -220,22 +220,26 @@ class Operator(AbstractOperator):
             )
             for name, f in boundary.items()
         }
-        return on_boundaries, {name: FaceTerms(mesh, name, f, rule) for name, f in faces.items()}
+        return on_boundaries, face_terms(mesh, faces, self._geometry)
 
     def _on_faces(self) -> dict[str, Any]:
         boundary = {name: function.unwrap() for name, (_, function) in self._boundary.items()}
-        faces = {name: each.function.unwrap() for name, each in self._faces.items()}
-        return dict(zip(("_boundary", "_faces"), self._terms_of(boundary, faces), strict=True))
+        terms = self._terms_of(boundary, self._face_functions())
+        return dict(zip(("_boundary", "_faces"), terms, strict=True))
+
+    def _face_functions(self) -> dict[str, Any]:
+        shared = (dict.fromkeys(each.names, each.function.unwrap()) for each in self._faces)
+        return {name: function for own in shared for name, function in own.items()}
 
     @property
     def _has_interior_terms(self) -> bool:
-        return INTERIOR in self._faces and bool(self._faces[INTERIOR].groups)
+        return any(INTERIOR in each.names and each.groups for each in self._faces)
 
     def _facts(self) -> Facts:
         return {
             "point": self._point,
             "boundary": {name: f for name, (_, f) in self._boundary.items()} or None,
-            "faces": {name: each.function for name, each in self._faces.items()} or None,
+            "faces": self._face_functions() or None,
             "space": self.space,
             "quadrature_points": len(self._geometry.rule.points) ** self._spaces[0].mesh.dim,
             "backend": self.backend,
@@ -248,6 +252,8 @@ class Operator(AbstractOperator):
         )
         terms = [term(self._geometry, self._point)]
         terms += [term(*self._boundary[name], name) for name in sorted(self._boundary)]
-        for name, own in sorted(self._faces.items()):
-            terms += [term(geometry, own.function, name, size) for geometry, size in own.groups]
+        for own in self._faces:
+            terms += [
+                term(geometry, own.function, own.names[0], size) for geometry, size in own.groups
+            ]
         return WeakForm(self._spaces, tuple(terms), self.backend)

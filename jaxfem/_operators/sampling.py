@@ -92,8 +92,7 @@ class Sampler:
         """Return the value and gradient at a point, from what was read of `slot` and `frame`."""
         if frame is None:
             return FieldValue(raw[..., 0], jnp.matmul(raw[..., 1:], inverse, precision="highest"))
-        value = lambda x: modal_value(raw, frame, x, self.space.degree)
-        return FieldValue(value(x), jax.jacfwd(value)(x))
+        return FieldValue(*modal_value(raw, frame, x, self.space.degree))
 
     def collect(self, result: Array, like: Array, squared: bool = False) -> Array:
         """Turn what the kernel wrote into a field `like` another, by the transpose of `slot`."""

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from .._basis import Rule
 from .._mesh import Geometry, Mesh
 from .._tracing import Function, checked_indices, is_concrete, real
 from .coefficients import FieldValue, Sampled
@@ -95,42 +95,55 @@ def checked_callable(function: Any, signature: str) -> Function:
     return Function(function)
 
 
-def _face_geometries(mesh: Mesh, name: str, rule: Rule) -> Sequence[Geometry]:
-    if name != INTERIOR:
-        if name not in mesh.boundary_names:
-            known = ", ".join(map(repr, (*mesh.boundary_names, INTERIOR)))
-            raise ValueError(f"Unknown name {name!r} in `faces`. The choices are: {known}.")
-        return [mesh._geometry(rule, mesh._topology.faces(name))]
-    if name in mesh.boundary_names:
-        raise ValueError(
-            f"In `faces`, {name!r} means the faces between cells. Rename that boundary."
-        )
-    if mesh._devices:
-        raise ValueError(
-            "Terms on interior faces cannot be split between devices. Leave those out."
-        )
-    return mesh._interior(rule)
-
-
 class FaceTerms(eqx.Module):
     """A face function, with the geometry and the sizes of each group of its faces."""
 
     function: Function
     groups: list[tuple[Geometry, Sampled]]
-
-    def __init__(self, mesh: Mesh, name: str, function: Any, rule: Rule):
-        self.function = checked_callable(function, f"faces[{name!r}](u, grad_u, face, params)")
-        geometries = plane = _face_geometries(mesh, name, rule)
-        if mesh.is_revolved:  # sizes are lengths in the section
-            plane = _face_geometries(mesh._plane(), name, rule)
-        volumes = mesh._plane()._kernel_geometry(rule).weights.sum(1)
-        self.groups = [
-            (own, _sizes(each, volumes)) for own, each in zip(geometries, plane, strict=True)
-        ]
+    names: tuple[str, ...] = eqx.field(static=True)
 
 
-def _sizes(geometry: Geometry, volumes: Array) -> Sampled:
-    behind = jnp.stack([side.faces.behind(volumes) for side in geometry.sides if side.faces]).min(0)
-    areas = geometry.weights.sum(1)
+def face_terms(mesh: Mesh, faces: Mapping[str, Any], cells: Geometry) -> list[FaceTerms]:
+    """Check the user's `faces`. Boundaries with one function become one term, to compile less."""
+    by_function: dict[tuple[int, bool], list[str]] = {}
+    for name in faces:
+        _check_name(mesh, name)
+        by_function.setdefault((id(faces[name]), name == INTERIOR), []).append(name)
+
+    def geometries(mesh: Mesh, names: list[str]) -> Sequence[Geometry]:
+        if names == [INTERIOR]:
+            return mesh._interior(cells.rule)
+        return [mesh._geometry(cells.rule, np.concatenate(list(map(mesh._topology.faces, names))))]
+
+    def terms(names: list[str]) -> FaceTerms:
+        function = checked_callable(
+            faces[names[0]], f"faces[{names[0]!r}](u, grad_u, face, params)"
+        )
+        own = geometries(mesh, names)
+        # Around an axis, sizes are lengths in the section.
+        plane = geometries(mesh._plane(), names) if mesh.is_revolved else own
+        section = mesh._plane()._kernel_geometry(cells.rule) if mesh.is_revolved else cells
+        groups = [(each, _sizes(flat, section)) for each, flat in zip(own, plane, strict=True)]
+        return FaceTerms(function, groups, tuple(names))
+
+    return list(map(terms, sorted(map(sorted, by_function.values()))))
+
+
+def _check_name(mesh: Mesh, name: str) -> None:
+    if name != INTERIOR and name not in mesh.boundary_names:
+        known = ", ".join(map(repr, (*mesh.boundary_names, INTERIOR)))
+        raise ValueError(f"Unknown name {name!r} in `faces`. The choices are: {known}.")
+    if name == INTERIOR and name in mesh.boundary_names:
+        raise ValueError(f"In `faces`, {name!r} means those between cells. Rename that boundary.")
+    if name == INTERIOR and mesh._devices:
+        raise ValueError(
+            "Terms on interior faces cannot be split between devices. Leave `devices` out."
+        )
+
+
+@jax.jit
+def _sizes(faces: Geometry, cells: Geometry) -> Sampled:
+    volumes, areas = cells.weights.sum(1), faces.weights.sum(1)
+    behind = jnp.stack([side.faces.behind(volumes) for side in faces.sides if side.faces]).min(0)
     sizes = jnp.where(areas > 0, behind / jnp.where(areas > 0, areas, 1), 1)  # padding has no area
-    return Sampled(sizes[:, None, None] + jnp.zeros_like(geometry.weights)[:, None])
+    return Sampled(sizes[:, None, None] + jnp.zeros_like(faces.weights)[:, None])

@@ -1,7 +1,6 @@
 """The basis of a discontinuous space: polynomials in physical coordinates, cell by cell."""
 
 import functools
-import math
 from collections.abc import Callable
 
 import equinox as eqx
@@ -27,16 +26,40 @@ def cell_frames(mesh: Mesh) -> Float[Array, "cells dim+1 dim"]:
     return jnp.concatenate([middle.x[:, None, :, 0], middle.inverse[..., 0]], 1)
 
 
-def modal_value(coefficients: Array, frame: Array, x: Array, degree: int) -> Array:
-    """Evaluate products of Legendre polynomials, in coordinates that run over about [-1, 1]."""
-    s = (frame[1:] * (x - frame[0])[None]).sum(1)
-    legendre = [jnp.ones_like(s), s]
+def _as_tensor(coefficients: Array, dim: int, degree: int) -> Array:
+    """Lay the modes out by their orders, x last, among zeros that the kernels fold away."""
+    width, shape = degree + 1, coefficients.shape[1:]
+    lengths = (lattice(*[width] * dim).sum(1) <= degree).reshape(-1, width).sum(1)
+    rows = jnp.split(coefficients, lengths[lengths > 0].cumsum()[:-1])
+    starts = np.flatnonzero(lengths) * width
+    gaps = np.diff(starts, append=width**dim) - lengths[lengths > 0]
+    zeros = (np.zeros((gap, *shape), coefficients.dtype) for gap in gaps)
+    pieces = [piece for pair in zip(rows, zeros, strict=True) for piece in pair if len(piece)]
+    return jnp.concatenate(pieces).reshape(*[width] * dim, *shape)
+
+
+def _legendre(s: Array, degree: int) -> tuple[Array, Array]:
+    """Return the polynomials up to a degree and their slopes, each (len(s), degree + 1)."""
+    values, slopes = [jnp.ones_like(s), s], [jnp.zeros_like(s), jnp.ones_like(s)]
     for k in range(1, degree):
-        legendre.append(((2 * k + 1) * s * legendre[k] - k * legendre[k - 1]) / (k + 1))
-    factors = jnp.stack(legendre)
-    product = lambda orders: math.prod(factors[k, axis] for axis, k in enumerate(orders))
-    modes = jnp.stack([product(orders) for orders in mode_orders(len(x), degree).tolist()])
-    return jnp.tensordot(modes, coefficients, 1, precision="highest")
+        values.append((2 * k + 1) / (k + 1) * s * values[k] - k / (k + 1) * values[k - 1])
+        slopes.append(slopes[k - 1] + (2 * k + 1) * values[k])
+    return jnp.stack(values[: degree + 1], 1), jnp.stack(slopes[: degree + 1], 1)
+
+
+@functools.partial(jax.jit, static_argnames="degree")
+def modal_value(coefficients: Array, frame: Array, x: Array, degree: int) -> tuple[Array, Array]:
+    """Return the value and gradient of a sum of products of Legendre polynomials.
+
+    Their coordinates run over about [-1, 1]. The sum is factorised, one direction at a time.
+    """
+    values, slopes = _legendre((frame[1:] * (x - frame[0])[None]).sum(1), degree)
+    value, partials = _as_tensor(coefficients, len(x), degree), []
+    along = lambda table, tensor: jnp.tensordot(table, tensor, 1, precision="highest")
+    for axis in reversed(range(len(x))):
+        partials = [along(slopes[axis], value), *(along(values[axis], each) for each in partials)]
+        value = along(values[axis], value)
+    return value, jnp.matmul(jnp.stack(partials, -1), frame[1:], precision="highest")
 
 
 class ModalBasis(eqx.Module):
@@ -79,8 +102,8 @@ class ModalBasis(eqx.Module):
 
     def at_points(self, by_cell: Array, geometry: Geometry, x: Array) -> tuple[Array, Array]:
         """Return the values and gradients of a gathered field, each (cells, points, ...)."""
-        everywhere = lambda f: jax.vmap(jax.vmap(f, (None, None, 0)))(by_cell, self.frames, x)
-        return everywhere(self._value), everywhere(jax.jacfwd(self._value, 2))
+        at_point = functools.partial(modal_value, degree=self.degree)
+        return jax.vmap(jax.vmap(at_point, (None, None, 0)))(by_cell, self.frames, x)
 
     def interpolate(self, mesh: Mesh, values_at: Callable[[Array], Array]) -> Array:
         """Return each cell's modes that fit a function best, in the L² norm."""
@@ -90,7 +113,7 @@ class ModalBasis(eqx.Module):
 
     @property
     def _value(self) -> Callable[[Array, Array, Array], Array]:
-        return lambda coefficients, frame, x: modal_value(coefficients, frame, x, self.degree)
+        return lambda coefficients, frame, x: modal_value(coefficients, frame, x, self.degree)[0]
 
 
 @jax.jit
