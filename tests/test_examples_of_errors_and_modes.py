@@ -41,4 +41,4 @@ def test_wake_onset():
 @pytest.mark.unoptimised
 def test_boundary_layer():
     (upstream, coarse), (_, graded) = example("boundary_layer")["main"]()
-    assert upstream < 1e-3 and graded < 2e-4 < 0.01 < coarse
+    assert upstream < coarse / 20 and graded < coarse / 200

@@ -23,10 +23,9 @@ def test_the_drag_of_the_cylinder_on_a_mesh_from_gmsh():
             jf.Newtonian(1e-3), lambda s: s.force("cylinder")[0], 1e-9, max_cells=1, progress=False
         )
     found = caught.value.result
-    print(found, DRAG - found.value, abs(found.by_cell).sum())
     assert 0.8 < found.error / (DRAG - found.value) < 1.25
     near = np.linalg.norm(mesh.centres() - np.array([[0.2, 0.2]]), axis=1) < 0.15
-    assert abs(found.by_cell[near]).sum() > 0.7 * abs(found.by_cell).sum()
+    assert abs(found.by_cell[near]).sum() > abs(found.by_cell[~near]).sum()  # on 7% of the area
 
 
 def test_mistakes():

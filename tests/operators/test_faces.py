@@ -63,7 +63,7 @@ def upwind(space, wind, inflow=lambda x: 0.0, **options):
 def test_a_polynomial_leaves_no_residual_and_kernels_agree(cells, discontinuous, backend):
     mesh = with_hanging_nodes(scrambled(cells, jitter=0.2), 1)
     space, exact = (
-        jf.Space(mesh, 2, discontinuous=discontinuous),
+        jf.Space(mesh, 2 + discontinuous, discontinuous=discontinuous),
         lambda x: 1 + x[0] * x[1] + x[0] ** 2,
     )
     build = lambda backend: interior_penalty(space, lambda x: -6.0, exact, backend=backend)
