@@ -23,6 +23,7 @@ from .gpu_layout import padded_layout
 from .gpu_plan import KernelPlan
 
 _INDEX_LIMIT = 2**31
+_MANY_SUMS = 24
 
 
 def run(*arguments: Array, form: Form, batch: Batch) -> list[Array]:
@@ -82,9 +83,20 @@ def _member_slice(
     return _MemberSlice(memory, sum(starts[1:], starts[0]))
 
 
+def _with_short_lines(form: Form) -> Form:
+    """Give each thread one point of a plane, if a line's sums would not fit in its registers."""
+    pairs = zip(form.results, form.jaxpr.out_avals, strict=True)
+    sums = sum(aval.size for kind, aval in pairs if kind is Per.CELL)
+    is_pointwise = all(isinstance(kind, Per) for kind in (*form.operands, *form.results))
+    if len(form.grid) != 2 or not is_pointwise or sums <= _MANY_SUMS:
+        return form
+    return dataclasses.replace(form, grid=(*form.grid, 1)) if form.points <= LANES else form
+
+
 def _run_cells_first(
     form: Form, batch: Batch, operands: Sequence[Array], tables: Sequence[Array]
 ) -> list[Array]:
+    form = _with_short_lines(form)
     program, dim, shapes = form.program, len(form.grid), form.result_shapes()
     used = [i for i in range(len(operands)) if program.reads(i)]
     nodal = [k for k in (*(form.operands[i] for i in used), *form.results) if isinstance(k, Nodal)]

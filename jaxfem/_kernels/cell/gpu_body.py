@@ -136,7 +136,7 @@ def _sum_over_cell(lane: CellLane, result: int, buffer: int) -> None:
 def apply_form(lane: CellLane) -> None:
     """Run the whole kernel in one thread."""
     lines = _evaluate(lane)
-    inside, line = lane.within(lane.form.grid[-1])
+    inside, line = lane.within(lane.form.grid[0])
     lines = lane.when(inside, lambda: at_points(lane, lines, line))
     lane.synchronise()
     for result, buffer in lane.plan.sums.items():
