@@ -13,8 +13,11 @@ nav:
   - Equations:
       - meshes.md
       - operators.md
+      - faces.md
       - solving.md
       - time.md
+      - errors.md
+      - eigenvalues.md
       - preconditioners.md
   - Fluids:
       - flow.md

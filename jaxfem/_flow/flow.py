@@ -234,11 +234,10 @@ class Flow(HashedByIdentity, Summarised):
     def _on(self, mesh: Mesh, degree: int) -> "Flow":
         """Return the same flow on another mesh, or of another degree."""
         kept = "body_force", "axisymmetric", "streamline_diffusion", "swirl", "heat"
-        options = {name: getattr(self, name) for name in kept} | {"backend": self._operator.backend}
+        options: dict[str, Any] = {name: getattr(self, name) for name in kept}
+        options |= {"backend": self._operator.backend, "preconditioner": self._choice}
         mesh = mesh._on(self.mesh._devices)
-        return Flow(
-            mesh, self.boundaries, self.density, degree, preconditioner=self._choice, **options
-        )
+        return Flow(mesh, self.boundaries, self.density, degree, **options)
 
     def estimate_error(
         self,

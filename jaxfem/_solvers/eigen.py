@@ -169,7 +169,7 @@ def checked_target(near: ArrayLike, count: int, size: int, dtype: Any) -> tuple[
     if np.ndim(near) or (is_concrete(near) and not np.isfinite(near)):
         raise ValueError(f"near must be one finite number, not {near!r}.")
     is_complex = jnp.iscomplexobj(near)
-    if not is_complex or (is_concrete(near) and not np.imag(near)):
+    if not is_complex or (is_concrete(near) and not np.asarray(near).imag):
         return jnp.asarray(near.real, dtype), is_complex
     return jnp.asarray(near, jnp.result_type(dtype, jnp.complex64)), True
 
