@@ -128,8 +128,9 @@ def test_the_summary_names_what_is_determined_of_a_valley():
     result, _ = noisy_fit("no plateau", 17)
     words = str(result).partition("the combination eta_0 * relaxation_time^")[2].split()
     law = jax.tree.map(float, result.params)
-    assert float(words[0]) == pytest.approx(law.n - 1, abs=0.005)
-    assert float(words[2]) == pytest.approx(law.eta_0 * law.relaxation_time ** (law.n - 1), 0.01)
+    exponent, value = float(words[0]), float(words[2])
+    assert exponent == pytest.approx(law.n - 1, abs=0.005)
+    assert value == pytest.approx(law.eta_0 * law.relaxation_time**exponent, 0.01)
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,8 @@ def upwind(space, wind, inflow=lambda x: 0.0, **options):
 
 
 @pytest.mark.parametrize(("cells", "discontinuous"), [((3, 2), False), ((2, 2, 2), True)])
+@pytest.mark.slow
+@pytest.mark.unoptimised
 def test_a_polynomial_leaves_no_residual_and_kernels_agree(cells, discontinuous, backend):
     mesh = with_hanging_nodes(scrambled(cells, jitter=0.2), 1)
     space, exact = (
@@ -75,6 +77,8 @@ def test_a_polynomial_leaves_no_residual_and_kernels_agree(cells, discontinuous,
 
 
 @pytest.mark.parametrize("discontinuous", [False, True])
+@pytest.mark.slow
+@pytest.mark.unoptimised
 def test_the_diagonal_and_the_direct_solver_are_those_of_the_dense_jacobian(discontinuous):
     mesh = with_hanging_nodes(jf.box((3, 1), periodic=[1]), 1).transform(
         lambda x: x.at[0].power(1.2), 2
@@ -115,6 +119,8 @@ def test_a_face_has_its_size_and_each_side_its_coefficients():
     assert_allclose(on("xmax"), [[0, 0, 0], [3, 7, 2]], atol=1e-13)
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimised
 def test_upwind_advection_conserves_to_rounding_across_periodic_and_hanging_faces():
     wavy = lambda x: x + 0.03 * jnp.sin(2 * np.pi * x[::-1])
     mesh = with_hanging_nodes(jf.box((4, 4), periodic=[0, 1]).transform(wavy, 3))
