@@ -166,7 +166,7 @@ def checked_target(near: ArrayLike, count: int, size: int, dtype: Any) -> tuple[
     """Return `near` as an array, complex only if it must be, and whether it was given so."""
     if not is_count(count, 1, size):
         raise ValueError(f"count must be an integer from 1 to the {size} unknowns, not {count!r}.")
-    if np.ndim(near) or (is_concrete(near) and not np.isfinite(near)):
+    if np.ndim(near) or (is_concrete(near) and not np.isfinite(np.asarray(near))):
         raise ValueError(f"near must be one finite number, not {near!r}.")
     is_complex = jnp.iscomplexobj(near)
     if not is_complex or (is_concrete(near) and not np.asarray(near).imag):
