@@ -69,9 +69,16 @@ class HashedByIdentity(eqx.Module):
         return id(self)
 
 
+def _is_python_float(leaf: Any) -> bool:
+    # `jax.grad` wraps one in a weakly typed tracer, from which `stop_gradient` frees it again.
+    if isinstance(leaf, jax.core.Tracer):
+        return jnp.issubdtype(leaf.dtype, jnp.floating) and jax.typeof(leaf).weak_type
+    return isinstance(leaf, float) and not eqx.is_array(leaf)
+
+
 def floats_as_arrays(tree: PyTree) -> PyTree:
     """Convert Python floats, which `eqx.filter_jit` would compile again for with each value."""
-    return jax.tree.map(lambda leaf: float_array(leaf) if type(leaf) is float else leaf, tree)
+    return jax.tree.map(lambda leaf: float_array(leaf) if _is_python_float(leaf) else leaf, tree)
 
 
 def map_instances(tree: PyTree, kind: type, replace: Callable[[Any], Any]) -> Any:
@@ -137,6 +144,7 @@ class Snapshot(eqx.Module):
             closed = jax.make_jaxpr(flat)(own, *examples)
         # Copies, since the user may overwrite a NumPy array.
         read = [x if isinstance(x, jax.Array) else np.array(x) for x in closed.consts]
+        read = floats_as_arrays(read)
         is_constant = lambda x: x.size <= constant_size and _is_readable(x)
         constants = {i: np.asarray(x) for i, x in enumerate(read) if is_constant(x)}
         self.arrays = [x for i, x in enumerate(read) if i not in constants] + jax.tree.leaves(own)

@@ -62,6 +62,28 @@ def test_a_solve_sees_new_coefficients_and_boundary_values_without_compiling():
 
 @pytest.mark.slow
 @pytest.mark.unoptimised
+@pytest.mark.parametrize("given", ["as params", "by closure", "in a Partial"])
+def test_grad_at_a_python_float_works_with_multigrid_and_compiles_once(given):
+    """−k Δu = 1 between two walls peaks at 1 / 8k."""
+    space, point = jf.Space(jf.box((4, 4)), 2), lambda k, u, grad_u, x, _: (-1.0, k * grad_u)
+
+    def peak(k):
+        function, params = {
+            "as params": (lambda u, grad_u, x, k: point(k, u, grad_u, x, None), k),
+            "by closure": (lambda *arguments: point(k, *arguments), None),
+            "in a Partial": (jax.tree_util.Partial(point, k), None),
+        }[given]
+        op, walls = jf.Operator(space, function), {"xmin": 0, "xmax": 0}
+        return jf.solve(op, params, walls, preconditioner="multigrid").value.max()
+
+    assert jax.grad(peak)(1.0) == pytest.approx(-1 / 8, 1e-8)
+    with compilations() as names:
+        assert jax.grad(peak)(2.0) == pytest.approx(-1 / 32, 1e-8)
+    assert not names
+
+
+@pytest.mark.slow
+@pytest.mark.unoptimised
 def test_a_flow_sees_changes_in_its_law_conditions_force_and_observer():
     given = types.SimpleNamespace(eta=1.0, lid=np.ones(1), force=np.ones(1), unit=np.ones(1))
 
