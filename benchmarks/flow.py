@@ -1,6 +1,6 @@
 """Creeping Carreau flow through a narrowed pipe, value and gradient.
 
-python benchmarks/flow.py [LEVEL [LENGTH]] [--gradient-only]
+python benchmarks/flow.py [LEVEL [LENGTH]] [--gradient-only] [--float32-cycle]
 
 By default it has a million unknowns; `4 8` gives 22 million, for a GPU.
 """
@@ -31,10 +31,11 @@ def compile_and_run(function, *arguments):
     return result, f"compiling {compiling:.0f} s, running {first:.2f} s and then {again:.2f} s"
 
 
-def main(level=3, length=3, gradient_only=False):
+def main(level=3, length=3, gradient_only=False, float32_cycle=False):
     ends = {"inlet": jf.Pressure(10.0 * length), "outlet": jf.Pressure(0.0), "walls": jf.NoSlip()}
     mesh = lambda: jf.pipe(0.5, length, level).transform(narrow)
-    flow, set_up = timed(lambda: jf.Flow(mesh(), ends, 0, preconditioner="multigrid"))
+    name = "multigrid_float32" if float32_cycle else "multigrid"
+    flow, set_up = timed(lambda: jf.Flow(mesh(), ends, 0, preconditioner=name))
     law = jf.Carreau(1.0, 0.05, 2.0, 0.5)
     ((rate, (steps, iterations)), slope), times = compile_and_run(
         jax.value_and_grad(flow_rate, has_aux=True), law, flow
@@ -53,5 +54,9 @@ def main(level=3, length=3, gradient_only=False):
 
 
 if __name__ == "__main__":
-    sizes = [int(each) for each in sys.argv[1:] if each != "--gradient-only"]
-    main(*sizes, gradient_only="--gradient-only" in sys.argv)
+    sizes = [int(each) for each in sys.argv[1:] if not each.startswith("--")]
+    main(
+        *sizes,
+        gradient_only="--gradient-only" in sys.argv,
+        float32_cycle="--float32-cycle" in sys.argv,
+    )

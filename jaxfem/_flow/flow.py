@@ -69,7 +69,7 @@ from .traced_law import TracedLaw
 
 Boundaries = Mapping[str, Condition]
 Replacements = Mapping[str, Condition | ThermalCondition | tuple[Condition, ThermalCondition]]
-PreconditionerName = Literal["auto", "direct", "multigrid", "jacobi", "vanka"]
+PreconditionerName = Literal["auto", "direct", "multigrid", "multigrid_float32", "jacobi", "vanka"]
 
 
 class Flow(HashedByIdentity, Summarised):

@@ -6,6 +6,7 @@ from .._operators import AbstractOperator, is_small
 from .._space import Space, multipliers
 from .budget import Budget
 from .direct import Direct, direct_schedule, too_large
+from .mixed_precision import MixedPrecision
 from .multigrid import Multigrid
 from .plan import MultigridPlan
 from .preconditioner import Preconditioner
@@ -49,10 +50,11 @@ def choose_preconditioner(
     is_linear: bool = False,
     is_rough: bool = False,
 ) -> Preconditioner:
-    """Build "direct", "multigrid", that with the smoother "jacobi" or "vanka", or "auto".
+    """Build "direct", "multigrid", "multigrid_float32", or "auto".
 
-    Without convection multigrid stores no velocities, and takes a faster smoother. A problem
-    `is_rough` if its coefficients are given cell by cell.
+    "jacobi" and "vanka" are multigrid with that smoother. Without convection multigrid stores no
+    velocities, and takes a faster smoother. A problem `is_rough` if its coefficients are given cell
+    by cell.
     """
     spaces, paired = op._spaces, op._has_interior_terms
     if name == "direct" or (name == "auto" and (is_small(spaces) or not _has_smooth_part(op))):
@@ -78,9 +80,10 @@ def choose_preconditioner(
             return Direct(spaces, schedule)
         if schedule.fits(left, budget.itemsize):
             fallback = Direct(spaces, schedule.shortened(_FALLBACK_SHARE, left, budget.itemsize))
-    return Multigrid(
+    multigrid = Multigrid(
         spaces, plan.smoother(), plan.allowance, has_convection, fallback, plan.is_costly
     )
+    return MixedPrecision(multigrid) if name == "multigrid_float32" else multigrid
 
 
 @announced("setting up a solver")

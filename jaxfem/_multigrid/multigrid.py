@@ -121,10 +121,7 @@ class Multigrid(Preconditioner):
         """
         finest = self.smoother.finest if self.smoother else Smoothing()
         if isinstance(vertices, AssembledHierarchy):
-            # In float32, rounding would swamp a longer polynomial in Horner's form.
-            if finest.longer and vertices.free.dtype == jnp.float64:
-                finest = finest.longer
-            return finest.on_level(0, vertices.levels[0].is_diffusive)
+            return (finest.longer or finest).on_level(0, vertices.levels[0].is_diffusive)
         return finest.first, finest.multiplier_weight
 
     def apply(

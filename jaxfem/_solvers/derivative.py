@@ -98,8 +98,8 @@ class Derivative(eqx.Module):
         self.tolerance = Tolerance.default(x.dtype)._replace(rtol=settings.tolerance(x.dtype).rtol)
         self.method, self.throw = settings.method, settings.throw
         is_exact = spare is not None or isinstance(settings.preconditioner, Direct)
-        advice = precision_advice(x.dtype) + " Try preconditioner='direct'." * (not is_exact)
-        self.message = _MESSAGE + advice
+        advice = precision_advice(x.dtype, settings.preconditioner)
+        self.message = _MESSAGE + advice + " Try preconditioner='direct'." * (not is_exact)
         self.devices = system.form.spaces[0]._devices
 
     def solve(self, matvec: Map, b: Array, transpose: bool) -> Array:

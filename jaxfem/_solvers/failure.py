@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from .._batching import in_any_member
+from .._multigrid import MixedPrecision, Preconditioner
 
 
 class Status(enum.IntEnum):
@@ -75,9 +76,13 @@ _MESSAGES = {
 _ABOUT_DATA = Status.UNBALANCED, Status.OUT_OF_RANGE
 
 
-def precision_advice(dtype: np.dtype) -> str:
-    switch = 'jax.config.update("jax_enable_x64", True)'
-    return "" if dtype == np.float64 else f" {dtype} may be too coarse: use float64, by {switch}."
+def precision_advice(dtype: np.dtype, preconditioner: Preconditioner) -> str:
+    """Say how to get more digits, unless the solve and its preconditioner are both in float64."""
+    if dtype != np.float64:
+        switch = 'jax.config.update("jax_enable_x64", True)'
+        return f" {dtype} may be too coarse: use float64, by {switch}."
+    is_mixed = isinstance(preconditioner, MixedPrecision)
+    return " A cycle in float32 may be too coarse: use preconditioner='multigrid'." * is_mixed
 
 
 def _history_text(history: np.ndarray) -> str:
@@ -92,8 +97,8 @@ def _history_text(history: np.ndarray) -> str:
 class _Report:
     """A message that is written while the program runs; `error_if` formats it only to raise."""
 
-    def __init__(self, reasons: Mapping[Status, str]):
-        self.reasons, self.text = reasons, ""
+    def __init__(self, reasons: Mapping[Status, str], on_precision: str):
+        self.reasons, self.on_precision, self.text = reasons, on_precision, ""
 
     def __str__(self) -> str:
         return self.text
@@ -107,7 +112,7 @@ class _Report:
         reason, rows = self.reasons[Status(int(status))], np.asarray(history)[: int(steps)]
         if figures:
             reason = reason.format(**{name: float(value) for name, value in figures.items()})
-        advice = precision_advice(rows.dtype) * (status not in _ABOUT_DATA)
+        advice = self.on_precision * (status not in _ABOUT_DATA)
         self.text = f"The solve failed: {reason}{advice}{_history_text(rows)}"
         return np.True_
 
@@ -118,10 +123,16 @@ def with_hint(hint: str) -> Advice:
 
 
 def raise_unless_converged(
-    results: PyTree, status: Array, steps: Array, history: Array, figures: PyTree, advice: Advice
+    results: PyTree,
+    status: Array,
+    steps: Array,
+    history: Array,
+    figures: PyTree,
+    advice: Advice,
+    preconditioner: Preconditioner,
 ) -> PyTree:
     """Pass `results` through, or raise with the cause and the residual after each step."""
-    report: Any = _Report(_MESSAGES | dict(advice))
+    report: Any = _Report(_MESSAGES | dict(advice), precision_advice(history.dtype, preconditioner))
 
     flag = jax.ShapeDtypeStruct((), bool)
     evidence = jax.lax.stop_gradient((status, steps, history, figures))

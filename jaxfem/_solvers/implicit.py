@@ -121,7 +121,9 @@ def _differentiable(problem: Problem, settings: Settings, found: _Found) -> Root
     converged = end.status == Status.CONVERGED
     x = jnp.where(converged, end.x, jnp.nan)
     if settings.throw:
-        check = functools.partial(raise_unless_converged, advice=problem.advice)
+        check = functools.partial(
+            raise_unless_converged, advice=problem.advice, preconditioner=settings.preconditioner
+        )
         figures = {}
         if regularisation is not None and end.cutoff is not None:
             figures = regularisation.figures(system.fields(end.x), end.cutoff)

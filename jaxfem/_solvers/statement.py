@@ -40,7 +40,7 @@ from .null_space import find_null_space
 from .problem import Problem
 from .system import System
 
-PreconditionerName = Literal["auto", "direct", "multigrid"]
+PreconditionerName = Literal["auto", "direct", "multigrid", "multigrid_float32"]
 
 
 class Statement(NamedTuple):

@@ -97,7 +97,8 @@ def solve(
     takes less memory, and needs a symmetric, positive definite Jacobian.
 
     `initial` is a start in place of zero, such as a solution on any mesh. `preconditioner` is
-    "auto", "direct" or "multigrid", and `max_steps` limits the nonlinear steps at all loads.
+    "auto", "direct", "multigrid" or "multigrid_float32". `max_steps` limits the nonlinear steps at
+    all loads.
     """
     op = checked_operator(op)
     rhs = None if rhs is None else op._pack(rhs, "rhs")
