@@ -70,8 +70,7 @@ class Jacobi(Smoother):
         # The assembled levels' weights for a multiplier are some five times the inverse mass.
         alike = Smoothing.of_saddle(1, thin.first.stages, thin.multiplier_weight / 5)
         self.finest, self.below = thin, alike
-        # A solve in float32 cannot correct the rounding of a longer polynomial in Horner's form.
-        if symmetric and distorted and repeats == 1 and spaces[0].mesh.nodes.dtype == jnp.float64:
+        if symmetric and distorted and repeats == 1:
             self.finest = thin._replace(longer=_on_ellipse(13, 1))
         if not symmetric:
             self.finest = _on_ellipse(5, repeats)._replace(diffusive=thin if distorted else None)

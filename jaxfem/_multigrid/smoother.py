@@ -22,7 +22,7 @@ class Smoothing(NamedTuple):
     others: Polynomial = CHEBYSHEV
     multiplier_weight: float = 1.0
     diffusive: "Smoothing | None" = None  # takes over on a level whose convection proves weak
-    longer: "Smoothing | None" = None  # for the finest level above assembled ones, in float64
+    longer: "Smoothing | None" = None  # for the finest level above assembled ones
 
     def on_level(self, index: int, is_diffusive: Array) -> tuple[Any, Any]:
         """Return the polynomial and the multipliers' weight for one level."""
