@@ -81,6 +81,11 @@ def floats_as_arrays(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda leaf: float_array(leaf) if _is_python_float(leaf) else leaf, tree)
 
 
+def in_precision(tree: PyTree, dtype: Any) -> Any:
+    """Cast each float array in `tree`, and keep all else."""
+    return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
+
+
 def map_instances(tree: PyTree, kind: type, replace: Callable[[Any], Any]) -> Any:
     """Replace each outermost node of this kind in `tree`, and keep all else."""
     is_kind = lambda node: isinstance(node, kind)

@@ -20,7 +20,7 @@ from .._rheology import (
     unshifted,
 )
 from .._solvers import Cutoff
-from .._tracing import KERNEL_CONSTANT_SIZE, Function, Snapshot
+from .._tracing import KERNEL_CONSTANT_SIZE, Function, Snapshot, in_precision
 
 
 class Elasticity(eqx.Module):
@@ -58,7 +58,7 @@ class TracedLaw(eqx.Module):
     def of(cls, law: ViscosityLaw, dtype: Any) -> "TracedLaw":
         given = Function(checked_law(law))
         # Guards against overflow in a law must see the precision that it runs in.
-        cast = jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, given)
+        cast = in_precision(given, dtype)
         zero, (inner, _), elasticity = jnp.zeros((), dtype), unshifted(law), None
         state, share = dict.fromkeys(sorted(state_variables(law)), zero), min_rate_share(law)
 

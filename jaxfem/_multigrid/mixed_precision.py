@@ -1,16 +1,12 @@
 """A preconditioner need not be exact, so it can run in float32 inside a solve in float64."""
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from .._operators import Constraints, Fields, WeakForm
+from .._tracing import in_precision
 from .preconditioner import Preconditioner
-
-
-def _in_float32(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: x.astype(jnp.float32) if eqx.is_inexact_array(x) else x, tree)
 
 
 class MixedPrecision(Preconditioner):
@@ -25,9 +21,9 @@ class MixedPrecision(Preconditioner):
 
     def prepare(self, form: WeakForm, fields: Fields, constraints: Constraints) -> PyTree:
         # Rounded afterwards, the factors of a singular matrix would have too small a shift.
-        inner, *arguments = _in_float32((self.inner, form, fields, constraints))
+        inner, *arguments = in_precision((self.inner, form, fields, constraints), jnp.float32)
         return inner.prepare(*arguments)
 
     def apply(self, prepared: PyTree, form: WeakForm, constraints: Constraints, b: Array) -> Array:
-        inner, *arguments = _in_float32((self.inner, form, constraints, b))
+        inner, *arguments = in_precision((self.inner, form, constraints, b), jnp.float32)
         return inner.apply(prepared, *arguments).astype(b.dtype)
