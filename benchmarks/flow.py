@@ -5,7 +5,7 @@ python benchmarks/flow.py [LEVEL [LENGTH]] [--gradient-only] [--float32-cycle]
 By default it has a million unknowns; `4 8` gives 22 million, for a GPU.
 """
 
-import sys
+import argparse
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,7 @@ def compile_and_run(function, *arguments):
     return result, f"compiling {compiling:.0f} s, running {first:.2f} s and then {again:.2f} s"
 
 
-def main(level=3, length=3, gradient_only=False, float32_cycle=False):
+def main(level, length, gradient_only, float32_cycle):
     ends = {"inlet": jf.Pressure(10.0 * length), "outlet": jf.Pressure(0.0), "walls": jf.NoSlip()}
     mesh = lambda: jf.pipe(0.5, length, level).transform(narrow)
     name = "multigrid_float32" if float32_cycle else "multigrid"
@@ -54,9 +54,9 @@ def main(level=3, length=3, gradient_only=False, float32_cycle=False):
 
 
 if __name__ == "__main__":
-    sizes = [int(each) for each in sys.argv[1:] if not each.startswith("--")]
-    main(
-        *sizes,
-        gradient_only="--gradient-only" in sys.argv,
-        float32_cycle="--float32-cycle" in sys.argv,
-    )
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
+    parser.add_argument("level", nargs="?", type=int, default=3)
+    parser.add_argument("length", nargs="?", type=int, default=3)
+    parser.add_argument("--gradient-only", action="store_true")
+    parser.add_argument("--float32-cycle", action="store_true")
+    main(**vars(parser.parse_args()))
